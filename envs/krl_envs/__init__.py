@@ -1,0 +1,1 @@
+"""Gymnasium environments from krl_dynamics models."""

@@ -1,0 +1,24 @@
+"""A physics formula plus a small learned residual: fit it, simulate it, audit its energy, control with it."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Each public name and its module. They load on first use, so that `krl --help` never waits for torch.
+_PUBLIC = {
+    "Estimate": "base.parameter",
+    "KRLError": "base.errors",
+    "Parameter": "base.parameter",
+}
+__all__ = sorted(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""What a model does with energy, and what its residual means."""

@@ -1,0 +1,180 @@
+"""Formula text as a SymPy expression. The text is walked as a syntax tree, and never evaluated."""
+
+import ast
+import math
+import re
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+import sympy
+
+from krl_dynamics.base.errors import FormulaError, suggestion
+
+MAX_LENGTH = 100_000
+MAX_NESTING = 50
+MAX_EXPONENT = 1_000
+
+# Each function's name, and the least and most arguments that it takes.
+FUNCTIONS = {
+    **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh"], (1, 1)),
+    **dict.fromkeys(["exp", "log", "log10", "log2", "sqrt", "abs", "sign", "floor", "ceil", "wrap"], (1, 1)),
+    **dict.fromkeys(["atan2", "hypot", "mod"], (2, 2)),
+    **dict.fromkeys(["clip", "where"], (3, 3)),
+    **dict.fromkeys(["min", "max"], (2, 100)),
+}
+_ALIASES = {"arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "ln": "log"}
+_TOKEN = re.compile(r"(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)|`(?P<quoted>[^`]*)`|(?P<name>[^\W\d]\w*)")
+_SIGNS = str.maketrans({"−": "-", "·": "*", "×": "*", "^": "**", "\n": " ", "\r": " ", "\t": " "})
+
+
+def symbol(name: str) -> sympy.Symbol:
+    """The symbol that `parse_formula` uses for a name."""
+    return sympy.Symbol(name, real=True)
+
+
+def names_in(expression: sympy.Expr) -> set[str]:
+    """The names of the symbols in an expression."""
+    return {item.name for item in expression.free_symbols}
+
+
+def parse_formula(text: str, names: Collection[str] | None = None, where: str = "the formula") -> sympy.Expr:
+    """The expression that `text` spells, exactly as written: nothing is simplified.
+
+    Functions are opaque SymPy functions named as in `FUNCTIONS`; `base.graph.evaluate` gives them their meaning.
+    A comparison is 1 where it holds and 0 elsewhere. Backticks quote a name that is not an identifier.
+
+    Args:
+        names: The names that it may use, beside `pi`. None allows any.
+        where: Its place, for messages, such as "the hamiltonian".
+    """
+    if not isinstance(text, str) or not text.strip():
+        raise FormulaError(f"Expected text for {where}, such as 'a*x + b', and got {text!r}.")
+    if len(text) > MAX_LENGTH:
+        raise FormulaError(f"There are {len(text):,} characters in {where}; the limit is {MAX_LENGTH:,}. Shorten it.")
+    return _Walker(text, names, where).parse()
+
+
+def _call(name: str, *arguments: sympy.Expr) -> sympy.Expr:
+    return sympy.Function(name)(*arguments, evaluate=False)
+
+
+def _negative(value: sympy.Expr) -> sympy.Expr:
+    return -value if value.is_Number else sympy.Mul(-1, value, evaluate=False)
+
+
+def _opposite(truth: sympy.Expr) -> sympy.Expr:
+    return _call("where", truth, sympy.S.Zero, sympy.S.One)
+
+
+class _Walker:
+    def __init__(self, text: str, names: Collection[str] | None, where: str) -> None:
+        self.text, self.names, self.where = text, names, where
+        self.tokens: list[re.Match[str]] = []
+
+    def fail(self, problem: str) -> FormulaError:
+        shown = self.text if len(self.text) <= 70 else self.text[:67] + "..."
+        return FormulaError(f"In {self.where}, {shown!r}: {problem}")
+
+    def parse(self) -> sympy.Expr:
+        # Python never sees a user's name or number, so `lambda` is a name like any other.
+        source = _TOKEN.sub(self.placeholder, self.text).translate(_SIGNS).strip()
+        if "#" in source or "\\" in source:
+            raise self.fail("'#' and '\\' have no meaning in a formula. Remove them.")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(source, mode="eval")
+        except (SyntaxError, ValueError):
+            raise self.fail("the syntax is wrong. Match the brackets, and write products with *, as in 2*x.") from None
+        except (RecursionError, MemoryError):
+            raise self.fail("it has too many terms in a row, or too many levels. Group them in brackets.") from None
+        return self.walk(tree.body, 0)
+
+    def placeholder(self, match: re.Match[str]) -> str:
+        if match["name"] in ("and", "or", "not"):
+            return match[0]
+        self.tokens.append(match)
+        return f" v{len(self.tokens) - 1} "
+
+    def walk(self, node: ast.expr, depth: int) -> sympy.Expr:
+        if depth > MAX_NESTING:
+            raise self.fail(f"it is nested deeper than the limit of {MAX_NESTING} levels. Flatten it.")
+        depth += 1
+        match node:
+            case ast.Name():
+                return self.atom(self.tokens[int(node.id[1:])])
+            case ast.BinOp(op=ast.Add() | ast.Sub()):
+                terms = [_negative(v) if flip else v for flip, v in self.chain(node, ast.Add, ast.Sub, depth)]
+                return sympy.Add(*terms, evaluate=False)
+            case ast.BinOp(op=ast.Mult() | ast.Div()):
+                chain = self.chain(node, ast.Mult, ast.Div, depth)
+                return sympy.Mul(*(sympy.Pow(v, -1, evaluate=False) if flip else v for flip, v in chain), evaluate=False)
+            case ast.BinOp(op=ast.Pow()):
+                exponent = self.walk(node.right, depth)
+                if exponent.is_Number and abs(exponent) > MAX_EXPONENT:
+                    raise self.fail(f"an exponent is over the limit of {MAX_EXPONENT}. Rescale the quantity.")
+                return sympy.Pow(self.walk(node.left, depth), exponent, evaluate=False)
+            case ast.UnaryOp(op=ast.USub()):
+                return _negative(self.walk(node.operand, depth))
+            case ast.UnaryOp(op=ast.UAdd()):
+                return self.walk(node.operand, depth)
+            case ast.UnaryOp(op=ast.Not()):
+                return _opposite(self.walk(node.operand, depth))
+            case ast.BoolOp():
+                return _call("min" if isinstance(node.op, ast.And) else "max", *self.each(node.values, depth))
+            case ast.Compare():
+                sides = self.each([node.left, *node.comparators], depth)
+                truths = [self.compare(op, *sides[i : i + 2]) for i, op in enumerate(node.ops)]
+                return truths[0] if len(truths) == 1 else _call("min", *truths)
+            case ast.Call(func=ast.Name(id=placeholder), keywords=[]):
+                return self.call(self.tokens[int(placeholder[1:])][0], self.each(node.args, depth))
+        raise self.fail(
+            "only numbers, names, + - * / ^, comparisons and plain calls such as sin(x) are allowed. "
+            "Put a name with spaces or dots in `backticks`."
+        )
+
+    def each(self, nodes: list[ast.expr], depth: int) -> list[sympy.Expr]:
+        return [self.walk(node, depth) for node in nodes]
+
+    def chain(self, node: ast.expr, plain: Any, inverse: Any, depth: int) -> list[tuple[bool, sympy.Expr]]:
+        """The operands of a - b + c or a / b * c, each with whether it is inverted. A long chain is not nesting."""
+        operands = []
+        while isinstance(node, ast.BinOp) and isinstance(node.op, plain | inverse):
+            operands.append((isinstance(node.op, inverse), self.walk(node.right, depth)))
+            node = node.left
+        return [(False, self.walk(node, depth)), *reversed(operands)]
+
+    def atom(self, token: re.Match[str]) -> sympy.Expr:
+        if token["number"]:
+            value = float(token[0])
+            if not math.isfinite(value):
+                raise self.fail(f"{token[0][:30]} is too large for a number. Rescale the quantity.")
+            return sympy.Integer(int(value)) if value.is_integer() and value < 2**53 else sympy.Float(value)
+        name = token["name"] or token["quoted"]
+        if name == "pi" and (self.names is None or "pi" not in self.names):
+            return sympy.pi
+        if self.names is not None and name not in self.names:
+            raise self.fail(f"unknown symbol {name[:60]!r}. {suggestion(name, self.names)}")
+        return symbol(name)
+
+    def compare(self, op: ast.cmpop, left: sympy.Expr, right: sympy.Expr) -> sympy.Expr:
+        match op:
+            case ast.Lt():
+                return _call("less", left, right)
+            case ast.Gt():
+                return _call("less", right, left)
+            case ast.LtE():
+                return _opposite(_call("less", right, left))
+            case ast.GtE():
+                return _opposite(_call("less", left, right))
+        raise self.fail("compare with <, <=, > or >=; rounding makes a test of equality unreliable.")
+
+    def call(self, name: str, arguments: list[sympy.Expr]) -> sympy.Expr:
+        name = _ALIASES.get(name, name)
+        if name not in FUNCTIONS:
+            raise self.fail(f"unknown function {name[:60]!r}; a product needs a *. {suggestion(name, FUNCTIONS)}")
+        least, most = FUNCTIONS[name]
+        if not least <= len(arguments) <= most:
+            wanted = least if least == most else f"{least} to {most}"
+            raise self.fail(f"{name} takes {wanted} argument(s), not {len(arguments)}.")
+        return _call(name, *arguments)

@@ -1,0 +1,104 @@
+"""Reverse-mode derivatives of the graph, as more graph."""
+
+from collections.abc import Sequence
+
+from krl_dynamics.base.graph.node import Node, Weight, apply, constant, make, matvec, ordered, pack, stored
+
+ZERO = constant(0)
+
+
+def gradient(output: Node, inputs: Sequence[Node], weights: Sequence[Weight] = ()) -> list[Node]:
+    """Derivatives of a scalar: one scalar for each input, then vectors that hold those of the weights.
+
+    A stored vector gives one vector, and a matrix one for each of its rows.
+    """
+    nodes = ordered([output])
+    active = {*inputs, *(stored(weight) for weight in weights if len(weight.shape) == 1)}
+    for node in nodes:
+        if not active.isdisjoint(node.args) or (node.op.startswith("matvec") and node.value in weights):
+            active.add(node)
+
+    adjoint = {output: constant(1)}
+    entries: dict[Node, dict[int, Node]] = {}  # The adjoints of a vector's items, until all of them are known.
+    products: dict[Weight, list[tuple[Node, Node]]] = {}  # A matrix's derivative is a sum of outer products.
+    for node in reversed(nodes):
+        if node in entries:
+            adjoint[node] = adjoint.get(node, ZERO) + pack([entries[node].get(i, ZERO) for i in range(node.size)])
+        seed = adjoint.get(node, ZERO)
+        if seed is ZERO or node not in active:
+            continue
+        if node.op == "item":
+            entries.setdefault(node.args[0], {})[node.value] = seed
+            continue
+        if node.op.startswith("matvec"):
+            pair = (seed, node.args[0]) if node.op == "matvec" else (node.args[0], seed)
+            products.setdefault(node.value, []).append(pair)
+        for arg, share in zip(node.args, _shares(node, seed), strict=True):
+            if arg in active:
+                total = sum(share.items(), ZERO) if share.size and not arg.size else share
+                adjoint[arg] = adjoint.get(arg, ZERO) + total
+
+    result = [adjoint.get(node, ZERO) for node in inputs]
+    for weight in weights:
+        if len(weight.shape) == 1:
+            rows = [adjoint.get(stored(weight), ZERO)]
+        else:
+            pairs = [(left.items(), right) for left, right in products.get(weight, [])]
+            rows = [sum((left[i] * right for left, right in pairs), ZERO) for i in range(weight.shape[0])]
+        result += [pack([ZERO] * weight.shape[-1]) if row is ZERO else row for row in rows]
+    return result
+
+
+def jacobian(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[list[Node]]:
+    """One row of derivatives for each output."""
+    return [gradient(output, inputs) for output in outputs]
+
+
+def _shares(node: Node, seed: Node) -> Sequence[Node]:
+    """What each argument of `node` receives of its adjoint `seed`."""
+    if not node.args:
+        return ()
+    a, b = node.args[0], node.args[-1]
+    match node.op:
+        case "add":
+            return seed, seed
+        case "sub":
+            return seed, -seed
+        case "mul":
+            return seed * b, seed * a
+        case "div":
+            return seed / b, -(seed / b) * node
+        case "neg":
+            return (-seed,)
+        case "pow":  # At a base of 0, the power does not change with the exponent.
+            return seed * b * a ** (b - 1), seed * node * apply("log", apply("where", a, a, 1))
+        case "sqrt":
+            return (0.5 * seed / node,)
+        case "exp":
+            return (seed * node,)
+        case "log":
+            return (seed / a,)
+        case "sin":
+            return (seed * apply("cos", a),)
+        case "cos":
+            return (-seed * apply("sin", a),)
+        case "tanh":
+            return (seed * (1 - node * node),)
+        case "atan2":
+            return seed * b / (a * a + b * b), -seed * a / (a * a + b * b)
+        case "abs":
+            return (seed * apply("sign", a),)
+        case "min" | "max":
+            second = apply("less", b, a) if node.op == "min" else apply("less", a, b)
+            return apply("where", second, 0, seed), apply("where", second, seed, 0)
+        case "where":
+            return ZERO, apply("where", a, seed, 0), apply("where", a, 0, seed)
+        case "sign" | "floor" | "less":
+            return (ZERO,) * len(node.args)
+        case "pack":
+            return seed.items()
+        case "matvec" | "matvec_t":
+            return (matvec(node.value, seed, transposed=node.op == "matvec"),)
+        case "module" if node.size == 1:
+            return (seed.items()[0] * make("module_gradient", node.args, node.value, a.size),)
+    raise NotImplementedError(f"no derivative for {node.op}")

@@ -1,0 +1,222 @@
+"""Nodes of the expression graph. Equal expressions are the same object, and constants fold as they are built.
+
+The operations, which are all that a backend has to implement:
+
+- `const` and `var`, whose `value` is the number or the name;
+- the keys of `ELEMENTWISE`. `less` gives 1 or 0, and `where(c, a, b)` is a where c is not 0;
+- for networks, nodes with a `size`: `pack` of scalars, `item` (`value` is the index), `weight` (`value` is a
+  one-dimensional `Weight`), `matvec` and `matvec_t` (W·v and Wᵀ·v, `value` is the `Weight`), and `add`, `sub`, `mul`,
+  `div`, `neg` and `tanh` on vectors, where a scalar operand is repeated;
+- in the torch engine alone, `module` and `module_gradient`: the output of the module that `value` names, and the
+  gradient of its first output.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "neg": operator.neg,
+    "pow": np.power,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "log": np.log,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "atan2": np.arctan2,
+    "abs": np.abs,
+    "sign": np.sign,
+    "floor": np.floor,
+    "min": np.minimum,
+    "max": np.maximum,
+    "less": lambda a, b: np.less(a, b) * 1.0,
+    "where": np.where,
+}
+
+
+class Weight(NamedTuple):
+    """A stored array that a graph reads by name. A matrix has the shape (outputs, inputs)."""
+
+    name: str
+    shape: tuple[int, ...]
+
+
+class Node:
+    """A scalar (`size` 0) or a vector of `size` entries. Build one with arithmetic, `apply` or `make`."""
+
+    __slots__ = ("__weakref__", "args", "op", "size", "value")
+    op: str
+    args: tuple["Node", ...]
+    value: Any
+    size: int
+
+    def __add__(self, other: Any) -> "Node":
+        return _binary("add", self, other)
+
+    def __radd__(self, other: Any) -> "Node":
+        return _binary("add", other, self)
+
+    def __sub__(self, other: Any) -> "Node":
+        return _binary("sub", self, other)
+
+    def __rsub__(self, other: Any) -> "Node":
+        return _binary("sub", other, self)
+
+    def __mul__(self, other: Any) -> "Node":
+        return _binary("mul", self, other)
+
+    def __rmul__(self, other: Any) -> "Node":
+        return _binary("mul", other, self)
+
+    def __truediv__(self, other: Any) -> "Node":
+        return _binary("div", self, other)
+
+    def __rtruediv__(self, other: Any) -> "Node":
+        return _binary("div", other, self)
+
+    def __neg__(self) -> "Node":
+        return apply("neg", self)
+
+    def __pow__(self, other: Any) -> "Node":
+        exponent = constant(other)
+        if exponent.op != "const" or self.op == "const" or not (2 * exponent.value).is_integer():
+            return apply("pow", self, exponent)
+        power = exponent.value
+        if power < 0:
+            return 1 / self**-power
+        if power < 2:
+            return (self if power >= 1 else constant(1)) * (apply("sqrt", self) if power % 1 else 1)
+        if power > 64:
+            return apply("pow", self, exponent)
+        half = self ** (power // 2)
+        return half * half * self ** (power % 2)
+
+    def items(self) -> list["Node"]:
+        """A vector's entries."""
+        return list(self.args) if self.op == "pack" else [make("item", (self,), i) for i in range(self.size)]
+
+    def equals(self, number: float) -> bool:
+        """Whether this is that constant."""
+        return self.op == "const" and self.value == number
+
+
+_NODES: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
+
+
+def make(op: str, args: Sequence[Node] = (), value: Any = None, size: int = 0) -> Node:
+    """The one node with these fields."""
+    key = (op, tuple(map(id, args)), value, size)  # A live node keeps its arguments, and so their ids, alive.
+    node = _NODES.get(key)
+    if node is None:
+        node = Node()
+        node.op, node.args, node.value, node.size = op, tuple(args), value, size
+        _NODES[key] = node
+    return node
+
+
+def constant(value: "Node | float") -> Node:
+    """A number as a node; a node stays as it is."""
+    return value if isinstance(value, Node) else make("const", value=float(value) + 0.0)
+
+
+def variable(name: str) -> Node:
+    """A named scalar input."""
+    return make("var", value=name)
+
+
+def variables(name: str, count: int) -> list[Node]:
+    """Scalar inputs name[0], name[1] and so on."""
+    return [variable(f"{name}[{i}]") for i in range(count)]
+
+
+def pack(scalars: Sequence[Node]) -> Node:
+    """Scalars as one vector."""
+    return make("pack", scalars, size=len(scalars))
+
+
+def stored(weight: Weight) -> Node:
+    """A stored vector."""
+    return make("weight", value=weight, size=weight.shape[0])
+
+
+def matvec(weight: Weight, vector: Node, transposed: bool = False) -> Node:
+    """A stored matrix, or its transpose, times a vector."""
+    return make("matvec_t" if transposed else "matvec", (vector,), weight, weight.shape[transposed])
+
+
+def apply(op: str, *operands: "Node | float") -> Node:
+    """One of the `ELEMENTWISE` operations."""
+    args = [constant(operand) for operand in operands]
+    if all(arg.op == "const" for arg in args):
+        with np.errstate(all="ignore"):
+            return constant(ELEMENTWISE[op](*(np.float64(arg.value) for arg in args)))
+    return _simplified(op, args) or make(op, args, size=max(arg.size for arg in args))
+
+
+def _binary(op: str, left: Any, right: Any) -> Node:
+    if isinstance(right, np.ndarray):
+        return NotImplemented  # NumPy then applies the operation to each entry.
+    return apply(op, left, right)
+
+
+def _simplified(op: str, args: list[Node]) -> Node | None:
+    a, b = args[0], args[-1]
+    if op in ("add", "sub") and b.equals(0):
+        return a
+    if op in ("add", "sub") and a.equals(0):
+        return b if op == "add" else -b
+    if op in ("mul", "div") and (a.equals(0) or b.equals(1)):
+        return a
+    if op == "mul" and (a.equals(1) or b.equals(0)):
+        return b
+    if op == "mul" and (a.equals(-1) or b.equals(-1)):
+        return -b if a.equals(-1) else -a
+    if op == "div" and b.op == "const" and abs(np.frexp(b.value)[0]) == 0.5:  # Exact for a power of two.
+        return a * (1 / b.value)
+    if op == "add" and a is b and a.op == "mul" and a.args[0].equals(0.5):
+        return a.args[1]
+    if op == "neg" and a.op == "neg":
+        return a.args[0]
+    if op == "where" and (a.op == "const" or args[1] is b):
+        return b if a.equals(0) else args[1]
+    return None
+
+
+def ordered(outputs: Iterable[Node]) -> list[Node]:
+    """Every node that the outputs need, each after its arguments."""
+    done: dict[Node, None] = {}
+    stack = list(outputs)[::-1]
+    while stack:
+        waiting = [] if stack[-1] in done else [arg for arg in reversed(stack[-1].args) if arg not in done]
+        if waiting:
+            stack += waiting
+        else:
+            done[stack.pop()] = None
+    return list(done)
+
+
+def depends_on(outputs: Iterable[Node], inputs: Iterable[Node]) -> bool:
+    """Whether any of the inputs takes part in any of the outputs."""
+    return not set(inputs).isdisjoint(ordered(outputs))
+
+
+def substitute(outputs: Sequence[Node], replacements: "dict[Node, Node]") -> list[Node]:
+    """The outputs with some of their nodes replaced, all at once."""
+    new: dict[Node, Node] = {}
+    for node in ordered(outputs):
+        args = [new[arg] for arg in node.args]
+        if node in replacements:
+            new[node] = constant(replacements[node])
+        elif node.op in ELEMENTWISE:
+            new[node] = apply(node.op, *args)
+        else:
+            new[node] = make(node.op, args, node.value, node.size)
+    return [new[node] for node in outputs]

@@ -1,0 +1,47 @@
+"""Checked fields from TOML files and dictionaries."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import pydantic
+
+from krl_dynamics.base.errors import FormulaError, KRLError, suggestion
+
+MAX_TOML_BYTES = 2_000_000
+
+
+class Schema(pydantic.BaseModel):
+    """Immutable fields whose validation fails with a `KRLError`."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @classmethod
+    def checked(cls, fields: Mapping[str, Any], where: str) -> Self:
+        """Validate `fields`; `where` opens the message of any error."""
+        try:
+            return cls.model_validate(fields)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            if first["type"] == "extra_forbidden":
+                raise FormulaError(f"{where}: unknown field {place!r}. {suggestion(place, cls.model_fields)}") from None
+            raise FormulaError(f"{where}: {place or 'fields'}: {first['msg']}.") from None
+
+
+def read_toml(path: str | Path) -> dict[str, Any]:
+    """The contents of a TOML file, which the format requires to be UTF-8."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_TOML_BYTES + 1)
+    except OSError as error:
+        raise KRLError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(content) > MAX_TOML_BYTES:
+        raise FormulaError(f"{path} is over the limit of {MAX_TOML_BYTES:,} bytes for a TOML file. Check the path.")
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise FormulaError(f"{path} is not UTF-8 text, which TOML requires. Save it again as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise FormulaError(f"{path} is not valid TOML: {error}. Formulas and names need quotes.") from None

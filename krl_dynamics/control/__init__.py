@@ -1,0 +1,1 @@
+"""Tasks, planners, regulators and observers."""

@@ -1,0 +1,1 @@
+"""Measured runs, and the one reader of users' tables."""

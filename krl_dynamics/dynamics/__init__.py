@@ -1,0 +1,1 @@
+"""A system and a residual as one vector field."""

@@ -1,0 +1,1 @@
+"""One step of a model as C or ONNX."""

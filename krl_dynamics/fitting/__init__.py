@@ -1,0 +1,1 @@
+"""Fitting models to measured trajectories, and predicting with them."""

@@ -1,0 +1,1 @@
+"""Systems as data, and the built-in catalogue."""

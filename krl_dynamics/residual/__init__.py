@@ -1,0 +1,1 @@
+"""The KRL core, which knows nothing of time, tables or roads."""

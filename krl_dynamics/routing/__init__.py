@@ -1,0 +1,1 @@
+"""Routes: shortest paths plus a residual on the edge costs."""

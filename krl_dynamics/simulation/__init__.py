@@ -1,0 +1,1 @@
+"""Rollouts on the torch engine and the compiled engine."""

@@ -1,0 +1,1 @@
+"""Scikit-learn estimators: a formula in the columns plus a residual."""
