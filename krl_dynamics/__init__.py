@@ -10,6 +10,7 @@ _PUBLIC = {
     "Estimate": "base.parameter",
     "KRLError": "base.errors",
     "Parameter": "base.parameter",
+    "Run": "data.run",
 }
 __all__ = sorted(_PUBLIC)
 
