@@ -32,22 +32,26 @@ def check_hidden(hidden: Sequence[int]) -> tuple[int, ...]:
 class Network(nn.Module):
     """M·G(x): tanh layers G on scaled inputs, then a linear map M that starts at zero, in the outputs' units.
 
-    It is bounded for any input, and building it leaves torch's global random state alone.
+    It is bounded for any input, and building it leaves torch's global random state alone. With `members`, it is
+    an ensemble that runs as one batch: the weights and the output gain a leading axis of that length.
     """
 
     input_shift: Tensor
     input_scale: Tensor
     output_scale: Tensor
 
-    def __init__(self, inputs: int, outputs: int, hidden: Sequence[int] = (8,), seed: int = 0) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, hidden: Sequence[int] = (8,), seed: int = 0, members: int | None = None
+    ) -> None:
         super().__init__()
         self.sizes = (inputs, *check_hidden(hidden), outputs)
         generator = np.random.default_rng(seed)
         self.matrices, self.biases = nn.ParameterList(), nn.ParameterList()
         for layer, (fan_in, fan_out) in enumerate(pairwise(self.sizes)):
             gain = 0.0 if layer == len(hidden) else 1.0
-            self.matrices.append(torch.tensor(gain * generator.normal(size=(fan_out, fan_in)) / max(fan_in, 1) ** 0.5))
-            self.biases.append(torch.tensor(gain * generator.normal(size=fan_out) / 2))
+            shape = (fan_out,) if members is None else (members, fan_out)
+            self.matrices.append(torch.tensor(gain * generator.normal(size=(*shape, fan_in)) / max(fan_in, 1) ** 0.5))
+            self.biases.append(torch.tensor(gain * generator.normal(size=shape) / 2))
         self.register_buffer("input_shift", torch.zeros(inputs, dtype=torch.float64))
         self.register_buffer("input_scale", torch.ones(inputs, dtype=torch.float64))
         self.register_buffer("output_scale", torch.ones(outputs, dtype=torch.float64))
@@ -62,10 +66,14 @@ class Network(nn.Module):
         self.output_scale.copy_(torch.as_tensor(output_scale, dtype=torch.float64))
 
     def forward(self, features: Tensor, knowledge: Tensor | None = None) -> Tensor:
-        """ρ + M·G(x), shape (..., outputs), from features (..., inputs); M·G(x) alone without `knowledge`."""
+        """ρ + M·G(x), shape (..., outputs), from features (..., inputs); M·G(x) alone without `knowledge`.
+
+        An ensemble takes (rows, inputs) or (members, rows, inputs), and gives (members, rows, outputs).
+        """
         value = (features - self.input_shift) * self.input_scale
         for layer, (matrix, bias) in enumerate(zip(self.matrices, self.biases, strict=True)):
-            value = nn.functional.linear(torch.tanh(value) if layer else value, matrix, bias)
+            value = torch.tanh(value) if layer else value
+            value = nn.functional.linear(value, matrix, bias) if bias.ndim == 1 else value @ matrix.mT + bias[:, None]
         value = value * self.output_scale
         return value if knowledge is None else knowledge + value
 
