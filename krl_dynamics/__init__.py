@@ -10,6 +10,8 @@ _PUBLIC = {
     "Estimate": "base.parameter",
     "KRLError": "base.errors",
     "Parameter": "base.parameter",
+    "load": "storage.models",
+    "save": "storage.models",
     "Run": "data.run",
 }
 __all__ = sorted(_PUBLIC)
