@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -18,3 +19,23 @@ def data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("KRL_DATA does not name a folder of real data")
     return Path(folder).resolve()
+
+
+class Printed(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def run_krl(capsys):
+    """Run the `krl` command in this process, with its words as arguments."""
+    from krl_dynamics.cli.main import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return Printed(stop.value.code, *capsys.readouterr())
+
+    return run
