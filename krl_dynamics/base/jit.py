@@ -1,0 +1,58 @@
+"""Numba loops: serial, free of the GIL, and cached on disk."""
+
+import inspect
+import pickle
+import sys
+from collections.abc import Callable
+from functools import cache as memoize
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+
+from krl_dynamics.base import cache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def jit(function: Function) -> Function:
+    """Compile on first use. Division by zero gives inf or NaN, as in NumPy."""
+    # Numba's own threads do not survive a fork, and full fastmath would make isfinite(nan) true.
+    dispatcher = numba.njit(function, nogil=True, fastmath={"contract"}, error_model="numpy")
+    dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
+class _Cache(NullCache):
+    """Numba's cache fails on a damaged or unwritable folder, and misses edits to imported helpers. This does not."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def key(self, signature: Any, codegen: Any) -> str:
+        source = _source(self.function.__module__), self.function.__qualname__
+        return cache.digest(source, signature, codegen.magic_tuple(), numba.__version__, sys.version)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        payload = cache.read(self.key(signature, context.codegen()))
+        if payload is None:
+            return None
+        context.refresh()
+        return CompileResult._rebuild(context, *pickle.loads(payload))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if not result.library.has_dynamic_globals:
+            cache.write(self.key(signature, result.codegen), serialize.dumps(result._reduce()))
+
+
+@memoize
+def _source(module: str) -> str:
+    """A digest of a module's text, its numeric constants, and the modules of the compiled helpers that it imports."""
+    values = list(vars(sys.modules[module]).values())
+    helpers = {inspect.unwrap(value).__module__ for value in values if type(value).__module__.startswith("numba.")}
+    ours = sorted(name for name in helpers - {module} if name.startswith("krl_"))
+    constants = [value for value in values if isinstance(value, int | float)]
+    return cache.digest(Path(inspect.getfile(sys.modules[module])).read_bytes(), constants, *map(_source, ours))
