@@ -1,0 +1,27 @@
+"""The results page, made from the summaries of the experiments that have been run."""
+
+import json
+from pathlib import Path
+
+from experiments.registry import EXPERIMENTS, experiment
+
+_HEAD = """\
+# Results
+
+Every measured figure of the project stands here. `python -m experiments page` writes this page from the summaries in
+`experiments/results/`; [Running the experiments](experiments.md) tells how to get the data and repeat them.
+"""
+
+
+def results_page(root: Path) -> str:
+    """The text of `docs/results.md` for the project at `root`."""
+    sections = [_HEAD]
+    for name in EXPERIMENTS:
+        path = root / "experiments" / "results" / f"{name}.json"
+        if path.exists():
+            module, summary = experiment(name), json.loads(path.read_text(encoding="utf-8"))
+            seconds = summary["cpu_seconds"]
+            cost = f"{seconds:.0f} CPU-seconds" if seconds < 120 else f"{seconds / 60:.0f} CPU-minutes"
+            source = f"`{summary['command']}` took {cost} on {'; '.join(summary['hardware'])}."
+            sections.append(f"## {module.TITLE}\n\n{module.render(summary['rows']).strip()}\n\n{source}\n")
+    return "\n".join(sections)
