@@ -7,6 +7,12 @@ __version__ = "0.1.0"
 
 # Each public name and its module. They load on first use, so that `krl --help` never waits for torch.
 _PUBLIC = {
+    "Model": "dynamics.model",
+    "Rollout": "simulation.rollout",
+    "RolloutError": "base.errors",
+    "System": "physics.system",
+    "load_system": "physics.catalogue",
+    "rollout": "simulation.rollout",
     "Estimate": "base.parameter",
     "KRLError": "base.errors",
     "Parameter": "base.parameter",

@@ -108,7 +108,9 @@ class _Walker:
                 return sympy.Add(*terms, evaluate=False)
             case ast.BinOp(op=ast.Mult() | ast.Div()):
                 chain = self.chain(node, ast.Mult, ast.Div, depth)
-                return sympy.Mul(*(sympy.Pow(v, -1, evaluate=False) if flip else v for flip, v in chain), evaluate=False)
+                return sympy.Mul(
+                    *(sympy.Pow(v, -1, evaluate=False) if flip else v for flip, v in chain), evaluate=False
+                )
             case ast.BinOp(op=ast.Pow()):
                 exponent = self.walk(node.right, depth)
                 if exponent.is_Number and abs(exponent) > MAX_EXPONENT:

@@ -77,14 +77,15 @@ class Network(nn.Module):
         value = value * self.output_scale
         return value if knowledge is None else knowledge + value
 
-    def trace(self, features: Sequence[Node], prefix: str) -> list[Node]:
-        """`forward` on graph nodes. Weights are named `prefix` plus their key in `state_dict`."""
 
-        def vector(name: str, size: int) -> Node:
-            return stored(Weight(prefix + name, (size,)))
+def trace_network(features: Sequence[Node], hidden: Sequence[int], outputs: int, prefix: str) -> list[Node]:
+    """`Network.forward` on graph nodes. Weights are named `prefix` plus their key in `state_dict`."""
 
-        value = (pack(features) - vector("input_shift", len(features))) * vector("input_scale", len(features))
-        for layer, (fan_in, fan_out) in enumerate(pairwise(self.sizes)):
-            matrix = Weight(f"{prefix}matrices.{layer}", (fan_out, fan_in))
-            value = matvec(matrix, apply("tanh", value) if layer else value) + vector(f"biases.{layer}", fan_out)
-        return (value * vector("output_scale", self.sizes[-1])).items()
+    def vector(name: str, size: int) -> Node:
+        return stored(Weight(prefix + name, (size,)))
+
+    value = (pack(features) - vector("input_shift", len(features))) * vector("input_scale", len(features))
+    for layer, (fan_in, fan_out) in enumerate(pairwise((len(features), *hidden, outputs))):
+        matrix = Weight(f"{prefix}matrices.{layer}", (fan_out, fan_in))
+        value = matvec(matrix, apply("tanh", value) if layer else value) + vector(f"biases.{layer}", fan_out)
+    return (value * vector("output_scale", outputs)).items()

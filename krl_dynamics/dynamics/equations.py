@@ -1,0 +1,154 @@
+"""The equations of a system with a residual, as graph nodes. Every engine and exporter starts from these."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from krl_dynamics.base.errors import check_choice
+from krl_dynamics.base.formula import names_in, parse_formula
+from krl_dynamics.base.graph import Node, Program, Weight, apply, constant, gradient
+from krl_dynamics.base.graph.node import make, pack, stored, substitute
+from krl_dynamics.dynamics.structures import Part
+from krl_dynamics.physics.mechanics import Mechanics, dot, symplectic_gradient
+from krl_dynamics.physics.system import System
+from krl_dynamics.residual.network import trace_network
+
+Built = TypeVar("Built")
+ZERO = constant(0)
+
+
+class Field:
+    """x' = `rates`, in the variables `t`, `x`, `u` and `theta`: all that an integrator needs."""
+
+    def __init__(self, t: Node, x: list[Node], u: list[Node], theta: list[Node], rates: list[Node]) -> None:
+        self.t, self.x, self.u, self.theta, self.rates = t, x, u, theta, rates
+        self._built: dict[Hashable, Any] = {}
+
+    def at(self, nodes: Sequence[Node], t: Node, x: Sequence[Node], u: Sequence[Node]) -> list[Node]:
+        """The same expressions at another time, state and input."""
+        return substitute(nodes, dict(zip([self.t, *self.x, *self.u], [t, *x, *u], strict=True)))
+
+    def program(self, outputs: Sequence[Node]) -> Program:
+        """The outputs as a program of t, x, u and theta, in that order."""
+        inputs = [self.t, *self.x, *self.u, *self.theta]
+        return self.once(("program", *outputs), lambda: Program(inputs, outputs))
+
+    def once(self, key: Hashable, build: Callable[[], Built]) -> Built:
+        """What `build` returns, kept for as long as these equations are. Kernels are kept this way."""
+        if key not in self._built:
+            self._built[key] = build()
+        return self._built[key]
+
+
+class Equations(Field):
+    """A model's field, which is `mechanics.flow` + `forces` + `learned_flow` + `learned`, each by state.
+
+    Attributes:
+        forces: The formula's generalised forces, on the momenta.
+        learned_flow: J∇ of the learned energy.
+        learned: The rest of the residual, which may do work.
+        residual: All that the residual adds: `learned_flow` + `learned`.
+        energy: H with its learned part, or None.
+        velocities: ∂H/∂p.
+        features: Each network's inputs, by its name.
+    """
+
+    def __init__(self, system: System, parts: Sequence[Part]) -> None:
+        self.system, self.mechanics = system, Mechanics(system)
+        mechanics, n = self.mechanics, len(system.coordinates)
+        self.features: dict[str, list[Node]] = {}
+        named = {part.name: part for part in parts}
+        nothing = [ZERO] * len(system.state)
+
+        self.energy, self.learned_flow = mechanics.energy, nothing
+        for name in {"potential", "hamiltonian"} & named.keys():
+            (extra,) = self._network(named[name], {})
+            self.energy, self.learned_flow = self.energy + extra, symplectic_gradient(extra, mechanics.x)
+        flow = _add(mechanics.flow, self.learned_flow)
+        self.velocities = flow[:n]
+        moving = dict(zip(system.velocities, self.velocities, strict=True))
+
+        forces = [
+            mechanics.evaluate(system.forces[q], moving) if q in system.forces else ZERO for q in system.coordinates
+        ]
+        self.forces = [*nothing[:n], *forces] if system.mechanical else nothing
+        self.learned = nothing
+        if "damping" in named:
+            self.learned = [*nothing[:n], *_damping_force(self._network(named["damping"], moving), self.velocities)]
+        elif "force" in named:
+            self.learned = [*nothing[:n], *self._network(named["force"], moving)]
+        elif "rates" in named:
+            self.learned = self._network(named["rates"], moving)
+        self.residual = _add(self.learned_flow, self.learned)
+        rates = _add(_add(flow, self.forces), self.learned)
+        super().__init__(mechanics.t, mechanics.x, mechanics.u, mechanics.theta, rates)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What `signal` and `formula` know."""
+        return ("t", *self.system.measurable, *self.system.inputs, *self.system.parameters)
+
+    def signal(self, name: str) -> Node:
+        """The node of a state, `_dot`, `_ddot`, output, input or parameter."""
+        check_choice("variable", name, self.names)
+        return self.once(("signal", name), lambda: self._signal(name))
+
+    def formula(self, text: str, where: str, extra: Mapping[str, Node] | None = None) -> Node:
+        """The node of a formula in `names` and any `extra` ones; `where` is its place, for messages."""
+        return self._evaluate(parse_formula(text, [*self.names, *(extra or {})], where), extra or {})
+
+    def rate_of(self, node: Node) -> Node:
+        """The time derivative along the field, with the inputs held."""
+        return dot(gradient(node, [self.t, *self.x]), [constant(1), *self.rates])
+
+    def _evaluate(self, expression: Any, extra: Mapping[str, Node]) -> Node:
+        scope = {name: extra[name] if name in extra else self.signal(name) for name in names_in(expression)}
+        return self.mechanics.evaluate(expression, scope)
+
+    def _signal(self, name: str) -> Node:
+        system = self.system
+        if name in self.mechanics.scope:
+            return self.mechanics.scope[name]
+        if name in system.outputs:
+            return self._evaluate(system.outputs[name], {})
+        base, order = name.rsplit("_", 1)
+        first = (self.velocities or self.rates)[system.state.index(base)]
+        return first if order == "dot" else self.rate_of(first)
+
+    def _network(self, part: Part, moving: Mapping[str, Node]) -> list[Node]:
+        features = [self.mechanics.evaluate(parse_formula(text), moving) for text in part.features]
+        self.features[part.name] = features
+        if part.hidden is None:
+            return make("module", (pack(features),), (part.name, part.outputs), part.outputs).items()
+        return trace_network(features, part.hidden, part.outputs, f"{part.name}.")
+
+
+def _add(left: Sequence[Node], right: Sequence[Node]) -> list[Node]:
+    return [a + b for a, b in zip(left, right, strict=True)]
+
+
+def _damping_force(z: Sequence[Node], velocities: Sequence[Node]) -> list[Node]:
+    """−g·L·Lᵀ·q_dot with L = S·(I + Z), where the diagonal S carries each coordinate's units."""
+    n = len(velocities)
+    (gain,) = stored(Weight("gain", (1,))).items()
+    gain = apply("where", apply("less", gain, 0), -gain, gain)  # Unlike abs, this has a slope at its start of zero.
+    scale = stored(Weight("damping_scale", (n,))).items()
+    factor = [[scale[i] * (z[i * n + j] + float(i == j)) for j in range(n)] for i in range(n)]
+    projected = [dot(column, velocities) for column in zip(*factor, strict=True)]
+    return [-gain * dot(row, projected) for row in factor]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a model's equations depend on. Models with equal blueprints share equations and compiled code."""
+
+    signature: str
+    parts: tuple[Part, ...]
+    system: System = field(compare=False)
+
+
+@lru_cache(maxsize=128)
+def equations_of(blueprint: Blueprint) -> Equations:
+    """The equations for a blueprint."""
+    return Equations(blueprint.system, blueprint.parts)

@@ -1,0 +1,82 @@
+"""Graph programs on torch tensors."""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from krl_dynamics.base.errors import KRLError
+from krl_dynamics.base.graph import Program, Weight
+
+
+def _on_tensors(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Let a torch function take the graph's constants, which are Python numbers."""
+
+    def wrapped(*args: Any) -> Tensor:
+        like = next(arg for arg in args if isinstance(arg, Tensor))
+        return function(*(arg if isinstance(arg, Tensor) else like.new_full((), arg) for arg in args))
+
+    return wrapped
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "pow")},
+    **{name: getattr(torch, name) for name in ("sqrt", "exp", "log", "sin", "cos", "tanh", "abs", "sign", "floor")},
+    "const": float,
+    "div": operator.truediv,
+    "atan2": _on_tensors(torch.atan2),
+    "min": _on_tensors(torch.minimum),
+    "max": _on_tensors(torch.maximum),
+    "less": _on_tensors(lambda a, b: (a < b).to(a.dtype)),
+    "where": _on_tensors(lambda choice, a, b: torch.where(choice != 0, a, b)),
+    "item": lambda index, vector: vector[..., index : index + 1],
+}
+
+
+def run(program: Program, groups: list[Tensor], weights: nn.Module) -> Tensor:
+    """The outputs, shape (..., outputs), from `groups` of shape (..., count) that together hold the inputs."""
+    like = groups[1]  # The state sets the device.
+
+    def fetch(weight: Weight) -> Tensor:
+        return reduce(getattr, weight.name.split("."), weights).to(like)  # type: ignore[arg-type, return-value]
+
+    def join(columns: Any, *others: Tensor) -> Tensor:
+        tensors = [column if isinstance(column, Tensor) else like.new_full((1,), column) for column in columns]
+        return torch.cat(torch.broadcast_tensors(*tensors, *others)[: len(tensors)], -1)
+
+    operations = {
+        **_OPERATIONS,
+        "pack": lambda *columns: join(columns),
+        "weight": fetch,
+        "matvec": lambda weight, vector: nn.functional.linear(vector, fetch(weight)),
+        "matvec_t": lambda weight, vector: vector @ fetch(weight),
+        "module": lambda part, features: _call(weights, *part, features),
+        "module_gradient": lambda part, features: _gradient(weights, *part, features),
+    }
+    # A scalar keeps a last axis of one, so that it broadcasts against a vector.
+    columns = [column for group in groups if group.shape[-1] for column in group.split(1, -1)]
+    return join(program.run(columns, operations), *(group[..., :1] for group in groups if group.shape[-1]))
+
+
+def _call(weights: nn.Module, name: str, outputs: int, features: Tensor) -> Tensor:
+    module = weights.get_submodule(name)
+    dtype = next((weight.dtype for weight in module.parameters()), features.dtype)
+    rows = features.reshape(-1, features.shape[-1])
+    wanted = f"It must map shape (rows, {rows.shape[1]}) to (rows, {outputs}); see Model.features, and choose them with sees=."
+    try:
+        result = module(rows.to(dtype))
+    except (RuntimeError, TypeError) as error:
+        raise KRLError(f"The residual module failed: {error}. {wanted}") from error
+    if result.numel() != len(rows) * outputs:
+        raise KRLError(f"The residual module returned shape {tuple(result.shape)}. {wanted}")
+    return result.to(features.dtype).reshape(*features.shape[:-1], outputs)
+
+
+def _gradient(weights: nn.Module, name: str, outputs: int, features: Tensor) -> Tensor:
+    tracking = torch.is_grad_enabled()
+    # Inference mode would otherwise give a zero gradient without a word.
+    with torch.inference_mode(False), torch.set_grad_enabled(tracking):
+        return torch.func.grad(lambda rows: _call(weights, name, outputs, rows).sum())(features.clone())

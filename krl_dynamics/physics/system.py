@@ -1,0 +1,165 @@
+"""A system: the user's formulas and parameters, checked."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import sympy
+import tomli_w
+
+from krl_dynamics.base.errors import FormulaError, check_choice, suggestion
+from krl_dynamics.base.formula import parse_formula
+from krl_dynamics.base.parameter import Parameter
+from krl_dynamics.base.schema import Schema
+
+MAX_NAMES = 5_000
+MAX_TEXT = 1_000_000
+
+
+class _Fields(Schema):
+    name: str = "system"
+    description: str = ""
+    coordinates: tuple[str, ...] = ()
+    momenta: tuple[str, ...] = ()
+    angles: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    hamiltonian: str | None = None
+    lagrangian: str | None = None
+    energy: str | None = None
+    rates: dict[str, str] = {}  # noqa: RUF012
+    forces: dict[str, str] = {}  # noqa: RUF012
+    outputs: dict[str, str] = {}  # noqa: RUF012
+    parameters: dict[str, Any] = {}  # noqa: RUF012
+
+
+class System:
+    """Equations of motion in Hamiltonian, Lagrangian or plain-rates form. The keywords are those of a system file.
+
+    Attributes:
+        form: "hamiltonian", "lagrangian" or "rates".
+        state: The names along a state's last axis: coordinates then momenta, or the keys of `rates`.
+        velocities: The coordinates' `_dot` names.
+        measurable: What a run may hold measurements of.
+    """
+
+    def __init__(self, /, **fields: Any) -> None:
+        given = self._fields = _Fields.checked(fields, "The system")
+        forms = [form for form in ("hamiltonian", "lagrangian", "rates") if getattr(given, form)]
+        if len(forms) != 1:
+            raise FormulaError(
+                f"A system needs exactly one of hamiltonian, lagrangian and rates; this has {' and '.join(forms) or 'none'}. "
+                "In a TOML file, put hamiltonian or lagrangian above the first [table]."
+            )
+        self.form, self.name, self.description = forms[0], given.name, given.description
+        self.coordinates, self.angles, self.inputs = given.coordinates, given.angles, given.inputs
+        self.momenta = given.momenta or tuple(f"p_{name}" for name in self.coordinates if self.form == "lagrangian")
+        self.velocities = tuple(f"{name}_dot" for name in self.coordinates)
+        self.state = (*self.coordinates, *self.momenta) if self.mechanical else tuple(given.rates)
+        dots = self.velocities if self.mechanical else tuple(f"{name}_dot" for name in self.state)
+        derived = (*dots, *(f"{name}_ddot" for name in self.coordinates))
+        self.measurable = (*self.state, *derived, *given.outputs)
+        self._check_form()
+        self._check_names(["t", *self.measurable, *self.inputs, *given.parameters])
+        self.parameters = {name: Parameter.of(name, value) for name, value in given.parameters.items()}
+        for name, parameter in self.parameters.items():
+            if parameter.per is not None:
+                raise FormulaError(f"Parameter {name!r}: 'per' is for tables. Use per_run = true in a system.")
+
+        common = ["t", *self.inputs, *self.parameters]
+        moving = self.velocities if self.form == "lagrangian" else self.momenta
+        self.generator = None  # The Hamiltonian or the Lagrangian.
+        if self.mechanical:
+            names = [*self.coordinates, *moving, *common]
+            self.generator = parse_formula(getattr(given, self.form), names, f"the {self.form}")
+        self.energy = parse_formula(given.energy, [*self.state, *common], "the energy") if given.energy else None
+        self.rates = _parse_all(given.rates, [*self.state, *common], "the rate of")
+        self.forces = _parse_all(given.forces, [*self.state, *self.velocities, *common], "the force on")
+        self.outputs = _parse_all(given.outputs, [*self.state, *derived, *common], "the output")
+        # What compiled code depends on: everything but the labels and the parameters' values.
+        self.signature = json.dumps({**given.model_dump(exclude={"name", "description", "parameters"}), "": common})
+
+    @property
+    def mechanical(self) -> bool:
+        """Whether the state is coordinates and momenta."""
+        return self.form != "rates"
+
+    def _check_form(self) -> None:
+        given = self._fields
+        for field in ("energy",) if self.mechanical else ("coordinates", "momenta", "forces"):
+            if getattr(given, field):
+                raise FormulaError(f"{field!r} has no meaning in a system given by its {self.form}. Remove it.")
+        if self.mechanical and not 0 < len(self.coordinates) == len(self.momenta):
+            raise FormulaError(
+                f"The system has {len(self.coordinates)} coordinates and {len(self.momenta)} momenta. "
+                'Name one momentum for each coordinate, as in coordinates = ["q"] and momenta = ["p"].'
+            )
+        for name in self.angles:
+            check_choice("angle", name, self.coordinates or self.state, FormulaError)
+        for name in given.forces:
+            if name not in self.coordinates:
+                raise FormulaError(f"The force on {name!r} names no coordinate. {suggestion(name, self.coordinates)}")
+        texts = [*given.rates.values(), *given.forces.values(), *given.outputs.values()]
+        if sum(map(len, texts)) > MAX_TEXT:
+            raise FormulaError(f"The system's formulas are over the limit of {MAX_TEXT:,} characters. Shorten them.")
+
+    @staticmethod
+    def _check_names(names: list[str]) -> None:
+        if len(names) > MAX_NAMES:
+            raise FormulaError(f"The system has {len(names):,} names; the limit is {MAX_NAMES:,}. Make it smaller.")
+        for name, count in Counter(names).items():
+            if not name.isidentifier() or name in ("and", "or", "not"):
+                raise FormulaError(f"{name!r} cannot be a name. Use letters, digits and underscores, a letter first.")
+            if count > 1:
+                raise FormulaError(
+                    f"The name {name!r} has two meanings in the system. Rename one; t and the _dot names are taken."
+                )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, such that `System(**fields)` is this system."""
+        fields = self._fields.model_dump(mode="json", exclude={"parameters"}, exclude_defaults=True)
+        parameters = {name: parameter.to_dict() for name, parameter in self.parameters.items()}
+        return {**fields, "parameters": parameters}
+
+    def to_toml(self) -> str:
+        """The text of a system file."""
+        fields = self.to_dict()
+        lines = [
+            tomli_w.dumps({name: 0})[:-2] + "{ " + ", ".join(tomli_w.dumps(entry).splitlines()) + " }\n"
+            for name, entry in fields.pop("parameters").items()
+        ]
+        return tomli_w.dumps(fields) + "\n[parameters]\n" + "".join(lines)
+
+    def replace(self, **fields: Any) -> "System":
+        """A system with some of its fields replaced whole."""
+        return System(**{**self.to_dict(), **fields})
+
+    def with_values(self, values: Mapping[str, float]) -> "System":
+        """The same system with other values for some parameters."""
+        for name in values:
+            check_choice("parameter", name, self.parameters)
+        changed = {name: replace(self.parameters[name], value=float(value)) for name, value in values.items()}
+        return self.replace(parameters={**self.parameters, **changed})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, System) and (self.signature, self.to_dict()) == (other.signature, other.to_dict())
+
+    def __hash__(self) -> int:
+        return hash(self.signature)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickling a SymPy tree would simplify it, so the text is what travels.
+        return _rebuild, (self.to_dict(),)
+
+    def __repr__(self) -> str:
+        return f"System({self.name!r}, state={self.state}, inputs={self.inputs}, parameters={tuple(self.parameters)})"
+
+
+def _rebuild(fields: dict[str, Any]) -> System:
+    return System(**fields)
+
+
+def _parse_all(texts: Mapping[str, str], names: Iterable[str], what: str) -> dict[str, sympy.Expr]:
+    known = dict.fromkeys(names)
+    return {name: parse_formula(text, known, f"{what} {name}") for name, text in texts.items()}

@@ -1,0 +1,98 @@
+"""The graph's elementwise operations on LLVM vectors, with branch-free tanh, sin and cos good to round-off."""
+
+import math
+from collections.abc import Sequence
+
+from krl_dynamics.simulation.compiled.assembly import Assembly, literal, real
+
+_ROUNDER = 1.5 * 2**52  # Adding this rounds to a whole number, and leaves that number in the low bits.
+_HALF_PI = (1.5707963267948966, 6.123233995736766e-17)  # π/2 as a sum, to twice the precision of a double.
+
+
+class VectorMath:
+    """Emits operations on vectors of one width."""
+
+    def __init__(self, code: Assembly, width: int) -> None:
+        self.code, self.width = code, width
+        self.real, self.whole = real(width), f"<{width} x i64>"
+
+    def apply(self, op: str, args: Sequence[str]) -> str:
+        """One of `ELEMENTWISE`."""
+        code, width, a, b = self.code, self.width, args[0], args[-1]
+        match op:
+            case "add" | "sub" | "mul" | "div":
+                return code.arithmetic(op, a, b, width)
+            case "neg":
+                return code.emit(f"fneg {self.real} {a}")
+            case "sqrt" | "floor" | "abs":
+                return code.intrinsic("fabs" if op == "abs" else op, width, a)
+            case "min" | "max":
+                return code.intrinsic(f"{op}imum", width, a, b)
+            case "less":
+                return code.choose(code.compare("olt", a, b, width), literal(1), literal(0), width)
+            case "sign":
+                below = code.choose(code.compare("olt", a, literal(0), width), literal(-1), a, width)
+                return code.choose(code.compare("ogt", a, literal(0), width), literal(1), below, width)
+            case "where":
+                return code.choose(code.compare("une", a, literal(0), width), args[1], b, width)
+            case "tanh":
+                return self.tanh(a)
+            case "sin" | "cos":
+                return self.sine(a, quarter_turns=int(op == "cos"))
+        return self.library(op, args)
+
+    def library(self, function: str, args: Sequence[str]) -> str:
+        """A function of the C library, entry by entry."""
+        code, result = self.code, "poison"
+        for i in range(self.width):
+            entries = [("double", code.emit(f"extractelement {self.real} {arg}, i32 {i}")) for arg in args]
+            value = code.call(function, "double", entries)
+            result = code.emit(f"insertelement {self.real} {result}, double {value}, i32 {i}")
+        return result
+
+    def fma(self, a: str, b: str, c: str) -> str:
+        return self.code.intrinsic("fma", self.width, a, b, c)
+
+    def polynomial(self, x: str, coefficients: Sequence[float]) -> str:
+        """Horner's rule; the constant term comes first."""
+        value = literal(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            value = self.fma(value, x, literal(coefficient))
+        return value
+
+    def bits(self, op: str, value: str, operand: int) -> str:
+        return self.code.emit(f"{op} {self.whole} {value}, splat (i64 {operand})")
+
+    def nearest(self, x: str, factor: float, bias: int) -> tuple[str, str]:
+        """The whole number n nearest to x × factor: as a double, and n + bias in the low bits of an integer."""
+        shifted = self.fma(x, literal(factor), literal(_ROUNDER))
+        whole = self.code.emit(f"bitcast {self.real} {shifted} to {self.whole}")
+        return self.code.emit(f"fsub {self.real} {shifted}, {literal(_ROUNDER)}"), self.bits("add", whole, bias)
+
+    def tanh(self, x: str) -> str:
+        """With x = r + n·ln(2)/2 and s = 2ⁿ, the addition formula joins (s − 1)/(s + 1) to a Padé form of tanh r."""
+        code, width = self.code, self.width
+        for test, limit in (("ogt", literal(20)), ("olt", literal(-20))):  # tanh(20) rounds to 1; NaN passes through.
+            x = code.choose(code.compare(test, x, limit, width), limit, x, width)
+        n, exponent = self.nearest(x, 2 / math.log(2), 1023)
+        s = code.emit(f"bitcast {self.whole} {self.bits('shl', exponent, 52)} to {self.real}")
+        r = self.fma(n, literal(-math.log(2) / 2), x)
+        square = self.apply("mul", [r, r])
+        odd = self.apply("mul", [r, self.polynomial(square, [1, 1260 / 10395, 21 / 10395])])
+        even = self.polynomial(square, [1, 4725 / 10395, 210 / 10395, 1 / 10395])
+        below, above = self.apply("sub", [s, literal(1)]), self.apply("add", [s, literal(1)])
+        top = self.fma(below, even, self.apply("mul", [above, odd]))
+        return self.apply("div", [top, self.fma(above, even, self.apply("mul", [below, odd]))])
+
+    def sine(self, x: str, quarter_turns: int) -> str:
+        """sin(x + quarter_turns·π/2), from the Taylor series on the nearest quarter turn. LLVM shares their work."""
+        code, width = self.code, self.width
+        n, turns = self.nearest(x, 2 / math.pi, quarter_turns)
+        r = self.fma(n, literal(-_HALF_PI[1]), self.fma(n, literal(-_HALF_PI[0]), x))
+        square = self.apply("mul", [r, r])
+        series = [(-1) ** (k // 2) / math.factorial(k) for k in range(18)]
+        sine = self.fma(self.apply("mul", [r, square]), self.polynomial(square, series[3::2]), r)
+        cosine = self.polynomial(square, series[::2])
+        odd, opposite = (self.bits("icmp ne", self.bits("and", turns, bit), 0) for bit in (1, 2))
+        value = code.choose(odd, cosine, sine, width)
+        return code.choose(opposite, self.apply("neg", [value]), value, width)

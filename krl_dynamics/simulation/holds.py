@@ -1,0 +1,71 @@
+"""What an input does between its samples."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
+import torch
+from torch import Tensor
+
+HOLDS = ("zero", "linear", "cubic")
+
+
+def polynomials(t: np.ndarray, u: Tensor, hold: str) -> Tensor:
+    """The input on each interval as a polynomial in the time since its start, lowest power first.
+
+    Args:
+        t: Shape (time,).
+        u: Shape (..., time, input).
+
+    Returns:
+        Shape (..., time - 1, powers, input).
+    """
+    start = u[..., :-1, :]
+    if hold == "zero" or len(t) < 2:
+        return start[..., None, :]
+    gap = torch.as_tensor(np.diff(t), device=u.device)[:, None]
+    chord = u.diff(dim=-2) / gap
+    if hold == "linear" or len(t) < 4 or not u.numel():
+        return torch.stack([start, chord], -2)
+    slope = _spline_slopes(gap, chord)
+    left, right = slope[..., :-1, :], slope[..., 1:, :]
+    return torch.stack([start, left, (3 * chord - 2 * left - right) / gap, (left + right - 2 * chord) / gap**2], -2)
+
+
+def value_at(coefficients: Tensor, since: Any) -> Tensor:
+    """The input, shape (..., input), from one interval's (..., powers, input) and the time since its start."""
+    value = coefficients[..., -1, :]
+    for power in reversed(range(coefficients.shape[-2] - 1)):
+        value = value * since + coefficients[..., power, :]
+    return value
+
+
+def _spline_slopes(gap: Tensor, chord: Tensor) -> Tensor:
+    """The slopes at the samples of the not-a-knot cubic spline."""
+
+    def end(near: int, far: int) -> Tensor:
+        a, b = gap[near], gap[far]
+        return (((3 * a + 2 * b) * b * chord[..., near, :] + a * a * chord[..., far, :]) / (a + b))[..., None, :]
+
+    inner = 3 * (gap[1:] * chord[..., :-1, :] + gap[:-1] * chord[..., 1:, :])
+    h = gap[:, 0].cpu().numpy()
+    bands = [np.r_[h[1:], h[-1] + h[-2]], np.r_[h[1], 2 * (h[:-1] + h[1:]), h[-2]], np.r_[h[0] + h[1], h[:-1]]]
+    matrix = scipy.sparse.diags_array(bands, offsets=[-1, 0, 1])
+    return _Solve.apply(torch.cat([end(0, 1), inner, end(-1, -2)], -2), matrix)
+
+
+class _Solve(torch.autograd.Function):
+    """A sparse solve along the time axis, which torch lacks."""
+
+    @staticmethod
+    def forward(context: Any, right: Tensor, matrix: Any) -> Tensor:
+        context.matrix = matrix
+        columns = right.detach().movedim(-2, 0).cpu()
+        factor = scipy.sparse.linalg.splu(matrix.tocsc(), permc_spec="NATURAL")
+        solved = factor.solve(columns.reshape(len(columns), -1).numpy())
+        return torch.as_tensor(solved, device=right.device).reshape(columns.shape).movedim(0, -2)
+
+    @staticmethod
+    def backward(context: Any, *gradient: Tensor) -> tuple[Tensor, None]:
+        return _Solve.apply(gradient[0], context.matrix.T), None

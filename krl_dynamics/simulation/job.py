@@ -1,0 +1,54 @@
+"""What an engine is given, and what it gives back."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from krl_dynamics.base.graph import Node
+
+# How a row ended.
+FINISHED, DIVERGED, NOT_CONVERGED, STALLED, EVENT = range(5)
+HUGE = 1e150  # A state beyond this has diverged: its square is about to overflow.
+
+
+def steps_in(gaps: np.ndarray, dt: float) -> np.ndarray:
+    """The number of equal steps in each gap. The slack keeps rounded time stamps from adding a step."""
+    return np.clip(np.ceil(gaps / dt - 1e-3), 1, 2**62).astype(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A checked rollout with one batch axis. `inputs` and `theta` have one row if all rows share them."""
+
+    x0: Tensor  # (rows, state)
+    origin: float  # The first time [s].
+    t: np.ndarray  # (time,) since the origin [s]
+    inputs: Tensor  # (rows, time - 1, powers, input), as `holds.polynomials` gives
+    theta: Tensor  # (rows, parameters)
+    method: str
+    dt: float | None
+    event: Node | None = None
+    direction: int = 0
+    adjoint: bool = False
+    rtol: float = 0.0
+    atol: float = 0.0
+    max_steps: int = 0
+
+    def rows(self, chosen: Any) -> "Job":
+        """The same job for some of the rows."""
+        inputs, theta = (tensor if len(tensor) == 1 else tensor[chosen] for tensor in (self.inputs, self.theta))
+        return replace(self, x0=self.x0[chosen], inputs=inputs, theta=theta)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """An engine's result. For a row that stopped early, the last four describe the step in which it did."""
+
+    x: Tensor  # (rows, time, state); not valid after a row has stopped
+    status: np.ndarray  # (rows,)
+    interval: np.ndarray  # (rows,)
+    start: np.ndarray  # (rows,) since the origin [s]
+    length: np.ndarray  # (rows,) [s]
+    before: Tensor  # (rows, state), at `start`

@@ -1,0 +1,83 @@
+"""Checking a rollout's arguments, once, and putting them in the form that the engines take."""
+
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from krl_dynamics.base.arrays import to_numpy
+from krl_dynamics.base.errors import KRLError, RolloutError, check_choice
+from krl_dynamics.dynamics.tensors import to_tensor
+from krl_dynamics.physics.system import System
+
+
+def checked_times(t: Any) -> np.ndarray:
+    """The output times, shape (time,)."""
+    times = to_numpy(t, "t")
+    if times.ndim != 1 or not len(times):
+        raise KRLError(f"t has shape {times.shape}. Give the output times as one list, such as [0, 0.1, 0.2].")
+    rising = np.r_[np.isfinite(times[0]), np.isfinite(times[1:]) & (times[1:] > times[:-1])]
+    if not rising.all():
+        at = int(rising.argmin())
+        raise KRLError(f"t must be finite and increasing, but t[{at}] is {times[at]:g}. Sort it, and drop repeats.")
+    return times
+
+
+def checked_start(system: System, x0: Any) -> Tensor:
+    """The start states, shape (..., state)."""
+    start = to_tensor(x0, "x0")
+    if start.shape[-1:] != (len(system.state),) or not start.numel():
+        raise KRLError(
+            f"x0 has shape {tuple(start.shape)}, but its last axis must hold {list(system.state)}. "
+            "model.state() builds one from named values."
+        )
+    return start
+
+
+def checked_inputs(system: System, u: Any, count: int, device: torch.device) -> Tensor:
+    """The inputs at all `count` times, shape (..., time, input). The last is repeated if it was left out."""
+    names = system.inputs
+    if u is None:
+        return torch.zeros((), dtype=torch.float64, device=device).expand(count, len(names))
+    if isinstance(u, Mapping):
+        for name in u:
+            check_choice("input", name, names)
+        columns = [to_tensor(u.get(name, 0.0), f"input {name!r}", device) for name in names]
+        try:
+            u = torch.stack(torch.broadcast_tensors(*columns), -1)
+        except RuntimeError:
+            raise KRLError("The inputs have different shapes. Give each one number, or one for each time.") from None
+        u = u.expand(count, -1) if u.ndim == 1 else u
+    inputs = to_tensor(u, "u", device)
+    if inputs.ndim < 2 and len(names) == 1:
+        inputs = inputs.expand(count)[:, None] if inputs.ndim == 0 else inputs[:, None]
+    if inputs.ndim < 2 or inputs.shape[-1] != len(names) or inputs.shape[-2] not in (count, max(count - 1, 1)):
+        raise KRLError(
+            f"u has shape {tuple(inputs.shape)}. With {count} times and the inputs {list(names)}, it must be "
+            f"(..., {count}, {len(names)}) or (..., {count - 1}, {len(names)})."
+        )
+    if not inputs.isfinite().all():
+        raise KRLError(f"u is not finite at index {(~inputs.isfinite()).nonzero()[0].tolist()}. Fill the gap.")
+    return inputs if inputs.shape[-2] == count else torch.cat([inputs, inputs[..., -1:, :]], -2)
+
+
+def checked_positive(what: str, value: Any) -> float:
+    """A finite number above zero."""
+    number = to_numpy(value, what)
+    if number.ndim or not 0 < number < math.inf:
+        raise KRLError(f"{what} must be one finite number above zero; got {value!r}.")
+    return float(number)
+
+
+def check_memory(numbers: float) -> None:
+    """Refuse a rollout that would hold more numbers than fit in half of this computer's memory."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**34
+    if 8 * numbers > memory / 2:
+        raise RolloutError(
+            f"This rollout needs about {8 * numbers / 1e9:,.1f} GB of memory, and the limit is {memory / 2e9:.1f} GB. "
+            "Ask for fewer output times (dt sets the step by itself), or run fewer rows at once."
+        )

@@ -1,0 +1,237 @@
+"""`rollout`: simulate a model."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from krl_dynamics.base.errors import KRLError, RolloutError, check_choice, listing
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.simulation import events, methods, request, torch_engine
+from krl_dynamics.simulation.compiled import engine as compiled_engine
+from krl_dynamics.simulation.holds import HOLDS, polynomials
+from krl_dynamics.simulation.job import DIVERGED, EVENT, FINISHED, NOT_CONVERGED, STALLED, Job, Outcome, steps_in
+from krl_dynamics.simulation.step_size import choose_step
+
+MAX_STEPS = {"torch": 10**7, "compiled": 10**10}
+_FAILURES = {
+    DIVERGED: "diverged at t = {t:.6g} s ({how}). Reduce dt if the step is too large, or else check the formula there",
+    NOT_CONVERGED: "had an implicit step that did not converge at t = {t:.6g} s ({how}). Reduce dt, or use 'rk4' if a "
+    "force jumps",
+    STALLED: "needed more than max_steps from t = {t:.6g} s ({how}). The model is stiff or a force jumps, as dry "
+    "friction does: use method='rk4' with a dt, or loosen rtol",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Rollout:
+    """Simulated trajectories, whether each one can be used, and how they were made."""
+
+    t: Tensor  # (time,) [s]
+    x: Tensor  # (..., time, state); NaN after a failure, and standing still after an event
+    ok: Tensor  # (...) bool; False where the solve failed
+    u: Tensor  # (..., time, input)
+    event_t: Tensor  # (...) [s]; NaN where no event came. The state there is x[..., -1, :].
+    parameters: Mapping[str, Any]  # Those that were given in place of the model's own.
+    method: str
+    dt: float | None
+    hold: str
+    engine: str
+    model: Model = field(repr=False)
+
+    def __getitem__(self, formula: str) -> Tensor:
+        """A state, `_dot`, `_ddot` or output, or any formula in them; shape (..., time)."""
+        theta = self.model.theta(self.parameters, self.x.device)[..., None, :]
+        return self.model.observe(
+            formula, self.x, self.t, self.u, dict(zip(self.model.values, theta.unbind(-1), strict=True))
+        )
+
+
+def rollout(
+    model: Model,
+    x0: Any,
+    t: Any,
+    u: Any = None,
+    method: str = "dopri5",
+    dt: float | None = None,
+    engine: str = "auto",
+    parameters: Mapping[str, Any] | None = None,
+    *,
+    hold: str | None = None,
+    event: str | None = None,
+    direction: int = 0,
+    adjoint: bool = False,
+    on_failure: str = "raise",
+    rtol: float | None = None,
+    atol: float | None = None,
+    max_steps: int | None = None,
+) -> Rollout:
+    """Simulate from `x0` at `t[0]`, and return the state at each time in `t`. Batch axes broadcast.
+
+    Args:
+        x0: Shape (..., state). Its device is the rollout's.
+        t: Increasing times [s], shape (time,).
+        u: Shape (..., time, input) or (..., time - 1, input), or a dictionary by name. Zero if left out.
+        method: Any of torchdiffeq's, or the symplectic "verlet", "gauss2" and "gauss4".
+        dt: The largest step [s]. Left out, a fixed-step method takes the fitted model's own step, or finds one.
+        engine: "torch", "compiled", or "auto": compiled for a fixed-step method when no gradient is wanted. One is
+            wanted if an argument requires it, or if `x0` is a tensor and the model has trainable weights.
+        parameters: Values in place of the model's own, each a number or of shape (...).
+        hold: What the input does between samples: "zero", "linear" or "cubic". By default, `model.hold`.
+        event: A formula. Each row stops where it crosses zero, not counting a zero at the start.
+        direction: 1 counts only upward crossings, -1 only downward ones, and 0 both.
+        adjoint: Save memory in the backward pass by integrating again.
+        on_failure: "raise", or "flag" to mark failed rows in `ok`.
+        rtol, atol: An adaptive method's tolerances, which each row meets by itself.
+        max_steps: A limit on the steps of one row.
+    """
+    if not isinstance(model, Model):
+        raise KRLError(f"rollout takes a Model, not a {type(model).__name__}. Pass krl.Model(system) or fit.model.")
+    hold = model.hold if hold is None else hold
+    check_choice("method", method, methods.METHODS)
+    check_choice("engine", engine, ("auto", "torch", "compiled"))
+    check_choice("hold", hold, HOLDS)
+    check_choice("on_failure", on_failure, ("raise", "flag"))
+    if direction not in (-1, 0, 1):
+        raise KRLError(f"direction must be 1 (upward), -1 (downward) or 0 (both); got {direction!r}.")
+    if event is not None and (adjoint or method == "scipy_solver"):
+        raise KRLError("An event works neither with the adjoint nor with scipy_solver. Leave out one of them.")
+    if method == "verlet":
+        methods.check_separable(model.equations, len(model.system.coordinates))
+
+    start, times = request.checked_start(model.system, x0), request.checked_times(t)
+    inputs = request.checked_inputs(model.system, u, len(times), start.device)
+    theta = model.theta(parameters, start.device)
+    try:
+        batch = np.broadcast_shapes(start.shape[:-1], inputs.shape[:-2], theta.shape[:-1])
+    except ValueError:
+        shapes = tuple(start.shape[:-1]), tuple(inputs.shape[:-2]), tuple(theta.shape[:-1])
+        raise KRLError(f"x0, u and the parameters have the batch shapes {shapes}. Make them match.") from None
+    rows = math.prod(batch)
+    request.check_memory(rows * len(times) * (start.shape[-1] + 4 * inputs.shape[-1] * (inputs.ndim > 2)))
+
+    def flat(tensor: Tensor, axes: int, count: int = 0) -> Tensor:
+        tail = tensor.shape[tensor.ndim - axes :]
+        return (
+            tensor[None] if tensor.ndim == axes and not count else tensor.expand((*batch, *tail)).reshape(rows, *tail)
+        )
+
+    trainable = (isinstance(x0, Tensor) or engine == "torch") and any(w.requires_grad for w in model.parameters())
+    given = any(tensor.requires_grad for tensor in (start, inputs, theta))
+    engine = _pick_engine(model, engine, method, start, torch.is_grad_enabled() and given, trainable)
+    tracking = torch.is_grad_enabled() and engine == "torch" and (given or trainable)
+    relative = request.checked_positive("rtol", methods.ADAPTIVE.get(method, 1e-9) if rtol is None else rtol)
+    job = Job(
+        x0=flat(start, 1, rows),
+        origin=float(times[0]),
+        t=times - times[0],
+        inputs=flat(polynomials(times, inputs, hold), 3),
+        theta=flat(theta, 1),
+        method=method,
+        dt=None if dt is None else request.checked_positive("dt", dt),
+        event=None if event is None else model.equations.formula(event, "the event"),
+        direction=int(direction),
+        adjoint=adjoint and tracking,
+        rtol=relative,
+        atol=request.checked_positive("atol", relative / 100 if atol is None else atol),
+        max_steps=int(request.checked_positive("max_steps", MAX_STEPS[engine] if max_steps is None else max_steps)),
+    )
+    job = _with_step(model, job, engine)
+    with torch.set_grad_enabled(tracking):
+        x, ok, event_t = _run(model, job, engine, batch if on_failure == "raise" else None)
+    return Rollout(
+        t=torch.tensor(times, device=start.device),
+        x=x.reshape(*batch, *x.shape[1:]),
+        ok=torch.as_tensor(ok, device=start.device).reshape(batch),
+        u=inputs,
+        event_t=event_t.reshape(batch) + job.origin,
+        parameters=dict(parameters or {}),
+        method=method,
+        dt=job.dt,
+        hold=hold,
+        engine=engine,
+        model=model,
+    )
+
+
+def _pick_engine(model: Model, engine: str, method: str, start: Tensor, given: bool, trainable: bool) -> str:
+    obstacles = {
+        f"has no method {method!r}, only {listing(methods.FIXED)}": method not in methods.FIXED,
+        "cannot run your own nn.Module": not model.compilable,
+        "runs only on the CPU": start.device.type != "cpu",
+        "gives no gradients, and an argument requires one": given,
+    }
+    found = [text for text, applies in obstacles.items() if applies]
+    if engine == "compiled" and found:
+        raise KRLError(f"The compiled engine {found[0]}. Use engine='torch'.")
+    if engine != "auto":
+        return engine
+    return "torch" if found or (trainable and torch.is_grad_enabled()) else "compiled"
+
+
+def _integrate(model: Model, engine: str, job: Job) -> Outcome:
+    if engine == "torch":
+        return torch_engine.integrate(model, job)
+    return compiled_engine.integrate(model.equations, model.weights(), job)
+
+
+def _with_step(model: Model, job: Job, engine: str) -> Job:
+    if len(job.t) < 2:
+        return job
+    if job.method in methods.ADAPTIVE:
+        # An event or a brief force in t may fall between two long steps.
+        watchful = job.event is not None or model.equations.t in model.equations.program(model.equations.rates).nodes
+        return replace(job, dt=job.t[-1] / 500) if job.dt is None and watchful else job
+    dt = job.dt or model.dt
+    if dt is None:
+        quickest = "compiled" if model.compilable and job.x0.device.type == "cpu" else "torch"
+        dt = choose_step(job, partial(_integrate, model, quickest))
+    steps = steps_in(np.diff(job.t), dt).sum(dtype=float)
+    if steps > job.max_steps:
+        raise RolloutError(
+            f"This rollout needs {steps:.3g} steps of {dt:.3g} s, and the {engine} engine's limit is "
+            f"{job.max_steps:.3g}. Raise dt or max_steps, or simulate a shorter time."
+        )
+    if engine == "torch":
+        request.check_memory(steps * job.x0.numel())
+    return replace(job, dt=dt)
+
+
+def _run(model: Model, job: Job, engine: str, batch: tuple[int, ...] | None) -> tuple[Tensor, np.ndarray, Tensor]:
+    """The states, which rows are sound, and the event times. A failure raises, unless `batch` is None."""
+    outcome = _integrate(model, engine, job)
+    x, fired = outcome.x, outcome.status == EVENT
+    sound = job.x0.isfinite().all(-1).cpu().numpy()
+    ok = sound & (fired | (outcome.status == FINISHED))
+    event_t = x.new_full((len(x),), torch.nan)
+    if not ok.all() and batch is not None:
+        row = int(ok.argmin())
+        how = job.method + (f", dt={job.dt:.3g} s" if job.dt else "")
+        problem = "started from a state that is not finite. Check x0"
+        if sound[row]:
+            problem = _FAILURES[outcome.status[row]].format(t=job.origin + outcome.start[row], how=how)
+        place = tuple(map(int, np.unravel_index(row, batch))) if len(batch) > 1 else row
+        raise RolloutError(
+            f"{(~ok).sum()} of {len(ok)} trajectories failed. Row {place} {problem}; "
+            "or pass on_failure='flag' and inspect Rollout.ok."
+        )
+    if ok.all() and not fired.any():
+        return x, ok, event_t
+    after = torch.as_tensor(np.arange(len(job.t)) > outcome.interval[:, None], device=x.device)[..., None]
+    failed = torch.as_tensor(~ok, device=x.device)[:, None, None]
+    if not ok.all() and x.requires_grad:
+        # A NaN in one row would reach the gradient of every shared weight, so the sound rows run again alone.
+        x = torch.where(after & failed, torch.nan, x.detach())
+        if ok.any():
+            x[ok], _, event_t[ok] = _run(model, job.rows(ok), engine, None)
+        return x, ok, event_t
+    ends = torch.full_like(job.x0, torch.nan)
+    if fired.any():
+        event_t[fired], ends[fired] = events.locate(model, job, outcome)
+    stopped = failed | torch.as_tensor(fired, device=x.device)[:, None, None]
+    return torch.where(after & stopped, ends[:, None], x), ok, event_t

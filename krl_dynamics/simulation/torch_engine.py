@@ -1,0 +1,115 @@
+"""The torch engine: torchdiffeq's methods and the symplectic ones, differentiable and on any device."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+from torchdiffeq import odeint, odeint_adjoint
+
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.simulation import methods
+from krl_dynamics.simulation.job import NOT_CONVERGED, Job, Outcome, steps_in
+from krl_dynamics.simulation.watched import WatchedField
+
+
+def integrate(model: Model, job: Job) -> Outcome:
+    """Run a job stretch by stretch, so that no step ever crosses a break in the input."""
+    field = WatchedField(model, job)
+    x, states = job.x0, [job.x0[None]]
+    for first, last in _stretches(job):
+        field = field.on_interval(first)
+        t = job.t[first : last + 1]
+        if not field.rows.alive.any():
+            path = x.expand(last - first, -1, -1)
+        elif job.method in methods.ADAPTIVE:
+            path = _adaptive(field, x, t)[1:]
+        else:
+            counts = steps_in(np.diff(t), job.dt or np.inf)
+            ends = np.r_[0, np.cumsum(counts)]
+            path = _fixed(field, x, np.interp(np.arange(ends[-1] + 1), ends, t))[ends[1:]]
+        x = field.visit(t[-1], path[-1])
+        states.append(path)
+    return field.rows.outcome(torch.cat(states).transpose(0, 1))
+
+
+def _stretches(job: Job) -> Iterator[tuple[int, int]]:
+    """Ranges of intervals that one call of the solver can cover."""
+    inputs = job.inputs.detach()
+    if inputs.shape[-1] and (job.inputs.requires_grad or inputs[:, :, 1:].any()):
+        breaks = np.ones(max(len(job.t) - 2, 0), bool)
+    else:
+        breaks = (inputs[:, 1:] != inputs[:, :-1]).any(dim=(0, 2, 3)).cpu().numpy()
+    if job.method in methods.MULTISTEP:  # Their weights assume equal steps.
+        step = np.diff(job.t) / steps_in(np.diff(job.t), job.dt or np.inf)
+        breaks |= ~np.isclose(step[1:], step[:-1], rtol=1e-6, atol=0)
+    return pairwise(sorted({0, *(np.flatnonzero(breaks) + 1).tolist(), len(job.t) - 1}))
+
+
+def _solve(field: WatchedField, x: Tensor, t: np.ndarray, **settings: Any) -> Tensor:
+    job, times = field.job, torch.tensor(t, device=x.device)
+    if not job.adjoint:
+        return odeint(field, x, times, method=job.method, **settings)
+    # The adjoint gives no gradient to a tensor that it is not told of.
+    tracked = tuple(item for item in (*field.model.parameters(), job.theta, field.held) if item.requires_grad)
+    return odeint_adjoint(field, x, times, method=job.method, adjoint_params=tracked, **settings)
+
+
+def _adaptive(field: WatchedField, x: Tensor, t: np.ndarray) -> Tensor:
+    job = field.job
+    options = {"solver": "RK45", "max_step": job.dt or np.inf}
+    if job.method != "scipy_solver":
+        options = {"norm": field.worst_row, "max_step": job.dt or np.inf}
+        # Ending on a step keeps the solver from looking past the input's interval.
+        options["step_t"] = torch.tensor(t[[0, -1]], device=x.device)
+        options["first_step"] = min(field.rows.step_size or 1e-3 * (t[1] - t[0]), t[-1] - t[0], job.dt or np.inf)
+    path = _solve(field, x, t, rtol=job.rtol, atol=job.atol, options=options)
+    if len(path) < len(t):  # SciPy returns what it has when it gives up.
+        path = torch.cat([path, path.new_full((len(t) - len(path), *x.shape), torch.nan)])
+    field.screen(t, path)
+    return path
+
+
+def _fixed(field: WatchedField, x: Tensor, grid: np.ndarray) -> Tensor:
+    if field.job.method not in methods.SYMPLECTIC:
+        path = _solve(field, x, grid)
+    else:
+        states = [x]
+        for start, end in pairwise(grid):
+            step = partial(symplectic_step, field.job.method, field, start, end - start)
+            x = field.visit(start, x)
+            # Recomputing a step in the backward pass saves memory as the adjoint does, and is exact.
+            x, settled = checkpoint(step, x, use_reentrant=False) if field.job.adjoint else step(x)
+            field.rows.stop(~settled, NOT_CONVERGED, start)
+            states.append(x)
+        path = torch.stack(states)
+    field.screen(grid, path)
+    return path
+
+
+def symplectic_step(method: str, rate: Any, t: float, h: float, x: Tensor) -> tuple[Tensor, np.ndarray]:
+    """One step of `rate(t, x)`, and whether its iteration settled for each row."""
+    rule = methods.FIXED[method]
+    momenta = (torch.arange(x.shape[-1], device=x.device) >= x.shape[-1] // 2).to(x.dtype)
+    guess = [torch.zeros_like(x)] * rule.guesses
+    changes, settled = [np.inf, np.inf], np.zeros(len(x), bool)
+    for iteration in range(methods.MAX_ITERATIONS):
+        after, better = rule.step(
+            lambda fraction, state: rate(x.new_tensor(t + fraction * h), state), x, h, guess, momenta
+        )
+        with torch.no_grad():
+            scale = torch.maximum(x.abs(), after.abs())
+            scale = scale + methods.SCALE_FLOOR * scale.amax(-1, keepdim=True) + 1e-300
+            change = (h * (torch.stack(better) - torch.stack(guess)).abs() / scale).amax(dim=(0, 2)).cpu().numpy()
+        settled |= (change <= methods.SETTLED) | ((change < methods.STALLED) & (change >= changes[-2]))
+        guess, changes = better, [changes[-1], change]
+        # At an equilibrium the state settles at once, but its derivative still needs the iterations.
+        if (settled | np.isnan(change)).all() and (
+            iteration >= 12 or not after.requires_grad or (x != after).any(-1).all()
+        ):
+            break
+    return after, settled

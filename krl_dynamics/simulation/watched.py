@@ -1,0 +1,121 @@
+"""The field as torchdiffeq sees it, with a status for each row, so that one row never aborts the others."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from krl_dynamics.dynamics import torch_backend
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.simulation.holds import value_at
+from krl_dynamics.simulation.job import DIVERGED, EVENT, FINISHED, HUGE, STALLED, Job, Outcome
+from krl_dynamics.simulation.methods import ADAPTIVE, SYMPLECTIC
+
+PACE_STEPS = 500  # An adaptive solver's pace is judged over this many steps.
+
+
+class Rows:
+    """Which rows are still running, and where the others stopped."""
+
+    def __init__(self, job: Job) -> None:
+        count = len(job.x0)
+        self.t = job.t
+        self.status = np.full(count, FINISHED)
+        self.start, self.length = np.zeros(count), np.zeros(count)
+        self.before = job.x0
+        self.error = np.zeros(count)  # Each row's scaled error in the latest adaptive step.
+        self.invalid = np.zeros(count, bool)  # Whether its rate was not finite in that step.
+        self.last: tuple[float, Tensor, np.ndarray] | None = None  # Time, state and event value at the last visit.
+        self.step_size, self.steps, self.milestone = 0.0, 0, 0.0
+
+    @property
+    def alive(self) -> np.ndarray:
+        return self.status == FINISHED
+
+    def stop(self, rows: np.ndarray, status: int, start: float | np.ndarray) -> None:
+        """End those of the rows that are still running."""
+        rows = rows & self.alive
+        self.status[rows], self.start = status, np.where(rows, start, self.start)
+
+    def outcome(self, x: Tensor) -> Outcome:
+        interval = np.searchsorted(self.t, self.start, side="right") - 1
+        return Outcome(x, self.status, interval, self.start, self.length, self.before)
+
+
+class WatchedField:
+    """The rate on one interval of the input. A row that has stopped stands still."""
+
+    def __init__(self, model: Model, job: Job) -> None:
+        self.model, self.job, self.rows = model, job, Rows(job)
+        self.rates = model.equations.program(model.equations.rates)
+        self.held, self.since = job.inputs, 0.0
+        self.adaptive = job.method in ADAPTIVE and job.method != "scipy_solver"
+        if self.adaptive or (job.event is not None and job.method not in SYMPLECTIC):
+            self.callback_step = self._before_step  # torchdiffeq looks for this name.
+
+    def on_interval(self, index: int) -> "WatchedField":
+        """A field with that interval's input. It is a new object, since the adjoint calls each one again later."""
+        field = copy.copy(self)
+        field.held, field.since = self.job.inputs[:, index], self.job.t[index]
+        if hasattr(self, "callback_step"):
+            field.callback_step = field._before_step
+        return field
+
+    def _arguments(self, t: Tensor, x: Tensor) -> list[Tensor]:
+        return [(t + self.job.origin)[None], x, value_at(self.held, t - self.since), self.job.theta]
+
+    def __call__(self, t: Tensor, x: Tensor) -> Tensor:
+        rate = torch_backend.run(self.rates, self._arguments(t, x), self.model.residual)
+        moving = self.rows.alive
+        if self.adaptive:
+            valid = (rate.detach().abs().amax(-1) < HUGE).cpu().numpy()
+            self.rows.invalid |= ~valid
+            moving = moving & valid
+        return rate if moving.all() else torch.where(torch.as_tensor(moving, device=x.device)[:, None], rate, 0)
+
+    def worst_row(self, scaled: Tensor) -> Tensor:
+        """The error norm. A mean over the batch would let quiet rows hide a busy one's error."""
+        rows = self.rows
+        error = scaled.detach().square().mean(-1).sqrt().nan_to_num(1e9).clamp(max=1e9).cpu().numpy()
+        rows.error = np.where(rows.alive, np.where(rows.invalid, 1e9, error), 0.0)
+        return scaled.new_tensor(rows.error.max())
+
+    def _before_step(self, time: Tensor, x: Tensor, size: Tensor) -> None:
+        rows, job, t, dt = self.rows, self.job, float(time), float(size)
+        self.visit(t, x)
+        if not self.adaptive:
+            return
+        worst = rows.error >= rows.error.max()
+        if dt < max(16 * np.spacing(t), 1e-18 * job.t[-1]) and rows.error.any():
+            rows.stop(worst, DIVERGED, t)
+        rows.steps += 1
+        if rows.steps % PACE_STEPS == 0:
+            late = (t - rows.milestone) * (job.max_steps - rows.steps) <= (job.t[-1] - t) * PACE_STEPS
+            if late and rows.steps > PACE_STEPS:
+                rows.stop(worst, DIVERGED if dt < 1e-2 * (t - rows.milestone) / PACE_STEPS else STALLED, t)
+            rows.milestone = t
+        rows.step_size, rows.invalid = dt, np.zeros_like(rows.invalid)
+
+    def visit(self, t: float, x: Tensor) -> Tensor:
+        """Note an accepted state, and stop the rows whose event it has passed. Returns a state to go on from."""
+        rows, job = self.rows, self.job
+        if job.event is not None and (rows.last is None or t > rows.last[0]):
+            program = self.model.equations.program([job.event])
+            value = torch_backend.run(program, self._arguments(x.new_tensor(t), x), self.model.residual)
+            now = value[:, 0].detach().cpu().numpy()
+            if rows.last is not None:
+                start, before, then = rows.last
+                rising, falling = (then < 0) & (now >= 0), (then > 0) & (now <= 0)
+                fired = rows.alive & ((rising & (job.direction >= 0)) | (falling & (job.direction <= 0)))
+                if fired.any():
+                    rows.stop(fired, EVENT, start)
+                    rows.length[fired] = t - start
+                    rows.before = torch.where(torch.as_tensor(fired, device=x.device)[:, None], before, rows.before)
+            rows.last = t, x, now
+        return x if rows.alive.all() else x.nan_to_num(0, 0, 0)
+
+    def screen(self, t: np.ndarray, path: Tensor) -> None:
+        """Stop the rows that are not finite somewhere on a path of shape (time, rows, state)."""
+        bad = ~(path.detach().abs().amax(-1) < HUGE).cpu().numpy()
+        self.rows.stop(bad.any(0), DIVERGED, t[np.maximum(bad.argmax(0) - 1, 0)])

@@ -1,0 +1,46 @@
+"""A `Model` in a model file."""
+
+from krl_dynamics.base.errors import StorageError, check_choice
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.dynamics.structures import plan_parts
+from krl_dynamics.physics.system import System
+from krl_dynamics.residual.network import check_hidden
+from krl_dynamics.simulation.holds import HOLDS
+from krl_dynamics.simulation.request import checked_positive
+from krl_dynamics.storage.container import Contents, weights
+
+
+def pack(model: Model) -> Contents:
+    """The system, the structure, what the fit left on the model, and the weights."""
+    if not model.compilable:
+        raise StorageError(
+            "Cannot save a model whose residual is your own nn.Module: loading it would have to run your code. "
+            "Keep model.residual.state_dict() with torch.save, or use a built-in network."
+        )
+    description = {
+        "system": model.system.to_dict(),
+        "structure": model.structure,
+        "hidden": model.hidden,
+        "sees": model.sees,
+        "hold": model.hold,
+        "dt": model.dt,
+        "noise": model.noise,
+        "region": model.region,
+    }
+    return Contents(description, weights(model.residual))
+
+
+def unpack(contents: Contents) -> Model:
+    """The model, with its weights frozen."""
+    given = contents.description
+    system, hidden = System(**given["system"]), check_hidden(given["hidden"])
+    for part in plan_parts(system, given["structure"], hidden, given["sees"], custom=False):
+        contents.check_layers([len(part.features), *hidden, part.outputs])
+    model = Model(system, given["structure"], hidden, sees=given["sees"])
+    contents.fill(model.residual)
+    check_choice("hold", given["hold"], HOLDS)
+    model.hold = given["hold"]
+    model.dt = None if given["dt"] is None else checked_positive("dt", given["dt"])
+    model.noise = {name: checked_positive("noise", level) for name, level in given["noise"].items()}
+    model.region = {name: (float(low), float(high)) for name, (low, high) in given["region"].items()}
+    return model.requires_grad_(False)
