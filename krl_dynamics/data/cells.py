@@ -1,0 +1,119 @@
+"""Columns of text as numbers, in the spellings that people and programs use."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from krl_dynamics.data.units import parse_unit
+
+_MISSING = pa.array(
+    ["", "-", "--", "---", "–", "—", ".", "?", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "nd", "n.d.", "null"]
+    + ["none", "missing", "ovf", "#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#nv", "#wert!"],
+    pa.large_string(),
+)
+
+_EXPONENT = r"(?:[eEdD][-+]?\d+)?"
+_WITH_POINT = (
+    rf"[-+]?(?:(?:\d+\.?\d*|\.\d+){_EXPONENT}|[1-9]\d{{0,2}}(?:,\d{{2,3}})*,\d{{3}}(?:\.\d+)?|(?i:inf|infinity))"
+)
+_WITH_COMMA = rf"[-+]?(?:(?:\d+|\d*,\d+){_EXPONENT}|[1-9]\d{{0,2}}(?:\.\d{{3}})+(?:,\d+)?|(?i:inf|infinity))"
+NUMBER = f"{_WITH_POINT}|{_WITH_COMMA}"
+EITHER_MARK = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 is about one in Paris and over a thousand in London.
+MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*"
+_SUFFIX = r"\s?(?:[%°€]|(?:[mµμnck]?[smVAN]|rad|deg|rpm|min|h|Hz|kg|°C)(?:/s[²2]?)?)"
+LOOKS_LIKE_VALUE = (
+    rf"[-+−(]?[$€£]?[.,]?\p{{Nd}}[\p{{Nd}}.,．:/'’\pZT+-]*{_EXPONENT}(?:[)Z]|[AP]M|UTC|{_SUFFIX})?|[-+]?(?i:inf|infinity)"
+    rf"|(?:\d\d?[ -])?{MONTH}[ ,.-]+\d[\d ,:.]*(?:[AP]M)?"
+)
+
+_RESPELLINGS = [
+    (r"^[−–]", "-"),
+    (r"([eE])−", r"\1-"),
+    (r"^([-(]?)[$€£]\s?|\s?€$", r"\1"),
+    (r"^\(([\d.,' ]+)\)$", r"-\1"),
+    (r"^([\d.,' ]+)-$", r"-\1"),
+]
+
+
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    """Whether the whole of each cell matches."""
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$").to_numpy(zero_copy_only=False)
+
+
+def is_missing(cells: pa.Array, extra: Iterable[str] = ()) -> np.ndarray:
+    """Whether each cell stands for no value. In the `extra` spellings a * matches anything."""
+    found = pc.is_in(pc.utf8_lower(cells), _MISSING).to_numpy(zero_copy_only=False)
+    return found | is_marked(cells, extra)
+
+
+def is_marked(cells: pa.Array, marks: Iterable[str]) -> np.ndarray:
+    """Whether each cell is empty or one of the user's own marks for a missing value."""
+    patterns = [".*".join(re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", part) for part in mark.split("*")) for mark in marks]
+    return matches(cells, "(?i)|" + "|".join(patterns)) if patterns else pc.binary_length(cells).to_numpy() == 0
+
+
+class NumberColumn:
+    """A column's cells, read as numbers so far as that can be done without knowing the decimal mark.
+
+    Attributes:
+        absent: Cells that stand for no value.
+        strangers: Cells that are neither that nor a number.
+        unit: The unit that is typed beside every number, if one is.
+    """
+
+    def __init__(self, cells: pa.Array, missing: Iterable[str] = ()) -> None:
+        self.absent = is_missing(cells, missing)
+        self.text = pc.if_else(self.absent, "0", cells)
+        self.unit = ""
+        self.point = matches(self.text, _WITH_POINT)
+        self.plain = bool(self.point.all()) and not pc.any(pc.match_substring(self.text, ",")).as_py()
+        if not self.point.all() and not matches(self.text, NUMBER).all():
+            self._respell()
+            self.point = matches(self.text, _WITH_POINT)
+        self.strangers = np.zeros(len(cells), bool) if self.plain else ~matches(self.text, NUMBER)
+
+    def marks(self) -> set[str]:
+        """The decimal marks that some cell proves to be in use."""
+        point = (self.point & ~matches(self.text, _WITH_COMMA)).any()
+        return set("." * int(point) + "," * int((~self.point & ~self.strangers).any()))
+
+    def doubtful(self) -> np.ndarray:
+        """The cells whose value depends on the decimal mark."""
+        return matches(self.text, EITHER_MARK)
+
+    def values(self, decimal: str) -> np.ndarray:
+        """Shape (rows,): float64 with NaN for what is not a number, or int64 if all are whole, with 0 there."""
+        text = self.text
+        if not self.plain or decimal == ",":
+            comma = ~self.point | (self.doubtful() if decimal == "," else False)
+            as_comma = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+            text = pc.if_else(self.strangers, "0", pc.if_else(comma, as_comma, pc.replace_substring(text, ",", "")))
+        text = pc.ascii_ltrim(text, "+")
+        for kind in (pa.int64(), pa.uint64()):
+            try:
+                text[:100].cast(kind)  # A cast that fails is slow, so a few cells go first.
+                return text.cast(kind).to_numpy()
+            except pa.ArrowInvalid:
+                continue
+        floats = pc.replace_substring(pc.ascii_lower(text), "d", "e").cast(pa.float64()).to_numpy()
+        return np.where(self.absent | self.strangers, np.nan, floats)
+
+    def _respell(self) -> None:
+        text = pc.replace_substring_regex(self.text, r"(\d)[\x{a0}\x{202f}\x{2009}'’](\d\d\d)", r"\1\2")
+        text = pc.replace_substring_regex(text, r"(\d)[\x{a0}\x{202f}\x{2009}'’](\d\d\d)", r"\1\2")
+        text = pc.utf8_normalize(text, "NFKC")
+        # Plain spaces also separate a list of ids, so they count as grouping only before a decimal mark.
+        spaced = r"[-+]?\d{1,3}(?: \d{3})+"
+        if matches(text, spaced + r"[.,]\d+").any():
+            text = pc.if_else(matches(text, spaced + r"(?:[.,]\d+)?"), pc.replace_substring(text, " ", ""), text)
+        for pattern, replacement in _RESPELLINGS:
+            text = pc.replace_substring_regex(text, pattern, replacement)
+        first = re.fullmatch(r"[-+\d.,]+(?:[eE][-+]?\d+)? ?(\D.{0,11})", text[int(self.absent.argmin())].as_py())
+        if first and parse_unit(first[1]):
+            if (pc.ends_with(text, first[1]).to_numpy(zero_copy_only=False) | self.absent).all():
+                bare = pc.utf8_rtrim_whitespace(pc.utf8_slice_codeunits(text, 0, -len(first[1])))
+                text, self.unit = pc.if_else(self.absent, "0", bare), first[1]
+        self.text = text

@@ -1,0 +1,98 @@
+"""A table's columns by the names that users give, as numbers, with the file's own lines for messages."""
+
+import unicodedata
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from krl_dynamics.base.errors import DataError, listing, suggestion
+from krl_dynamics.data.messages import quoted
+from krl_dynamics.data.typed import typed_frame
+from krl_dynamics.data.units import split_header
+
+
+def pack_lines(numbers: np.ndarray) -> str:
+    """Line numbers as the rows at which they jump. As text, they cost pandas nothing to copy, compare or save."""
+    offsets = numbers - np.arange(len(numbers))
+    rows = np.flatnonzero(np.diff(offsets, prepend=-1))
+    return " ".join(map(str, np.column_stack([rows, offsets[rows]]).ravel().tolist()))
+
+
+def lines(frame: pd.DataFrame) -> np.ndarray:
+    """The line of the file on which each row stands. A table that came from no text or sheet counts its rows from 1."""
+    if "lines" not in frame.attrs or frame.index.dtype.kind != "i":
+        return np.arange(1, len(frame) + 1)
+    starts, offsets = np.array(frame.attrs["lines"].split(), dtype=int).reshape(-1, 2).T
+    rows = frame.index.to_numpy()
+    return rows + offsets[np.searchsorted(starts, rows, side="right") - 1]
+
+
+def folded(name: str) -> str:
+    """A name without the differences that do not count: case, spacing and the width of characters."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def look_up(frame: pd.DataFrame, wanted: str | int) -> str | None:
+    """The column with this name; failing that in any case, without its unit, or at this position from 1."""
+    text = str(wanted)
+    if text in frame.columns:
+        return text
+    for spelling in (folded, lambda name: folded(split_header(name)[0])):
+        found = [name for name in frame.columns if spelling(name) == folded(text)]
+        exact = [name for name in found if split_header(name)[0] == text]
+        if len(found) > 1 and len(exact) != 1:
+            raise DataError(f"{quoted(text)} fits several columns: {listing(map(repr, found))}. Give the whole name.")
+        if found:
+            return (exact or found)[0]
+    if not text.strip().isdecimal():
+        return None
+    if not 1 <= int(text[:20]) <= frame.shape[1]:
+        raise DataError(f"There is no column {text[:20]}: positions run from 1 to {frame.shape[1]}.")
+    return frame.columns[int(text) - 1]
+
+
+def find_column(frame: pd.DataFrame, wanted: str | int) -> str:
+    """As `look_up`, with an error that offers the nearest name."""
+    name = look_up(frame, wanted)
+    if name is None:
+        raise no_such_column(frame, wanted)
+    return name
+
+
+def no_such_column(frame: pd.DataFrame, wanted: str | int) -> DataError:
+    """The error for a name that the table lacks."""
+    unnamed = [note for note in frame.attrs.get("notes", ()) if "called column1" in note]
+    return DataError(" ".join([f"There is no column {quoted(wanted)}.", *unnamed, suggestion(wanted, frame.columns)]))
+
+
+def typed_column(frame: pd.DataFrame, name: str) -> pd.Series:
+    """A column, with numbers or dates that a DataFrame holds as text or objects read as such."""
+    if name in frame.attrs.get("problems", {}):
+        raise DataError(frame.attrs["problems"][name])
+    column = frame[name]
+    if column.dtype.kind in "biufmMc":
+        return column
+    cells = pa.array(
+        column.astype(object).where(column.notna(), "").astype(str).str.strip().tolist(), pa.large_string()
+    )
+    typed = typed_frame({name: cells}, lines(frame))
+    if typed.attrs["problems"]:
+        raise DataError(typed.attrs["problems"][name])
+    return typed[name]
+
+
+def numbers(frame: pd.DataFrame, wanted: str | int) -> np.ndarray:
+    """A column as float64, with NaN where it is empty, or an error that names a cell which is not a number."""
+    name = find_column(frame, wanted)
+    column: Any = typed_column(frame, name)
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
+    if column.dtype.kind not in "biuf":
+        row = int(column.notna().argmax())
+        raise DataError(
+            f"Column {name!r} does not hold real numbers: line {lines(frame)[row]} has {quoted(column.iloc[row])}. "
+            "Choose another column."
+        )
+    return column.to_numpy(dtype=np.float64, na_value=np.nan)

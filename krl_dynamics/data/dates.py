@@ -1,0 +1,69 @@
+"""Columns of text as dates, or as times of day."""
+
+import pandas as pd
+import pyarrow as pa
+
+from krl_dynamics.base.errors import DataError
+from krl_dynamics.data.cells import MONTH, matches
+from krl_dynamics.data.messages import option, quoted
+
+ORDERS = ("day-first", "month-first")
+_CLOCK = r"(?:[ T,]+\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?i:[AP]M)? ?(?:Z|UTC|[-+]\d\d:?(?:\d\d)?)?)?"
+_YEAR_FIRST = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_CLOCK}"
+_YEAR_LAST = rf"\d\d?(?:/\d\d?/(?:\d\d)?\d\d|[-.]\d\d?[-.]\d{{4}}){_CLOCK}"
+_NAMED_MONTH = rf"(?:\d\d?[ -]{MONTH}|{MONTH} \d\d?),?[ -](?:\d\d)?\d\d{_CLOCK}"
+_TIME = r"\d+:[0-5]\d(?::[0-5]\d)?(?:[.,]\d+)?"
+ANY_DATE = "|".join([_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH, _TIME])
+
+
+def parse_dates(cells: pa.Array, order: str | None = None) -> pd.Series | None:
+    """The cells as datetimes or durations, or None if they are neither. Dates with a zone come back in UTC.
+
+    Args:
+        cells: Text, none of it missing.
+        order: How to read 01/02/2024. Without it, such dates raise unless another in the column settles it.
+    """
+    if not matches(cells[:20], ANY_DATE).all() or not matches(cells, ANY_DATE).all():
+        return None
+    text = cells.to_pandas().str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
+    if matches(cells, _TIME).all():
+        return _durations(text)
+    if matches(cells, _TIME).any():
+        return None
+    if (year_last := matches(cells, _YEAR_LAST)).any():
+        text[year_last] = _year_first(text[year_last], order)
+    for spelling in ("ISO8601", "mixed"):  # The first is far quicker; the second takes month names and AM or PM.
+        try:
+            return pd.to_datetime(text, format=spelling, utc=True).dt.tz_localize(None)
+        except (ValueError, OverflowError):
+            continue
+    return None
+
+
+def _durations(text: pd.Series) -> pd.Series | None:
+    short = text.str.count(":") == 1
+    if short.all() and not text.str.contains(".", regex=False).any():
+        return None  # 08:10 may be hours and minutes, or minutes and seconds.
+    text = text.mask(short, "0:" + text if short.all() else text + ":00")
+    parts = text.str.split(":", expand=True).astype(float)
+    seconds = parts[0] * 3600 + parts[1] * 60 + parts[2]
+    return pd.to_timedelta((seconds * 1e9).round(), unit="ns") if seconds.max() < 9e9 else None
+
+
+def _year_first(text: pd.Series, order: str | None) -> pd.Series:
+    text = text.str.replace(r"^(\d+/\d+/)([0-6]\d)\b", r"\g<1>20\2", regex=True)
+    text = text.str.replace(r"^(\d+/\d+/)(\d\d)\b", r"\g<1>19\2", regex=True)
+    fields = r"^(\d+)\D(\d+)\D(\d+)"
+    first, second = (text.str.replace(fields + ".*", group, regex=True).astype(int) for group in (r"\1", r"\2"))
+    if order is None:
+        if second.max() > 12:
+            order = "month-first"
+        # Nobody puts the month first with points, and within a single day the order cannot change a time step.
+        elif first.max() > 12 or text.str.match(r"\d+\.").all() or (first == second).all():
+            order = "day-first"
+        else:
+            raise DataError(
+                f"{quoted(text[first != second].iloc[0])} may have the day or the month first. "
+                f"Pass {option('dates', ORDERS[0])} or {ORDERS[1]!r}."
+            )
+    return text.str.replace(fields, r"\3-\2-\1" if order == "day-first" else r"\3-\1-\2", regex=True)

@@ -1,0 +1,110 @@
+"""Text files as a grid of cells."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from krl_dynamics.base.errors import DataError
+from krl_dynamics.data.cells import NUMBER, matches
+from krl_dynamics.data.grid import ROWS, Grid
+from krl_dynamics.data.limits import check_shape
+from krl_dynamics.data.messages import option
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # With free choice, a lone ° or µ is taken for Japanese.
+_NONE = "\n"  # The separator of a file with one column.
+_SEPARATORS = ["\t", ";", ",", "|", _NONE, " "]  # The earlier wins a tie.
+_END = "\x1e"
+
+
+def decode(raw: bytes, encoding: str | None) -> str:
+    """The text of a file."""
+    # Tables of numbers and symbols count as messy prose, so no amount of mess may rule an encoding out.
+    best = charset_normalizer.from_bytes(
+        raw, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=1e9, preemptive_behaviour=False
+    ).best()
+    if best is None or str(best).count("\0", 0, 2000) > min(len(str(best)), 2000) / 4:
+        raise DataError(
+            f"It is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, a workbook, Parquet, .mat or .npz. "
+            f"Save it as CSV in UTF-8, or name its encoding, as in {option('encoding', 'cp932')}."
+        )
+    return str(best)
+
+
+def text_grid(text: str, separator: str | None, decimal: str | None, missing: tuple[str, ...]) -> Grid:
+    """The cells of delimited text."""
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
+    check_shape(text.count("\n") + max(map(text.count, ",;\t|")), 1)
+    lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
+    if declared := re.match(r'"?sep=(.)"?\n', text):
+        separator = separator or declared[1]
+        lines = pa.concat_arrays([pa.array([""], lines.type), lines[1:]])
+    separator = separator or _find_separator(lines, decimal)
+    if separator == " ":
+        check_shape(pc.sum(pc.count_substring_regex(lines, r"\S+")).as_py() if len(text) > 1e8 else 0, 1)
+    return Grid(*_split(lines, separator), separator, missing)
+
+
+def _split(lines: pa.Array, separator: str) -> tuple[pa.Array, np.ndarray]:
+    """The cells of each row, and the line on which it starts."""
+    if separator == " ":
+        lines = pc.utf8_trim_whitespace(pc.replace_substring(lines, "\t", " "))
+    if not pc.any(pc.match_substring(lines, '"')).as_py():
+        rows = pc.ascii_split_whitespace(lines) if separator == " " else pc.split_pattern(lines, separator)
+        return rows, np.arange(1, len(lines) + 1)
+    ends = [0]
+    records = _records(lines, separator, ends)
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        rows = pa.concat_arrays([pa.array(chunk, ROWS) for chunk in iter(lambda: list(islice(records, 500)), [])])
+    finally:
+        csv.field_size_limit(limit)
+    if rows[-1].as_py() != [_END]:
+        raise DataError(f"A quotation mark on line {ends[-2] + 1} is never closed. Close it or remove it.")
+    return rows[:-1], np.array(ends[:-2]) + 1
+
+
+def _records(lines: pa.Array, separator: str, ends: list[int]) -> Iterator[list[str]]:
+    """The rows of text that has quotes, then `_END` unless an open quote swallows it. Their last lines go in `ends`."""
+    texts = [f"{line}\n" for line in lines.to_pylist()] + [_END]
+    reader = csv.reader(texts, delimiter="\x1f" if separator == _NONE else separator, skipinitialspace=True)
+    for row in reader:
+        ends.append(reader.line_num)
+        yield row
+
+
+def _find_separator(lines: pa.Array, decimal: str | None) -> str:
+    """The separator that gives a header and rows of one length, and failing that, finds the most digits in numbers."""
+    picks = np.union1d(np.arange(min(len(lines), 60)), np.linspace(0, len(lines) - 1, 100).astype(int))
+    sample = pc.utf8_slice_codeunits(lines.take(picks), 0, 200_000)
+    sample = pc.replace_substring_regex(sample, r'"([^"\d]*\d[^"]{0,30})"|"[^"]*"', "text")
+    sample = pc.replace_substring(sample, '"', "")
+    scores = {separator: _score(sample, separator) for separator in _SEPARATORS}
+    # White space would close up the empty cells between tabs, and "1, 2" is not the cells "1," and "2".
+    if 0 < scores["\t"][1] >= scores[" "][1] or matches(sample, r".*\d[,;]\s.*").mean() > 0.5:
+        del scores[" "]
+    if not scores[","][0] and scores[_NONE][1] >= scores[","][1] > 0 and decimal == ",":
+        del scores[","]
+    return max(scores, key=lambda separator: scores[separator])
+
+
+def _score(sample: pa.Array, separator: str) -> tuple[bool, int, float]:
+    """For the best length of row: whether most rows and a header have it, the digits in their numbers, their share."""
+    rows, _ = _split(sample, separator)
+    widths, cells = pc.list_value_length(rows).to_numpy(), pc.utf8_trim_whitespace(rows.flatten())
+    owners = np.repeat(np.arange(len(rows)), widths)
+    digits = np.bincount(owners, pc.count_substring_regex(cells, r"\d").to_numpy() * matches(cells, NUMBER), len(rows))
+    usable = ~matches(sample, r"\s*((#|%|//).*)?") & ((widths > 1) | (separator == _NONE))
+    if not usable.any():
+        return False, 0, 0.0
+    width = np.argmax(np.bincount(widths[usable], digits[usable] + 1e-3))
+    fitting = usable & (widths == width)
+    share = fitting.sum() / (~matches(sample, r"\s*((#|%|//).*)?")).sum()
+    header = usable & ~matches(sample, r"[^\pL]*(\d[eE][^\pL]*)*") & (digits == 0)
+    header &= widths == width if separator == " " else widths >= width
+    return bool(width > 1 and share >= 0.5 and header.any()), int(digits[fitting].sum()), share * (width > 1)

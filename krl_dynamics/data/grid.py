@@ -1,0 +1,88 @@
+"""A file's cells as text, row by row, before anything is known about where its table lies."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from krl_dynamics.data.cells import LOOKS_LIKE_VALUE, is_missing, matches
+from krl_dynamics.data.limits import check_shape
+
+ROWS = pa.large_list(pa.large_string())
+
+
+class Grid:
+    """Rows of any lengths. Properties named for a kind of cell are masks over `cells`.
+
+    Args:
+        rows: A list of text for each row.
+        lines: The line of the file, or the row of the sheet, on which each starts.
+        separator: What lay between the cells of a text file; " " for any white space.
+        missing: Further spellings of a missing value.
+    """
+
+    def __init__(self, rows: pa.Array, lines: np.ndarray, separator: str = "", missing: tuple[str, ...] = ()) -> None:
+        self.lines, self.separator, self.missing = lines, separator, missing
+        self.starts = rows.offsets.to_numpy().astype(np.int64)
+        self.widths = np.diff(self.starts)
+        check_shape(1, int(self.widths.max(initial=0)))
+        self.cells = pc.utf8_trim(rows.flatten(), " \t\r\n\0\x1a\xa0\u3000\ufeff\u200b")
+
+    def __len__(self) -> int:
+        return len(self.widths)
+
+    def row(self, index: int) -> list[str]:
+        """The cells of one row."""
+        return self.cells[self.starts[index] : self.starts[index + 1]].to_pylist()
+
+    def column(self, index: int, rows: np.ndarray) -> pa.Array:
+        """The cells of one column in the given rows; empty where a row is too short."""
+        return self.cells.take(pa.array(self.starts[rows] + index, mask=self.widths[rows] <= index)).fill_null("")
+
+    def per_row(self, mask: np.ndarray) -> np.ndarray:
+        """How many cells of each row the mask holds for."""
+        totals = np.zeros(len(mask) + 1, np.int32)
+        np.cumsum(mask, out=totals[1:])
+        return np.diff(totals[self.starts])
+
+    def leading(self, mask: np.ndarray) -> np.ndarray:
+        """Whether the mask holds for the first cell of each row."""
+        return np.append(mask, False)[self.starts[:-1]] & (self.widths > 0)
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """The column of each cell."""
+        return (np.arange(len(self.cells)) - np.repeat(self.starts[:-1], self.widths)).astype(np.int16)
+
+    @cached_property
+    def filled(self) -> np.ndarray:
+        """Cells that are not empty."""
+        return pc.binary_length(self.cells).to_numpy() > 0
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """Cells that look like a number, a date or a time."""
+        return matches(self.cells, LOOKS_LIKE_VALUE)
+
+    @cached_property
+    def words(self) -> np.ndarray:
+        """Cells that hold anything else, other than a mark for a missing value."""
+        words = self.filled & ~self.values
+        words[words] = ~is_missing(self.cells.filter(words), self.missing)
+        return words
+
+    @cached_property
+    def extents(self) -> np.ndarray:
+        """The length of each row without the empty cells at its end."""
+        last = np.maximum.accumulate(np.where(np.append(True, self.filled), np.arange(len(self.filled) + 1), 0))
+        return np.maximum(last[self.starts[1:]] - self.starts[:-1], 0)
+
+    @cached_property
+    def comments(self) -> np.ndarray:
+        """Rows that start with a comment mark. Where nearly all rows of data do, as with "#12", it is no such mark."""
+        marked = self.leading(self.words)
+        rows = np.flatnonzero(marked)
+        marked[rows] = matches(self.column(0, rows), r"(#|%|//|```).*")
+        data = self.per_row(self.values) > 0
+        return marked & ~data if marked[data].all() else marked

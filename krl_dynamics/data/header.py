@@ -1,0 +1,90 @@
+"""The names of a table's columns, from the rows above its data."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import accumulate, zip_longest
+
+from krl_dynamics.data.grid import Grid
+from krl_dynamics.data.messages import quoted
+from krl_dynamics.data.units import parse_unit, split_header
+
+_MARK = re.compile(r"^(?:#+|%+|//)\s*")
+_LABEL = re.compile(r"^\w+:\s+")  # As in "Columns: t x y".
+_BRACKETED = re.compile(r"[(\[](.*)[)\]]")
+
+
+@dataclass
+class Header:
+    """Column names, the rows of the grid that gave them, and anything to tell the user."""
+
+    names: list[str] = field(default_factory=list)
+    rows: list[int] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def is_unit_row(cells: list[str]) -> bool:
+    """Whether most of the cells are units, and none is the usual name of a time or a coordinate."""
+    cells = [cell for cell in cells if cell]
+    known = sum(bool(_BRACKETED.fullmatch(cell) or parse_unit(cell)) for cell in cells)
+    return known > 0 and 2 * known >= len(cells) and not {"t", "time", "x", "y"} & {cell.lower() for cell in cells}
+
+
+def read_header(grid: Grid, candidates: list[int], width: int, forced: bool = False) -> Header:
+    """The header in the first of the candidate rows that can name `width` columns; `forced` takes it as it is."""
+    for row in candidates:
+        names = _names(grid, row, width) or (grid.row(row)[: grid.extents[row]] if forced else None)
+        if names is None:
+            continue
+        if forced:
+            below = grid.row(row + 1) if row + 1 < len(grid) else []
+            wordy = below and not grid.per_row(grid.values)[row + 1]
+            return _with_units(names, below, row) if wordy and is_unit_row(below) else Header(names, [row])
+        upper = _names(grid, row - 1, width) if row - 1 in candidates else None
+        if upper and is_unit_row(names) and sum(map(bool, upper)) >= sum(map(bool, names)):
+            return _with_units(upper, names, row - 1)
+        if row and grid.extents[row - 1] and len(set(filter(None, names))) < sum(map(bool, names)):
+            return _with_groups(names, grid.row(row - 1), row)
+        return Header(names, [row])
+    note = "No line names every column, so they are called column1, column2 and so on."
+    if candidates:
+        note = f"Line {grid.lines[candidates[0]]}, {quoted(' '.join(grid.row(candidates[0])))}, does not name "
+        note += f"each of the {width} columns, so they are called column1, column2 and so on."
+    return Header(notes=[note])
+
+
+def _names(grid: Grid, row: int, width: int) -> list[str] | None:
+    """The names in a row, if there are enough of them. A header need not use the separator that its data does."""
+    cells = grid.row(row)
+    comment = bool(grid.comments[row])
+    if comment and (_MARK.sub("", cells[0]) or grid.separator == " "):
+        cells[0] = _MARK.sub("", cells[0])
+    filled = [cell for cell in cells if cell]
+    if any(cell.startswith("```") for cell in filled) or (comment and not re.search(r"[^\W\d_eE]", "".join(filled))):
+        return None
+    if grid.separator != " " and (len(filled) > 1 or width == 1):
+        enough = len(cells) >= width and (2 * len(filled) >= width or not grid.separator)
+        return cells[: max(grid.extents[row], width)] if enough and filled else None
+    text = " ".join(filled)
+    for line in (text, _LABEL.sub("", text), text.split(" | ")[0]):
+        for pattern in (r"\s*[,;]\s*", r"\s+(?![(\[])", r"\s+"):  # A unit in brackets belongs to the name before it.
+            names = filled if line == text and len(filled) == width and pattern == r"\s+" else re.split(pattern, line)
+            if len(names) == width and all(names) and not names[0].endswith(":") and "=" not in names:
+                return names
+    return None
+
+
+def _with_units(names: list[str], units: list[str], row: int) -> Header:
+    joined = []
+    for name, cell in zip_longest(names, units[: len(names)], fillvalue=""):
+        unit = match[1] if (match := _BRACKETED.fullmatch(cell)) else cell
+        joined.append(f"{name} ({unit})" if name and unit not in ("", "-") and not split_header(name)[1] else name)
+    return Header(joined, [row, row + 1])
+
+
+def _with_groups(names: list[str], groups: list[str], row: int) -> Header:
+    """Names that repeat, as in "x, y, x, y", told apart by the group that is written over the first of each."""
+    spread = accumulate(groups + [""] * len(names), lambda last, group: group or last)
+    joined = [
+        f"{group} {name}".strip() if names.count(name) > 1 else name for name, group in zip(names, spread, strict=False)
+    ]
+    return Header(joined, [row - 1, row]) if len(set(joined)) > len(set(names)) else Header(names, [row])

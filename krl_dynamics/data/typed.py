@@ -1,0 +1,119 @@
+"""Columns of text as numbers, dates, truth values or text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from krl_dynamics.base.errors import DataError
+from krl_dynamics.data.cells import NumberColumn, is_marked, is_missing, matches
+from krl_dynamics.data.dates import ANY_DATE, parse_dates
+from krl_dynamics.data.messages import at_lines, count, option, quoted
+
+
+def typed_frame(
+    columns: Mapping[str, pa.Array],
+    lines: np.ndarray,
+    decimal: str | None = None,
+    dates: str | None = None,
+    missing: tuple[str, ...] = (),
+    separator: str = "",
+) -> pd.DataFrame:
+    """Each column in the one type that all its cells have, and otherwise as text.
+
+    Its attrs are "notes", "units" for those typed in the cells, and "problems": why a column that is nearly numbers or
+    dates was left as text.
+    """
+    numeric = {name: NumberColumn(cells, missing) for name, cells in columns.items() if _has_numbers(cells, missing)}
+    whole = {name: column for name, column in numeric.items() if not column.strangers.any()}
+    marks = {name: set() if decimal else column.marks() for name, column in whole.items()}
+    in_file = set().union(*marks.values())
+    typed: dict[str, Any] = {}
+    notes, problems = [], {}
+    for name, cells in columns.items():
+        absent = numeric[name].absent if name in numeric else is_missing(cells, missing)
+        if name in whole:
+            mark = decimal or _decimal_mark(name, whole[name], marks[name] or in_file, lines, separator)
+            typed[name] = _numbers(whole[name], mark)
+            strangers = np.zeros(len(cells), bool)
+        else:
+            try:
+                typed[name] = _dates_or_truths(cells, absent, dates)
+            except DataError as error:
+                typed[name], problems[name] = None, f"In column {name!r}, {error}"
+            strangers = numeric[name].strangers if name in numeric else ~absent
+        if typed[name] is None:
+            typed[name] = pc.if_else(is_marked(cells, missing), None, cells).to_pandas()
+            if name not in problems and (problem := _nearly(name, cells, absent, strangers, lines)):
+                problems[name] = problem
+        elif len(spelt := np.flatnonzero(absent & ~is_marked(cells, ()))):
+            notes.append(
+                f"In {name!r}, {count(len(spelt), 'cell')} such as {quoted(cells[spelt[0]])} count as missing."
+            )
+    if "," in in_file:
+        notes.append("Read commas in numbers as decimal marks.")
+    frame = pd.DataFrame(typed, copy=False)
+    units = {name: column.unit for name, column in whole.items() if column.unit}
+    frame.attrs = {"notes": tuple(notes), "units": units, "problems": problems}
+    return frame
+
+
+def _has_numbers(cells: pa.Array, missing: tuple[str, ...]) -> bool:
+    """A quick look that spares long columns of plain text the search for numbers."""
+    sample = cells.take(np.linspace(0, len(cells) - 1, min(len(cells), 50)).astype(int))
+    column = NumberColumn(sample, missing)
+    return not column.strangers.all()
+
+
+def _decimal_mark(name: str, column: NumberColumn, proven: set[str], lines: np.ndarray, separator: str) -> str:
+    if len(proven) == 1:
+        return next(iter(proven))
+    doubtful = column.doubtful()
+    # Three decimals after a point are commonplace, except where semicolons hint at a country that groups with points.
+    if separator != ";" and not proven:
+        doubtful &= matches(column.text, ".*,.*")
+    if doubtful.any():
+        row = int(doubtful.argmax())
+        raise DataError(
+            f"In column {name!r}, {quoted(column.text[row])} on line {lines[row]} may have a decimal mark or a "
+            f"thousands separator. Name the decimal mark: {option('decimal', ',')} or '.'."
+        )
+    return "."
+
+
+def _numbers(column: NumberColumn, decimal: str) -> Any:
+    values = column.values(decimal)
+    if values.dtype.kind == "f":
+        # Whole numbers past 64 bits are ids, which a float would round.
+        return None if np.nanmax(abs(values), initial=0) > 1e19 and matches(column.text, r"\d+").all() else values
+    if not column.absent.any():
+        return values
+    if abs(values).max() > 2**53:
+        return pd.arrays.IntegerArray(values, column.absent)
+    return np.where(column.absent, np.nan, values)
+
+
+def _dates_or_truths(cells: pa.Array, absent: np.ndarray, order: str | None) -> Any:
+    present = cells.filter(~absent)
+    if not len(present):
+        return None
+    if matches(present[:1], "(?i)true|false")[0] and matches(present, "(?i)true|false").all():
+        truths = matches(cells, "(?i)true")
+        return np.where(absent, np.nan, truths) if absent.any() else truths
+    dates = parse_dates(present, order)
+    return None if dates is None else dates.set_axis(np.flatnonzero(~absent)).reindex(range(len(cells)))
+
+
+def _nearly(name: str, cells: pa.Array, absent: np.ndarray, strangers: np.ndarray, lines: np.ndarray) -> str:
+    """What keeps a column that is mostly numbers or dates from being so; empty if it is not that."""
+    for kind, odd in (("numbers", strangers), ("dates", ~absent & ~matches(cells, ANY_DATE))):
+        if 0 < 2 * odd.sum() <= (~absent).sum():
+            cell = cells[int(odd.argmax())].as_py()
+            return (
+                f"Column {name!r} has {kind} and also text, such as {quoted(cell)} ({at_lines(lines[odd])}). "
+                f"Correct it, or mark it as missing with {option('missing', cell[:50])}; a * there matches anything."
+            )
+    return ""

@@ -1,0 +1,62 @@
+"""One sheet of an xlsx, xls, xlsb or ods workbook as a grid of cells."""
+
+import datetime
+import io
+import re
+
+import numpy as np
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from krl_dynamics.base.errors import DataError, listing, suggestion
+from krl_dynamics.data.cells import EITHER_MARK
+from krl_dynamics.data.grid import ROWS, Grid
+from krl_dynamics.data.limits import check_shape
+from krl_dynamics.data.messages import option
+
+_EITHER_MARK = re.compile(EITHER_MARK)
+
+
+def sheet_grid(raw: bytes, sheet: str | int | None, missing: tuple[str, ...]) -> Grid:
+    """The cells of the sheet with this name or position, or of the only sheet that has any."""
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
+        page = book.get_sheet_by_name(_only_sheet(book) if sheet is None else _find_sheet(book.sheet_names, sheet))
+        check_shape(page.total_height, page.total_width)
+        rows = [[_text(cell) for cell in row] for row in page.to_python(skip_empty_area=False)]
+    except CalamineError as error:
+        raise DataError(f"It cannot be opened as a workbook ({error}). Save it again as xlsx or CSV.") from None
+    return Grid(pa.array(rows, ROWS), np.arange(1, len(rows) + 1), missing=missing)
+
+
+def _only_sheet(book: CalamineWorkbook) -> str:
+    shown = [
+        sheet.name
+        for sheet in book.sheets_metadata
+        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+    ]
+    used = (name for name in shown if len(shown) == 1 or book.get_sheet_by_name(name).height)
+    first = next(used, book.sheet_names[0])
+    if next(used, None) is not None:
+        raise DataError(f"It has several sheets: {listing(shown)}. Choose one, as in {option('sheet', first)}.")
+    return first
+
+
+def _find_sheet(names: list[str], sheet: str | int) -> str:
+    wanted = str(sheet)
+    for name in names:
+        if name.strip().casefold() == wanted.strip().casefold():
+            return name
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        return names[int(wanted) - 1]
+    raise DataError(f"There is no sheet {sheet!r}; positions start at 1. {suggestion(sheet, names)}")
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, float):
+        text = repr(cell).removesuffix(".0")
+        return text + "0" if _EITHER_MARK.fullmatch(text) else text  # A true number leaves no doubt about its mark.
+    if isinstance(cell, datetime.timedelta):
+        minutes, seconds = divmod(cell.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    return str(cell)
