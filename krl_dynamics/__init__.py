@@ -19,6 +19,7 @@ _PUBLIC = {
     "load": "storage.models",
     "save": "storage.models",
     "Run": "data.run",
+    "read_runs": "data.runs",
     "read_table": "data.table",
 }
 __all__ = sorted(_PUBLIC)

@@ -176,8 +176,7 @@ def _grid_frame(
     names = _distinct([_label(name) for name in layout.names])
     columns = {name: grid.column(i, layout.rows) for i, name in enumerate(names)}
     frame = typed_frame(columns, lines, decimal, dates, missing, grid.separator)
-    frame.attrs["skipped"] = tuple(layout.notes)
-    frame.attrs["notes"] = (*layout.notes, *frame.attrs["notes"], *frame.attrs["problems"].values())
+    frame.attrs["notes"] = (*layout.notes, *frame.attrs["notes"])
     frame.attrs["lines"] = pack_lines(lines)
     return frame
 

@@ -24,15 +24,15 @@ def typed_frame(
 ) -> pd.DataFrame:
     """Each column in the one type that all its cells have, and otherwise as text.
 
-    Its attrs are "notes", "units" for those typed in the cells, and "problems": why a column that is nearly numbers or
-    dates was left as text.
+    Its attrs are "notes" and, by column: "units" that were typed in the cells, "problems" that left nearly all numbers
+    or dates as text, and "remarks", the note that concerns that column alone.
     """
     numeric = {name: NumberColumn(cells, missing) for name, cells in columns.items() if _has_numbers(cells, missing)}
     whole = {name: column for name, column in numeric.items() if not column.strangers.any()}
     marks = {name: set() if decimal else column.marks() for name, column in whole.items()}
     in_file = set().union(*marks.values())
     typed: dict[str, Any] = {}
-    notes, problems = [], {}
+    remarks, problems = {}, {}
     for name, cells in columns.items():
         absent = numeric[name].absent if name in numeric else is_missing(cells, missing)
         if name in whole:
@@ -50,14 +50,14 @@ def typed_frame(
             if name not in problems and (problem := _nearly(name, cells, absent, strangers, lines)):
                 problems[name] = problem
         elif len(spelt := np.flatnonzero(absent & ~is_marked(cells, ()))):
-            notes.append(
+            remarks[name] = (
                 f"In {name!r}, {count(len(spelt), 'cell')} such as {quoted(cells[spelt[0]])} count as missing."
             )
-    if "," in in_file:
-        notes.append("Read commas in numbers as decimal marks.")
+    remarks |= problems
+    notes = (*["Read commas in numbers as decimal marks."] * ("," in in_file), *remarks.values())
     frame = pd.DataFrame(typed, copy=False)
     units = {name: column.unit for name, column in whole.items() if column.unit}
-    frame.attrs = {"notes": tuple(notes), "units": units, "problems": problems}
+    frame.attrs = {"notes": notes, "remarks": remarks, "units": units, "problems": problems}
     return frame
 
 

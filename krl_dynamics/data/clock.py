@@ -1,0 +1,163 @@
+"""A table's times in seconds, whether it has numbers, Unix stamps, dates or times of day."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from krl_dynamics.base.errors import DataError, listing
+from krl_dynamics.data.columns import folded, typed_column
+from krl_dynamics.data.messages import option
+from krl_dynamics.data.selection import Quantity, Selector, Spec, conversion
+from krl_dynamics.data.units import Unit, split_header
+
+TIME_KEYS = ("time", "t")  # What `units` calls the clock.
+_DAY = 86_400
+_NAMES = re.compile(
+    r"t|(elapsed[ _]?)?time([ _]?stamps?)?|stamp|elapsed|date([ _/]?time)?|zeit|temps|tiempo|tempo|tijd"
+)
+_HINTS = re.compile(r"time|(^|[ _.])t([ _.\d]|$)")
+_STAMPS = {"s": 1, "ms": 10**3, "µs": 10**6, "ns": 10**9}  # Ticks in a second.
+
+
+def find_clock(frame: pd.DataFrame) -> str | None:
+    """The one column that is plainly the time, None if none is, or an error if several are."""
+    parts = {name: split_header(name) for name in frame.columns}
+    timed = {name: bare for name, (bare, unit) in parts.items() if unit is None or unit.si == "s"}
+    dated = [name for name in frame.columns if frame[name].dtype.kind in "mM"]
+    named = [name for name, bare in timed.items() if _NAMES.fullmatch(folded(bare)) and frame[name].notna().any()]
+    found = (
+        [name for name in named if timed[name] != "T"]  # Beside another time, T is a temperature.
+        or [name for name in named if _rises(frame[name])]
+        or dated
+        or [
+            name
+            for name, bare in timed.items()
+            if (parts[name][1] or _HINTS.search(folded(bare))) and _rises(frame[name])
+        ]
+    )
+    if len(found) == 2 and _time_of_day(frame, found[0]) == found[1]:
+        return found[0]
+    if len(elapsed := [name for name in found if frame[name].dtype.kind in "iuf"]) == 1:
+        return elapsed[0]
+    if len(found) > 1:
+        pattern = re.sub(r"\d+(?=\D*$)", "*", found[0])
+        side_by_side = f", or take runs side by side with {option('time', pattern)}" if "*" in pattern else ""
+        raise DataError(
+            f"Several columns may be the time: {listing(map(repr, found), 4)}. "
+            f"Choose one, as in {option('time', found[0])}{side_by_side}."
+        )
+    return found[0] if found else None
+
+
+def read_clock(selector: Selector, spec: Spec, trusted: bool = True) -> Quantity:
+    """The time of each row [s]. Dates and stamps count from the earliest, so that no precision is lost.
+
+    Args:
+        trusted: False if a rate will replace these times, so that their unit does not matter.
+    """
+    name = selector.column(spec)
+    if name is None:
+        return selector.quantity(spec, next((key for key in TIME_KEYS if key in selector.units), "time"))
+    column = typed_column(selector.frame, name)
+    unit, own = selector.stated_unit(name, TIME_KEYS)
+    if column.dtype.kind == "M":
+        return _from_dates(selector.frame, name, column)
+    if column.dtype.kind == "m":
+        return _from_durations(column.dt.total_seconds().to_numpy(), name)
+    if unit and unit.si != "s":
+        raise DataError(
+            f"The time column {name!r} is in {unit.text}, which is not a time. "
+            f"Choose another, or give its unit, as in {option('units', {'time': 's'})}."
+        )
+    if (pairs := _sixtieths(column)) is not None:
+        if unit is None:
+            raise DataError(
+                f"Times such as {column.dropna().iloc[0]!r} in {name!r} may end in seconds or in minutes. "
+                f"Say which: {option('units', {'time': 's'})} or 'min'."
+            )
+        return _from_durations(pairs * unit.size, name)
+    if column.dtype.kind in "iuf" and (stamps := _from_stamps(column, name, unit)):
+        return stamps
+    found = selector.quantity(name, next((key for key in TIME_KEYS if key in selector.units), "time"))
+    if unit is None and not own and trusted:
+        return _unlabelled(found, name)
+    return found
+
+
+def _rises(column: pd.Series) -> bool:
+    if column.dtype.kind not in "iuf":
+        return False
+    steps = np.diff(column.dropna().to_numpy(float))
+    return bool((steps > 0).sum() > 5 * (steps < 0).sum())
+
+
+def _sixtieths(column: pd.Series) -> np.ndarray | None:
+    """Times such as 08:10, in units of their last field; None for anything else."""
+    if column.dtype.kind != "O" or not column.dropna().astype(str).str.fullmatch(r"\d+:[0-5]\d").all():
+        return None
+    fields = column.str.split(":", expand=True).astype(float)
+    return (60 * fields[0] + fields[1]).to_numpy()
+
+
+def _time_of_day(frame: pd.DataFrame, name: str) -> str | None:
+    """The column after a column of whole dates, if it has the time of day."""
+    dates, after = frame[name], list(frame.columns).index(name) + 1
+    if dates.dtype.kind != "M" or after == frame.shape[1] or (dates.dropna() != dates.dropna().dt.normalize()).any():
+        return None
+    times = frame.iloc[:, after]
+    fits = (times.dropna() < pd.Timedelta(days=1)).all() if times.dtype.kind == "m" else _sixtieths(times) is not None
+    return frame.columns[after] if fits and times.notna().any() else None
+
+
+def _from_dates(frame: pd.DataFrame, name: str, dates: pd.Series) -> Quantity:
+    sources, notes = [name], []
+    if partner := _time_of_day(frame, name):
+        times = frame[partner]
+        times = times if times.dtype.kind == "m" else pd.Series(pd.to_timedelta(_sixtieths(times), "min"), times.index)
+        sources.append(partner)
+        if lacking := int((times.isna() & dates.notna()).sum()):
+            notes.append(f"Where {partner!r} is empty ({lacking:,} of the rows), the time is the start of the day.")
+        dates = dates + times.fillna(pd.Timedelta(0))
+    notes.insert(0, f"Converted {' and '.join(map(repr, sources))} to seconds since {dates.min()}.")
+    return Quantity((dates - dates.min()).dt.total_seconds().to_numpy(), Unit("date", "s"), sources, notes)
+
+
+def _from_durations(seconds: np.ndarray, name: str) -> Quantity:
+    seconds, seen = seconds.copy(), ~np.isnan(seconds)
+    if np.nanmax(seconds, initial=0) < _DAY:  # A time of day falls back at midnight.
+        seconds[seen] += _DAY * np.cumsum(np.diff(seconds[seen], prepend=0) < -_DAY / 2)
+    start = np.min(seconds[seen], initial=np.inf)
+    return Quantity(seconds - start, Unit("date", "s"), [name], [f"Converted {name!r} to seconds since its start."])
+
+
+def _from_stamps(column: pd.Series, name: str, unit: Unit | None) -> Quantity | None:
+    """Unix stamps, known by falling between 1995 and 2100 in the stated unit, or in any if none is stated."""
+    finite = column.mask(column.abs() == np.inf) if column.dtype.kind == "f" else column
+    start, end = finite.min(), finite.max()
+    for text, ticks in _STAMPS.items():
+        if pd.notna(start) and 8e8 * ticks < start and end < 4.1e9 * ticks and (not unit or unit.size == 1 / ticks):
+            since = pd.Timestamp(int(start) // ticks, unit="s")
+            note = f"Converted {name!r} from Unix time in {text} to seconds since {since} UTC."
+            seconds = (finite - start).to_numpy(float, na_value=np.nan) / ticks
+            return Quantity(seconds, Unit("date", "s"), [name], [note])
+    return None
+
+
+def _unlabelled(found: Quantity, name: str) -> Quantity:
+    """Numbers with no unit are seconds, unless they have the look of a spreadsheet's days or a board's milliseconds."""
+    seen = found.values[~np.isnan(found.values)]
+    if "date" in folded(name) and len(seen) and 20_000 < seen.min() and seen.max() < 80_000:
+        days = Unit("a spreadsheet's days", "s", _DAY)
+        return Quantity((found.values - seen.min()) * _DAY, days, [name], [conversion(repr(name), days)])
+    steps = np.diff(seen)
+    step = np.median(steps) if len(steps) else 0
+    if step >= 5 and (seen == seen.round()).all():
+        jitter = (steps != step) & (abs(steps - step) <= step / 4)
+        if len(steps) >= 30 and jitter.mean() > 0.1:
+            raise DataError(
+                f"The time column {name!r} has no unit, and rises by whole numbers near {step:g}, as a count of "
+                f"milliseconds would. Say which it is: {option('units', {'time': 'ms'})} or 's'."
+            )
+        found.notes.append(f"{name!r} has no unit, so its steps of {step:g} count as seconds.")
+    return found

@@ -1,0 +1,42 @@
+"""Column names with a * in them, which pick out runs that stand side by side."""
+
+from os.path import commonprefix
+
+import pandas as pd
+
+from krl_dynamics.data.columns import folded
+from krl_dynamics.data.units import split_header
+
+
+def pattern_matches(frame: pd.DataFrame, pattern: str) -> dict[str, str]:
+    """The columns that a name with one * matches, with or without their units, by what the * stands for."""
+    if pattern.count("*") != 1:
+        return {}
+    head, tail = folded(pattern).split("*")
+    for spelling in (lambda name: folded(split_header(name)[0]), folded):
+        found = {
+            text[len(head) : len(text) - len(tail)]: name
+            for name in frame.columns
+            if (text := spelling(name)).startswith(head) and text.endswith(tail) and len(text) >= len(head + tail)
+        }
+        if found:
+            return found
+    return {}
+
+
+def fill_pattern(frame: pd.DataFrame, pattern: str, star: str) -> str | None:
+    """The column that a pattern matches when its * stands for `star`."""
+    return pattern_matches(frame, pattern).get(star)
+
+
+def beside(frame: pd.DataFrame, clock: str, clocks: list[str]) -> dict[str, str]:
+    """The columns of the run that `clock` belongs to, by their names without their units and the run's label."""
+    names = list(frame.columns)
+    first = names.index(clock)
+    stop = min((i for i in map(names.index, clocks) if i > first), default=len(names))
+    bare = [split_header(name)[0] for name in names[first:stop]]
+    ending = commonprefix([name[::-1] for name in bare])[::-1]
+    opening = commonprefix(bare)
+    opening = opening[: max(opening.rfind(mark) for mark in " :._") + 1]
+    short = [name.removesuffix(ending).removeprefix(opening).strip(" _") or name for name in bare]
+    return dict(zip(short[1:], names[first + 1 : stop], strict=True))

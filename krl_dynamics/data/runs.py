@@ -1,0 +1,223 @@
+"""Logs as runs, with their times in seconds and their channels in SI."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from krl_dynamics.base.errors import DataError, KRLError, listing, suggestion
+from krl_dynamics.data.assembly import Request, assemble, join
+from krl_dynamics.data.clock import TIME_KEYS, find_clock
+from krl_dynamics.data.columns import find_column, folded
+from krl_dynamics.data.messages import option
+from krl_dynamics.data.patterns import beside
+from krl_dynamics.data.run import Run
+from krl_dynamics.data.selection import Selector, Spec, wildcard_values
+from krl_dynamics.data.table import read_table
+from krl_dynamics.data.units import split_header
+
+_TRIALS = {"trial", "episode", "experiment", "trajectory", "run"}
+
+
+def read_runs(
+    source: Any,
+    time: Spec | Mapping[str, Spec] | None = None,
+    columns: Mapping[str, Spec] | Sequence[str] | None = None,
+    *,
+    units: Mapping[str, str] | None = None,
+    rate: float | str | None = None,
+    between: tuple[float | None, float | None] | None = None,
+    run: str | int | None = None,
+    **reading: Any,
+) -> list[Run]:
+    """The runs in a log, or in a list of logs. Each run's `notes` say what was converted, skipped or split.
+
+    A column is given by its name, its position from 1, or a formula in other columns such as "atan2(x, -y)".
+    A * in a name matches runs that stand side by side. A clock that goes back starts a new run.
+
+    Args:
+        source: Anything that `read_table` takes, or a list of such.
+        time: The time column; without it, the one that plainly is. For channels that were sampled at different times,
+            a time column for each channel.
+        columns: The column for each channel, as in {"q": "angle"}. Without it, each numeric column under its own name.
+        units: Units that override the header's, by channel, by column, or under "time"; "" for none.
+        rate: Samples per second, in place of a missing or rounded clock. It may be a formula such as "1/Ts".
+        between: The first and last time to keep [s], either of which may be None.
+        run: A column whose labels tell runs apart; a column called "trial" or the like is taken without asking.
+        reading: `sheet` and the other options of `read_table`.
+    """
+    sources = list(source) if isinstance(source, list | tuple) else [source]
+    if not sources:
+        raise DataError("There are no files to read. Give at least one path.")
+    if not isinstance(units := units or {}, Mapping):
+        raise DataError(f"Expected units by name, such as {{'q': 'deg'}}, and got {units!r}.")
+    wanted, window = _channels(columns), _window(between)
+    runs = []
+    for item in sources:
+        frame = read_table(_with_index(item), **reading)
+        try:
+            runs += _table_runs(frame, time, wanted, units, rate, run)
+        except KRLError as error:
+            raise type(error)(f"In {frame.attrs['source']}: {error}") from None
+    _name_apart(runs)
+    return runs if window is None else _trimmed(runs, *window)
+
+
+def _channels(columns: Any) -> dict[str, Spec] | None:
+    if columns is None:
+        return None
+    if isinstance(columns, str | list | tuple):
+        names = [columns] if isinstance(columns, str) else columns
+        columns = {split_header(str(name))[0]: name for name in names}
+    if not isinstance(columns, Mapping) or not columns:
+        raise DataError(f"Expected a column for each channel, such as {{'q': 'angle'}}, and got {columns!r}.")
+    return dict(columns)
+
+
+def _window(between: Any) -> tuple[float, float] | None:
+    if between is None:
+        return None
+    try:
+        start, end = () if isinstance(between, str) else between
+        start, end = -math.inf if start is None else float(start), math.inf if end is None else float(end)
+        if start < end:
+            return start, end
+    except (TypeError, ValueError):
+        pass
+    raise DataError(f"between takes a start and a later end in seconds, such as (2, 30), not {between!r}.")
+
+
+def _with_index(source: Any) -> Any:
+    """A DataFrame's index as a column, if it has a name or holds times."""
+    if isinstance(source, pd.Series):
+        source = source.to_frame()
+    if isinstance(source, pd.DataFrame) and (any(source.index.names) or source.index.dtype.kind in "mMf"):
+        names = [name or "time" for name in source.index.names]
+        if not set(names) & set(source.columns):
+            return source.reset_index(names=names)
+    return source
+
+
+def _table_runs(
+    frame: pd.DataFrame, time: Any, columns: dict[str, Spec] | None, units: Mapping[str, str], rate: Any, run: Any
+) -> list[Run]:
+    """The runs of one table: one set for each thing that a * stands for."""
+    if time is None and (time := find_clock(frame)) is None and rate is None:
+        raise DataError(
+            f"No column is plainly the time. Name it, as in {option('time', frame.columns[0])}, or give samples per "
+            f"second, as in {option('rate', 100)}. The columns are {listing(frame.columns)}."
+        )
+    clocks = dict(time) if isinstance(time, Mapping) else {}
+    if clocks and (columns is None or clocks.keys() != columns.keys()):
+        raise DataError(f"With a time column for each channel, columns must name the same ones: {listing(clocks)}.")
+    specs = [*(clocks.values() or [time]), *(columns or {}).values()]
+    stars = list(dict.fromkeys(star for spec in specs for star in wildcard_values(frame, spec)))
+    trial = _trial_column(frame, specs) if run is None else find_column(frame, run)
+    runs: list[Run] = []
+    empty = []
+    for star in stars or [None]:
+        selector = Selector(frame, units, star)
+        chosen = columns or _every_channel(selector, time, trial, stars)
+        for key in units.keys() - {*chosen, *TIME_KEYS}:
+            if selector.column(key) is None:
+                raise DataError(
+                    f"There is a unit for {key!r}, but no such channel. {suggestion(key, ['time', *chosen])}"
+                )
+        request = Request(time, chosen, _rate(selector, rate), trial)
+        name = frame.attrs["source"] + ("" if star is None else f", run {star}")
+        if clocks:
+            groups = {spec: {key: chosen[key] for key in clocks if clocks[key] == spec} for spec in clocks.values()}
+            found = join([assemble(selector, replace(request, time=t, columns=c), name) for t, c in groups.items()])
+        else:
+            found = assemble(selector, request, name)
+        empty += [] if found else [name]
+        runs += found
+    for key in columns or ([] if runs else ["any channel"]):
+        if all(np.isnan(each[key]).all() for each in runs):
+            raise DataError(f"There are no values for {key}. Choose a column that has numbers in it.")
+    if empty:
+        runs[0].notes += (f"Skipped what has no values: {listing(map(repr, empty))}.",)
+    return runs
+
+
+def _trial_column(frame: pd.DataFrame, specs: list[Any]) -> str | None:
+    """A column that numbers the trials. "run" may also be a switch, so it counts only if no label comes back."""
+    for name in frame.columns:
+        word = folded(name).removesuffix("id").removesuffix("number").strip(" _#")
+        if word in _TRIALS and name not in specs:
+            codes = pd.factorize(frame[name].ffill())[0]
+            if codes.max() < len(frame) / 2 and (word != "run" or (np.diff(codes) >= 0).all()):
+                return name
+    return None
+
+
+def _every_channel(selector: Selector, time: Any, trial: str | None, stars: list[str]) -> dict[str, Spec]:
+    frame = selector.frame
+    clock = None if time is None else selector.column(time)
+    if clock and stars:
+        clocks = [Selector(frame, {}, star).column(time) or clock for star in stars]
+        names = beside(frame, clock, clocks)
+    else:
+        bare = {name: split_header(name)[0] for name in frame.columns}
+        totals = Counter(bare.values())
+        names = {short if totals[short] == 1 else name: name for name, short in bare.items()}
+    lengths, problems = frame.attrs.get("lengths", {}), frame.attrs.get("problems", {})
+    size = lengths.get(clock, len(frame))
+    chosen: dict[str, Spec] = {
+        key: name
+        for key, name in names.items()
+        if name not in (clock, trial)
+        and (frame[name].dtype.kind in "biuf" or name in problems)
+        and frame[name].notna().any()
+        and lengths.get(name, size) == size
+    }
+    if not chosen:
+        raise DataError(f"No column but the time has numbers. The columns are {listing(frame.columns)}.")
+    return chosen
+
+
+def _rate(selector: Selector, rate: Any) -> float | None:
+    if rate is None:
+        return None
+    value = rate
+    if isinstance(rate, str):
+        try:
+            value = float(rate)
+        except ValueError:
+            values = selector.quantity(rate, "rate").values
+            distinct = np.unique(values[~np.isnan(values)])
+            value = distinct[0] if len(distinct) == 1 else None
+    if not isinstance(value, int | float | np.number) or not 0 < value < math.inf:
+        raise DataError(f"The rate must be one positive number of samples per second, and {rate!r} is not.")
+    return float(value)
+
+
+def _name_apart(runs: list[Run]) -> None:
+    """Number the runs that share a name, as those of a/log.csv and b/log.csv do."""
+    totals = Counter(run.name for run in runs)
+    for i, run in enumerate(runs, 1):
+        run.name += f" ({i})" if totals[run.name] > 1 else ""
+
+
+def _trimmed(runs: Iterable[Run], start: float, end: float) -> list[Run]:
+    kept, outside = [], []
+    for run in runs:
+        slack = 1e-12 * abs(run.t).max()  # 300 ms must count as 0.3 s.
+        first, stop = np.searchsorted(run.t, start - slack), np.searchsorted(run.t, end + slack, side="right")
+        if first == stop:
+            outside.append(run)
+            continue
+        kept.append(run[first:stop])
+        kept[-1].notes += (f"Kept only the times from {start:g} to {end:g} s.",)
+    if not kept:
+        span = f"{min(run.t[0] for run in outside):g} to {max(run.t[-1] for run in outside):g}"
+        raise DataError(
+            f"No sample lies between {start:g} and {end:g} s. The times go from {span} s; choose within that."
+        )
+    if outside:
+        kept[0].notes += (f"Skipped what has no sample in that time: {listing(repr(run.name) for run in outside)}.",)
+    return kept
