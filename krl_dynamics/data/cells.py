@@ -23,9 +23,9 @@ _WITH_COMMA = rf"[-+]?(?:(?:\d+|\d*,\d+){_EXPONENT}|[1-9]\d{{0,2}}(?:\.\d{{3}})+
 NUMBER = f"{_WITH_POINT}|{_WITH_COMMA}"
 EITHER_MARK = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 is about one in Paris and over a thousand in London.
 MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*"
-_SUFFIX = r"\s?(?:[%°€]|(?:[mµμnck]?[smVAN]|rad|deg|rpm|min|h|Hz|kg|°C)(?:/s[²2]?)?)"
+UNIT_IN_CELL = r"\s?(?:[%°€]|(?:[mµμnck]?[smVAN]|rad|deg|rpm|min|h|Hz|kg|°C)(?:/s[²2]?)?)"
 LOOKS_LIKE_VALUE = (
-    rf"[-+−(]?[$€£]?[.,]?\p{{Nd}}[\p{{Nd}}.,．:/'’\pZT+-]*{_EXPONENT}(?:[)Z]|[AP]M|UTC|{_SUFFIX})?|[-+]?(?i:inf|infinity)"
+    rf"[-+−(]?[$€£]?[.,]?\p{{Nd}}[\p{{Nd}}.,．:/'’\pZT+-]*{_EXPONENT}(?:[)Z]|[AP]M|UTC|{UNIT_IN_CELL})?|[-+]?(?i:inf|infinity)"
     rf"|(?:\d\d?[ -])?{MONTH}[ ,.-]+\d[\d ,:.]*(?:[AP]M)?"
 )
 

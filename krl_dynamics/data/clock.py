@@ -50,6 +50,11 @@ def find_clock(frame: pd.DataFrame) -> str | None:
     return found[0] if found else None
 
 
+def likeliest_clock(frame: pd.DataFrame) -> str:
+    """The first column that rises, to offer in a message."""
+    return next((name for name in frame.columns if _rises(frame[name])), "NAME")
+
+
 def read_clock(selector: Selector, spec: Spec, trusted: bool = True) -> Quantity:
     """The time of each row [s]. Dates and stamps count from the earliest, so that no precision is lost.
 

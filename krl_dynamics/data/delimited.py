@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from krl_dynamics.base.errors import DataError
-from krl_dynamics.data.cells import NUMBER, matches
+from krl_dynamics.data.cells import NUMBER, UNIT_IN_CELL, matches
+from krl_dynamics.data.dates import ANY_DATE
 from krl_dynamics.data.grid import ROWS, Grid
 from krl_dynamics.data.limits import check_shape
 from krl_dynamics.data.messages import option
@@ -86,7 +87,12 @@ def _find_separator(lines: pa.Array, decimal: str | None) -> str:
     sample = pc.replace_substring(sample, '"', "")
     scores = {separator: _score(sample, separator) for separator in _SEPARATORS}
     # White space would close up the empty cells between tabs, and "1, 2" is not the cells "1," and "2".
-    if 0 < scores["\t"][1] >= scores[" "][1] or matches(sample, r".*\d[,;]\s.*").mean() > 0.5:
+    if (
+        scores["\t"][0]
+        or scores[";"][0]
+        or 0 < scores["\t"][1] >= scores[" "][1]
+        or matches(sample, r".*\d[,;]\s.*").mean() > 0.5
+    ):
         del scores[" "]
     if not scores[","][0] and scores[_NONE][1] >= scores[","][1] > 0 and decimal == ",":
         del scores[","]
@@ -98,7 +104,12 @@ def _score(sample: pa.Array, separator: str) -> tuple[bool, int, float]:
     rows, _ = _split(sample, separator)
     widths, cells = pc.list_value_length(rows).to_numpy(), pc.utf8_trim_whitespace(rows.flatten())
     owners = np.repeat(np.arange(len(rows)), widths)
-    digits = np.bincount(owners, pc.count_substring_regex(cells, r"\d").to_numpy() * matches(cells, NUMBER), len(rows))
+    digits = np.bincount(
+        owners,
+        pc.count_substring_regex(cells, r"\d").to_numpy()
+        * matches(cells, f"(?:{NUMBER})(?:{UNIT_IN_CELL})?|{ANY_DATE}"),
+        len(rows),
+    )
     usable = ~matches(sample, r"\s*((#|%|//).*)?") & ((widths > 1) | (separator == _NONE))
     if not usable.any():
         return False, 0, 0.0

@@ -37,7 +37,7 @@ def find_layout(grid: Grid, header: int | str | None) -> Layout:
     first = max(head.rows) + 1 if head.rows else rows.first_unnamed(top, start)
     body = rows.body(first, stop, head)
     body, notes = _even_rows(grid, body, head, width)
-    if not len(body):
+    if not len(body) or (len(body) == 1 and header == "auto" and not head.rows and not rows.numeric.any()):
         raise DataError("It has a header and no rows of data. Check that the export finished.")
     width = max(len(head.names), int(grid.extents[body].max()))
     check_shape(len(body), width)
@@ -184,10 +184,13 @@ def _even_rows(grid: Grid, body: np.ndarray, head: Header, width: int) -> tuple[
     if not grid.separator or not len(body):
         return body, []
     usual = _commonest(grid.widths[body])
+    remedy = "Put quotes around a cell that holds the separator"
+    if grid.separator == " ":
+        remedy = "Write nan in empty cells and quote text that has spaces"
     if len(long := body[grid.extents[body] > max(len(head.names), usual)]):
         raise DataError(
             f"Line {grid.lines[long[0]]} has {grid.extents[long[0]]} cells, where the table has "
-            f"{max(len(head.names), usual)}. Put quotes around a cell that holds the separator, or name the separator, "
+            f"{max(len(head.names), usual)}. {remedy}, or name the separator, "
             f"as in {option('separator', ';')}."
         )
     short = grid.widths[body] < min(usual, width)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from krl_dynamics.base.errors import DataError, KRLError, listing, suggestion
 from krl_dynamics.data.assembly import Request, assemble, join
-from krl_dynamics.data.clock import TIME_KEYS, find_clock
+from krl_dynamics.data.clock import TIME_KEYS, find_clock, likeliest_clock
 from krl_dynamics.data.columns import find_column, folded
 from krl_dynamics.data.messages import option
 from krl_dynamics.data.patterns import beside
@@ -108,7 +108,7 @@ def _table_runs(
     """The runs of one table: one set for each thing that a * stands for."""
     if time is None and (time := find_clock(frame)) is None and rate is None:
         raise DataError(
-            f"No column is plainly the time. Name it, as in {option('time', frame.columns[0])}, or give samples per "
+            f"No column is plainly the time. Name it, as in {option('time', likeliest_clock(frame))}, or give samples per "
             f"second, as in {option('rate', 100)}. The columns are {listing(frame.columns)}."
         )
     clocks = dict(time) if isinstance(time, Mapping) else {}
@@ -116,6 +116,9 @@ def _table_runs(
         raise DataError(f"With a time column for each channel, columns must name the same ones: {listing(clocks)}.")
     specs = [*(clocks.values() or [time]), *(columns or {}).values()]
     stars = list(dict.fromkeys(star for spec in specs for star in wildcard_values(frame, spec)))
+    if stars and columns and not any(wildcard_values(frame, spec) for spec in columns.values()):
+        Selector(frame, units).quantity(next(iter(columns.values())), next(iter(columns)))  # A typo comes first.
+        raise DataError("The time has a * and no channel has, so every run would be the same. Put a * in theirs too.")
     trial = _trial_column(frame, specs) if run is None else find_column(frame, run)
     runs: list[Run] = []
     empty = []
@@ -212,7 +215,7 @@ def _trimmed(runs: Iterable[Run], start: float, end: float) -> list[Run]:
             outside.append(run)
             continue
         kept.append(run[first:stop])
-        kept[-1].notes += (f"Kept only the times from {start:g} to {end:g} s.",)
+        kept[-1].notes += (f"Kept only the times from {kept[-1].t[0]:g} to {kept[-1].t[-1]:g} s.",)
     if not kept:
         span = f"{min(run.t[0] for run in outside):g} to {max(run.t[-1] for run in outside):g}"
         raise DataError(

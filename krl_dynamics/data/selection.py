@@ -107,8 +107,8 @@ class Selector:
             expression = parse_formula(text, where=f"the column for {key}")
         except FormulaError as error:
             # More likely a misspelt name with brackets or spaces than a formula, unless it has an operator or a call.
-            if not re.search(r"[-+*/^`]|\w\(", re.sub(r"\s\(.*?\)|#\*", "", text)):
-                raise no_such_column(self.frame, text) from None
+            if not re.search(r"[-+*/^`]|\w\(", re.sub(r"\s\(.*?\)", "", text)) or ("#" in text and "`" not in text):
+                raise no_such_column(self.frame, text.replace("*", self.star or "*")) from None
             if pattern_matches(self.frame, text):
                 raise DataError(
                     f"No column matches {text!r} where * is {self.star!r}. Name the runs one by one."

@@ -46,12 +46,12 @@ def typed_frame(
                 typed[name], problems[name] = None, f"In column {name!r}, {error}"
             strangers = numeric[name].strangers if name in numeric else ~absent
         if typed[name] is None:
-            typed[name] = pc.if_else(is_marked(cells, missing), None, cells).to_pandas()
+            typed[name] = _text(cells, missing)
             if name not in problems and (problem := _nearly(name, cells, absent, strangers, lines)):
                 problems[name] = problem
         elif len(spelt := np.flatnonzero(absent & ~is_marked(cells, ()))):
             remarks[name] = (
-                f"In {name!r}, {count(len(spelt), 'cell')} such as {quoted(cells[spelt[0]])} count as missing."
+                f"Took {count(len(spelt), 'cell')} of {name!r} as missing, such as {quoted(cells[spelt[0]])}."
             )
     remarks |= problems
     notes = (*["Read commas in numbers as decimal marks."] * ("," in in_file), *remarks.values())
@@ -94,6 +94,12 @@ def _numbers(column: NumberColumn, decimal: str) -> Any:
     if abs(values).max() > 2**53:
         return pd.arrays.IntegerArray(values, column.absent)
     return np.where(column.absent, np.nan, values)
+
+
+def _text(cells: pa.Array, missing: tuple[str, ...]) -> pd.Series:
+    text = pc.if_else(is_marked(cells, missing), None, cells).to_pandas()
+    # An accent may be a character of its own, which would make two labels of one.
+    return text.str.normalize("NFC") if matches(cells, r"(?s).*\pM.*").any() else text
 
 
 def _dates_or_truths(cells: pa.Array, absent: np.ndarray, order: str | None) -> Any:

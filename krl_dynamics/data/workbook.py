@@ -18,28 +18,42 @@ _EITHER_MARK = re.compile(EITHER_MARK)
 
 
 def sheet_grid(raw: bytes, sheet: str | int | None, missing: tuple[str, ...]) -> Grid:
-    """The cells of the sheet with this name or position, or of the only sheet that has any."""
+    """The cells of the sheet with this name or position, or of the only sheet that has a table."""
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
-        page = book.get_sheet_by_name(_only_sheet(book) if sheet is None else _find_sheet(book.sheet_names, sheet))
-        check_shape(page.total_height, page.total_width)
-        rows = [[_text(cell) for cell in row] for row in page.to_python(skip_empty_area=False)]
+        if sheet is None:
+            return _only_table(book, missing)
+        return _grid(book, _find_sheet(book.sheet_names, sheet), missing)
     except CalamineError as error:
         raise DataError(f"It cannot be opened as a workbook ({error}). Save it again as xlsx or CSV.") from None
+
+
+def _grid(book: CalamineWorkbook, name: str, missing: tuple[str, ...]) -> Grid:
+    page = book.get_sheet_by_name(name)
+    check_shape(page.total_height + 1, page.total_width + 1)
+    rows = [[_text(cell) for cell in row] for row in page.to_python(skip_empty_area=False)]
     return Grid(pa.array(rows, ROWS), np.arange(1, len(rows) + 1), missing=missing)
 
 
-def _only_sheet(book: CalamineWorkbook) -> str:
+def _only_table(book: CalamineWorkbook, missing: tuple[str, ...]) -> Grid:
+    """Empty sheets, hidden ones and pages of remarks do not count against a sheet with rows of numbers."""
     shown = [
         sheet.name
         for sheet in book.sheets_metadata
         if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
     ]
-    used = (name for name in shown if len(shown) == 1 or book.get_sheet_by_name(name).height)
-    first = next(used, book.sheet_names[0])
-    if next(used, None) is not None:
-        raise DataError(f"It has several sheets: {listing(shown)}. Choose one, as in {option('sheet', first)}.")
-    return first
+    tables: dict[str, Grid] = {}
+    others: dict[str, Grid] = {}
+    for name in shown:
+        if len(tables) < 2 and (grid := _grid(book, name, missing)).filled.any():
+            (tables if np.count_nonzero(grid.per_row(grid.values)) > 1 else others)[name] = grid
+    found = tables or others
+    if len(found) > 1:
+        example = option("sheet", next(iter(found)))
+        raise DataError(f"It has several sheets: {listing(shown)}. Choose one, as in {example}.")
+    if not found:
+        raise DataError("It is empty. Check that the export finished.")
+    return found.popitem()[1]
 
 
 def _find_sheet(names: list[str], sheet: str | int) -> str:

@@ -1,0 +1,121 @@
+"""The options for reading a table or a log, which every command that takes one shares."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from krl_dynamics.base.errors import KRLError
+from krl_dynamics.cli.options import pairs
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from krl_dynamics.data import Run
+
+Logs = Annotated[
+    list[Path], typer.Argument(metavar="LOG...", help="Text, workbook, Parquet, .mat or .npz files; each is a run.")
+]
+
+
+def _option(flag: str, metavar: str, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, show_default=False)
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """How a file is laid out, for the few cases in which the reader cannot tell."""
+
+    sheet: Annotated[str | None, _option("--sheet", "NAME", "A workbook's sheet, by name or position.")] = None
+    header: Annotated[str, _option("--header", "LINE", "The line that names the columns, or none.")] = "auto"
+    separator: Annotated[str | None, _option("--separator", "CHAR", "Between cells: a character, tab or space.")] = None
+    decimal: Annotated[str | None, _option("--decimal", "MARK", "The decimal mark: a point or a comma.")] = None
+    dates: Annotated[str | None, _option("--dates", "ORDER", "day-first or month-first.")] = None
+    missing: Annotated[list[str] | None, _option("--missing", "TEXT", "A cell that means no value; repeatable.")] = None
+    encoding: Annotated[str | None, _option("--encoding", "NAME", "If not UTF-8, UTF-16 or Windows-1252.")] = None
+
+    def table(self, path: Path) -> "pd.DataFrame":
+        """The table in a file."""
+        from krl_dynamics.data import read_table
+
+        return read_table(path, **self._layout())
+
+    def _layout(self) -> dict[str, Any]:
+        header = int(self.header) if self.header.isdecimal() else None if self.header.lower() == "none" else self.header
+        plain = {name: getattr(self, name) for name in ("sheet", "separator", "decimal", "dates", "encoding")}
+        return {**plain, "header": header, "missing": self.missing or ()}
+
+
+@dataclass(frozen=True)
+class _Selection:
+    time: Annotated[
+        list[str] | None,
+        _option("--time", "COLUMN", "The time column. For channels with clocks of their own, repeat NAME=COLUMN."),
+    ] = None
+    column: Annotated[
+        list[str] | None,
+        _option(
+            "--column",
+            "NAME=COLUMN",
+            "A channel's column: a name, a position from 1, or a formula such as 'q=atan2(x, -y)'. "
+            "A * matches runs side by side. Repeatable.",
+        ),
+    ] = None
+    unit: Annotated[
+        list[str] | None, _option("--unit", "NAME=UNIT", "A unit in place of the header's: q=deg, time=ms. Repeatable.")
+    ] = None
+    rate: Annotated[str | None, _option("--rate", "HZ", "Samples per second, for a missing or rounded clock.")] = None
+    between: Annotated[
+        tuple[float, float] | None, _option("--between", "START END", "Keep only these times [s]; END may be inf.")
+    ] = None
+    run: Annotated[str | None, _option("--run", "COLUMN", "A column whose labels tell runs apart.")] = None
+
+
+@dataclass(frozen=True)
+class LogOptions(TableOptions, _Selection):
+    """Which columns of a log are the time and the channels, and how the file is laid out."""
+
+    def runs(self, paths: Sequence[Path]) -> "list[Run]":
+        """The runs in some files."""
+        from krl_dynamics.data import read_runs
+
+        columns = pairs("--column", self.column) or None
+        times = self.time or [None]
+        if len(times) > 1 and not all("=" in str(time) for time in times):
+            raise KRLError("--time is given more than once. Keep one, or give each channel its own as NAME=COLUMN.")
+        own_clocks = len(times) > 1 or str(times[0]).partition("=")[0] in (columns or ()) and "=" in str(times[0])
+        return read_runs(
+            list(paths),
+            pairs("--time", self.time) if own_clocks else times[0],
+            columns,
+            units={name: "" if unit == "none" else unit for name, unit in pairs("--unit", self.unit).items()},
+            rate=self.rate,
+            between=self.between,
+            run=self.run,
+            **self._layout(),
+        )
+
+
+def with_reading(command: Callable[..., None]) -> Callable[..., None]:
+    """Turn a command's parameter `reading`, a `TableOptions` or `LogOptions`, into one option for each of its fields."""
+    signature = inspect.signature(command, eval_str=True)
+    kind = signature.parameters["reading"].annotation
+    fields = inspect.signature(kind).parameters
+    parameters = [
+        item.replace(kind=item.KEYWORD_ONLY)
+        for name, parameter in signature.parameters.items()
+        for item in (fields.values() if name == "reading" else [parameter])
+    ]
+
+    @functools.wraps(command)
+    def expanded(**arguments: Any) -> None:
+        reading = kind(**{name: arguments.pop(name) for name in fields})
+        command(reading=reading, **arguments)
+
+    expanded.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return expanded
