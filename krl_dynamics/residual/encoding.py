@@ -100,6 +100,7 @@ class Encoder:
             for i, kind in enumerate((int, str, float, float))
         )
         self._levels, self._gaps, ramps = (self.kinds == kind for kind in ("level", "gap", "bin"))
+        self.axes = self.source[~ramps]  # The column behind each coordinate of `positions`.
         self._middle = np.where(ramps, (self._low + self._high) / 2, 0)
         self._gain = 2 / np.where(ramps, self._high - self._low, 2)
 
@@ -133,6 +134,13 @@ class Encoder:
         values[..., self._levels] = matches
         values[..., self._gaps] = empty[..., self.source[self._gaps]]
         return values
+
+    def positions(self, cells: np.ndarray) -> np.ndarray:
+        """Coordinates for distances between rows, shape (rows, len(axes)): the inputs without bins and unclipped."""
+        chosen = self.kinds != "bin"
+        values = cells[:, self.axes]
+        flags = np.where(self._gaps[chosen], np.isnan(values), values == self._low[chosen])
+        return np.where(self.kinds[chosen] == "value", np.nan_to_num(values).clip(-1e6, 1e6), flags)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data, as `from_dict` takes it."""

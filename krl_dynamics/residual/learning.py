@@ -1,0 +1,180 @@
+"""Learning a `Correction` from rows, with the knowledge frozen."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+
+from krl_dynamics.base.errors import DataError
+from krl_dynamics.residual.blending import Mixture, fit_line, fit_shares
+from krl_dynamics.residual.correction import Correction, Known
+from krl_dynamics.residual.encoding import Encoder
+from krl_dynamics.residual.evidence import choose_prior
+from krl_dynamics.residual.folds import split
+from krl_dynamics.residual.kernel import Prior, solve
+from krl_dynamics.residual.losses import Loss
+from krl_dynamics.residual.network import Network
+from krl_dynamics.residual.training import train
+
+KINDS = ("auto", "network", "kernel", "none")
+LEAST_ROWS = 10  # Fewer cannot both teach a residual and judge it.
+SAMPLE = 20_000  # Of a longer table, the kernels and the judging use this many rows, and the network uses all.
+MAX_INPUTS = 4000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to learn; the estimators' documentation explains each field."""
+
+    kind: str = "auto"
+    hidden: Sequence[int] = (32, 32)
+    members: int = 5
+    bins: int = 16
+    shrink: bool = True
+    epochs: int = 300
+    seed: int = 0
+
+
+@dataclass(eq=False)
+class Learner:
+    """One fit. The rows must be in random order, and their weights must have a mean of 1."""
+
+    known: Known
+    targets: np.ndarray  # (rows, outputs)
+    weights: np.ndarray  # (rows,)
+    loss: Loss
+    recipe: Recipe
+    watch: Callable[[int, Correction], bool | None] | None = None
+
+    # The results of `run`.
+    correction: Correction = field(init=False)
+    held_out: np.ndarray = field(init=False)  # (sample, outputs) the scores of the first rows, unseen; NaN if never
+    priors: list[Prior] = field(default_factory=list, init=False)  # One for each part of the loss, if any.
+    interrupted: bool = field(default=False, init=False)
+
+    def run(self) -> "Learner":
+        """Learn. After Ctrl-C, what is finished by then is judged and kept."""
+        known, recipe, sample = self.known, self.recipe, slice(SAMPLE)
+        outputs = self.targets.shape[1]
+        self.correction = Correction(Encoder([]), Encoder([]), np.zeros((4, outputs)), np.zeros((2, outputs)))
+        self.held_out = known.scores[sample]
+        if recipe.kind == "none" or (recipe.shrink and len(self.targets) < LEAST_ROWS):
+            return self
+        if recipe.shrink:
+            for part, loss in self.loss.rescaled(known.scores, self.targets, self.weights).parts():
+                self.correction.line[:, part] = fit_line(
+                    loss, known.scores[:, part], self.targets[:, part], self.weights
+                )
+        self._base = known.scores + self.correction.linear(known.scores)
+        self.loss = self.loss.rescaled(self._base, self.targets, self.weights)
+        self._unseen = np.zeros((2, *self.held_out.shape))
+        try:
+            self._encode()
+            if self.correction.encoder.width and recipe.kind != "network":
+                self._fit_kernels()
+            if self.correction.encoder.width and recipe.kind != "kernel" and not self.interrupted:
+                self._fit_network()
+        except KeyboardInterrupt:
+            self.interrupted = True
+        self._blend()
+        return self
+
+    def choose_priors(self) -> list[Prior]:
+        """The kernels' priors, which also say how large the formula's missing part may be."""
+        if not self.priors and not self.interrupted and self.correction.encoder.width:
+            inputs, groups = self.correction.inputs(self.cells[:SAMPLE], self.moves[:SAMPLE]), self.correction.groups()
+            priors = []
+            for wanted, weights in self._regressions():
+                prior, self.interrupted = choose_prior(inputs, self.correction.encoder.axes, groups, wanted, weights)
+                if self.interrupted:
+                    return []
+                priors.append(prior)
+            self.priors = priors
+        return self.priors
+
+    def _encode(self) -> None:
+        frame = self.known.columns() if self.recipe.shrink else self.known.frame
+        # A wide table gets fewer bins, which keeps the inputs to about a thousand.
+        encoder = Encoder.fit(frame, min(self.recipe.bins, 1000 // max(frame.shape[1], 1)))
+        if encoder.width > MAX_INPUTS:
+            raise DataError(
+                f"The columns and their categories make {encoder.width:,} inputs; the limit is {MAX_INPUTS:,}. "
+                "Name the columns that matter as features."
+            )
+        self.correction.encoder, self.correction.directions = encoder, Encoder.fit(self.known.directions(), 0)
+        self.cells, self.moves = self.correction.cells(self.known)
+
+    def _regressions(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        problems = [
+            loss.as_regression(self._base[:SAMPLE, part], self.targets[:SAMPLE, part])
+            for part, loss in self.loss.parts()
+        ]
+        return [(wanted, precision * self.weights[:SAMPLE]) for wanted, precision in problems]
+
+    def _fit_kernels(self) -> None:
+        if priors := self.choose_priors():
+            inputs = self.correction.inputs(self.cells[:SAMPLE], self.moves[:SAMPLE])
+            solved = [
+                solve(prior, inputs, *problem) for prior, problem in zip(priors, self._regressions(), strict=True)
+            ]
+            self.correction.kernels = [kernel for kernel, _ in solved]
+            self._unseen[0] = np.hstack([unseen for _, unseen in solved])
+
+    def _fit_network(self) -> None:
+        recipe, encoder, (count, outputs) = self.recipe, self.correction.encoder, self.targets.shape
+        folds = split(count, recipe.members, recipe.seed)
+        network = Network(encoder.width, outputs, recipe.hidden, recipe.seed, recipe.members)
+        network.output_scale.copy_(torch.as_tensor(self.loss.scale))
+        expanded = encoder.expand(self.cells) if count * encoder.width <= 2e7 else None
+
+        def output(rows: np.ndarray) -> torch.Tensor:
+            return network(torch.from_numpy(encoder.expand(self.cells[rows]) if expanded is None else expanded[rows]))
+
+        def loss(indices: torch.Tensor) -> torch.Tensor:
+            rows = indices.numpy()
+            added = output(rows)
+            scores, targets, weights = self._base[rows] + added.detach().numpy(), self.targets[rows], self.weights[rows]
+            if not network.training:
+                return torch.from_numpy((weights * self.loss.value(scores, targets)).mean(axis=-1))
+            # Only the gradient of this is used, and it is the loss's own.
+            slope = self.loss.slope(scores, targets) * weights[..., None] / rows.shape[-1]
+            return (added * torch.from_numpy(slope)).sum(dim=(-2, -1))
+
+        def watch(epoch: int, _: np.ndarray) -> bool | None:
+            live = replace(self.correction, shares=np.outer([0.0, 1.0], np.ones(outputs)), network=network)
+            return self.watch(epoch, live) if self.watch else None
+
+        judges = folds.held_out[:, : SAMPLE // 5]
+        ended = train(
+            network, loss, folds.rows, judges, epochs=recipe.epochs, patience=25, tolerance=1e-3, seed=recipe.seed,
+            batch_size=int(np.clip(count // 8, 64, 512)), batches_per_epoch=32, learning_rate=5e-3, watch=watch,
+        )  # fmt: skip
+        judge = folds.judge[:SAMPLE]
+        with torch.no_grad():
+            unseen = output(np.arange(len(judge))).numpy()[judge, np.arange(len(judge))]
+        self._unseen[1] = np.where(judge[:, None] >= 0, unseen, np.nan)
+        self.correction.network, self.interrupted = network, ended.interrupted
+
+    def _blend(self) -> None:
+        correction, judged = self.correction, np.flatnonzero(np.isfinite(self._unseen).all(axis=(0, 2)))
+        present = np.array([bool(correction.kernels), correction.network is not None])
+        base, targets, weights = self._base[:SAMPLE], self.targets[:SAMPLE], self.weights[:SAMPLE]
+        if present.any():
+            seen = correction.terms(self.cells[:SAMPLE], self.moves[:SAMPLE])
+            for part, loss in self.loss.parts():
+                terms = np.moveaxis(self._unseen[:, judged, part], 0, -1)
+                mixture = Mixture(loss, base[judged, part], terms, targets[judged, part], weights[judged])
+                shares = fit_shares(mixture) if self.recipe.shrink else present / present.sum()
+                # The paper's first theorem, made certain: the hybrid's training loss is never above the formula's.
+                trained = Mixture(loss, base[:, part], np.moveaxis(seen[..., part], 0, -1), targets[:, part], weights)
+                factor = next(
+                    f for f in (1, 0.5, 0.25, 0) if trained.cost(f * shares) <= trained.cost(0 * shares) or not f
+                )
+                correction.shares[:, part] = factor * shares[:, None]
+        if not correction.shares[0].any():
+            correction.kernels = []
+        if not correction.shares[1].any():
+            correction.network = None
+        added = np.where(correction.shares[:, None] > 0, correction.shares[:, None] * self._unseen, 0)
+        self.held_out = base + added.sum(axis=0)

@@ -1,0 +1,103 @@
+"""A fitted table model, and the order in which its parts are fitted."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from krl_dynamics.base.parameter import Estimate
+from krl_dynamics.residual.correction import Correction, Known
+from krl_dynamics.residual.encoding import labels
+from krl_dynamics.residual.learning import LEAST_ROWS, Learner, Recipe
+from krl_dynamics.residual.losses import Loss, Squared
+from krl_dynamics.tabular.calibration import Calibration
+from krl_dynamics.tabular.estimates import Errors
+from krl_dynamics.tabular.intervals import Intervals, leverage
+from krl_dynamics.tabular.physics import Physics
+from krl_dynamics.tabular.region import MAX_POINTS, Region
+from krl_dynamics.tabular.rows import Rows
+
+INTERRUPTED = "Ctrl-C stopped the fit. This is the best model found until then."
+NOT_CONVERGED = "The parameters were still moving when the fit ended. Give better starting values, or bounds."
+
+
+@dataclass(frozen=True, eq=False)
+class Hybrid:
+    """ρ(x) plus the learned correction. Scores have the shape (rows, outputs), and are logits for classes."""
+
+    physics: Physics
+    features: Sequence[str]
+    correction: Correction
+
+    def __call__(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """The knowledge's scores, and what is added to them."""
+        known = _known(self.physics, self.features, frame, bool(self.correction.kernels))
+        return known.scores, self.correction(known)
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """All that a fit gives."""
+
+    hybrid: Hybrid
+    estimates: Mapping[str, Estimate]
+    region: Region
+    intervals: Intervals | None  # None for classes.
+    notes: Sequence[str]
+
+
+def fit_hybrid(
+    start: Physics,
+    features: Sequence[str],
+    given: Rows,
+    rows: Rows,
+    loss: Loss,
+    recipe: Recipe,
+    watch: Callable[[int, Hybrid], bool | None] | None = None,
+) -> Fitted:
+    """Calibrate the knowledge, freeze it, and learn what it leaves. `rows` are the `given` ones after `shuffled`."""
+    start(given.frame, " at the starting values" if start.free else "")
+    calibration = Calibration(start, rows, loss).run()
+    physics = calibration.physics
+    recipe = Recipe("none") if calibration.interrupted else recipe
+    known = _known(physics, features, rows.frame, recipe.kind != "none")
+    report = watch and (lambda epoch, correction: watch(epoch, Hybrid(physics, features, correction)))
+    learner = Learner(known, rows.targets, rows.weights, loss, recipe, report).run()
+
+    errors = Errors(physics, given, loss)
+    if learner.correction.kept and physics.free:
+        errors.add_missing_term(rows, learner)
+    estimates = errors.estimates({p.per: _keys(given.frame[p.per]) for p in physics.parameters.values() if p.per})
+    notes = list(dict.fromkeys(estimate.note for estimate in estimates.values() if estimate.note))
+    notes += [INTERRUPTED] * (calibration.interrupted or learner.interrupted)
+    notes += [NOT_CONVERGED] * (not calibration.converged)
+    if recipe.kind != "none" and not learner.correction.kept:
+        few = len(rows.targets) < LEAST_ROWS
+        reason = f"It needs {LEAST_ROWS} distinct rows" if few else "Held-out rows did not support one"
+        notes.append(f"No residual was kept. {reason}.")
+
+    intervals = None
+    if isinstance(loss, Squared):
+        first, misfit, inverse = slice(MAX_POINTS), errors.misfit.loss.scale, errors.curvature.inverse
+        leverages = leverage(physics, inverse, rows.frame.iloc[first]) / misfit**2
+        # The formula was fitted on the held-out rows too. This is the error had each been left out of that as well.
+        unseen = (rows.targets[first] - learner.held_out[first]) / np.maximum(
+            1 - leverages * rows.weights[first, None], 0.1
+        )
+        intervals = Intervals(unseen, leverages, inverse, misfit)
+    region = Region.fit(rows.frame[list(dict.fromkeys([*physics.columns, *features]))])
+    return Fitted(Hybrid(physics, features, learner.correction), estimates, region, intervals, notes)
+
+
+def _known(physics: Physics, features: Sequence[str], frame: pd.DataFrame, slopes: bool) -> Known:
+    scores = physics(frame)
+    if not slopes:
+        return Known(frame[list(features)], scores, np.zeros((*scores.shape, 0)))
+    return Known(frame[list(features)], scores, np.concatenate([physics.slopes(c) for c in physics.chunks(frame)]))
+
+
+def _keys(column: pd.Series) -> dict[str, Any]:
+    found = column.drop_duplicates()
+    return dict(zip(labels(found), found.tolist(), strict=True))
