@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import pydantic
 import sympy
 import tomli_w
 
@@ -13,6 +14,7 @@ from krl_dynamics.base.errors import FormulaError, check_choice, suggestion
 from krl_dynamics.base.formula import parse_formula
 from krl_dynamics.base.parameter import Parameter
 from krl_dynamics.base.schema import Schema
+from krl_dynamics.physics.drawing import parse_drawing
 
 MAX_NAMES = 5_000
 MAX_TEXT = 1_000_000
@@ -32,6 +34,8 @@ class _Fields(Schema):
     forces: dict[str, str] = {}  # noqa: RUF012
     outputs: dict[str, str] = {}  # noqa: RUF012
     parameters: dict[str, Any] = {}  # noqa: RUF012
+    start: dict[str, pydantic.FiniteFloat] = {}  # noqa: RUF012
+    drawing: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
 
 
 class System:
@@ -42,6 +46,8 @@ class System:
         state: The names along a state's last axis: coordinates then momenta, or the keys of `rates`.
         velocities: The coordinates' `_dot` names.
         measurable: What a run may hold measurements of.
+        start: Named values that the commands simulate from when they are given none.
+        drawing: The points of each part of the mechanism, as (x, y) formulas.
     """
 
     def __init__(self, /, **fields: Any) -> None:
@@ -77,8 +83,13 @@ class System:
         self.rates = _parse_all(given.rates, [*self.state, *common], "the rate of")
         self.forces = _parse_all(given.forces, [*self.state, *self.velocities, *common], "the force on")
         self.outputs = _parse_all(given.outputs, [*self.state, *derived, *common], "the output")
+        self.start = dict(given.start)
+        for name in self.start:
+            check_choice("start variable", name, [*self.state, *self.velocities], FormulaError)
+        self.drawing = parse_drawing(given.drawing, [*self.measurable, *common])
         # What compiled code depends on: everything but the labels and the parameters' values.
-        self.signature = json.dumps({**given.model_dump(exclude={"name", "description", "parameters"}), "": common})
+        labels = {"name", "description", "parameters", "start", "drawing"}
+        self.signature = json.dumps({**given.model_dump(exclude=labels), "": common})
 
     @property
     def mechanical(self) -> bool:
@@ -101,6 +112,7 @@ class System:
             if name not in self.coordinates:
                 raise FormulaError(f"The force on {name!r} names no coordinate. {suggestion(name, self.coordinates)}")
         texts = [*given.rates.values(), *given.forces.values(), *given.outputs.values()]
+        texts += [point for points in given.drawing.values() for point in points]
         if sum(map(len, texts)) > MAX_TEXT:
             raise FormulaError(f"The system's formulas are over the limit of {MAX_TEXT:,} characters. Shorten them.")
 
