@@ -28,10 +28,11 @@ def _processor() -> tuple[str, str]:
     return numba.config.CPU_NAME or llvm.get_host_cpu_name(), get_host_cpu_features() if features is None else features
 
 
-def _shape(wide: bool) -> Shape:
+def _shape(wide: bool, lanes: int | None = None) -> Shape:
     features = _processor()[1].split(",")
     register = 8 if "+avx512f" in features else 4 if "+avx" in features else 2
-    return Shape(lanes=max(8, 2 * register) if wide else 1, register=register, accumulators=16 if register == 8 else 8)
+    lanes = lanes or (max(8, 2 * register) if wide else 1)
+    return Shape(lanes=lanes, register=register, accumulators=16 if register == 8 else 8)
 
 
 def object_code(assembly: str, triple: str, processor: str, features: str) -> bytes:
@@ -68,10 +69,11 @@ class Kernel:
 
     Args:
         wide: Compute several rows at once, which is quicker for a batch. `lanes` says how many.
+        lanes: Exactly this many rows at once, on any processor.
     """
 
-    def __init__(self, program: Program, wide: bool = False) -> None:
-        shape = _shape(wide)
+    def __init__(self, program: Program, wide: bool = False, lanes: int | None = None) -> None:
+        shape = _shape(wide, lanes)
         self.lanes, self.inputs, self.outputs = shape.lanes, len(program.inputs), program.width
         self.cost = sum(math.prod(node.value.shape) if node.op.startswith("matvec") else 4 for node in program.nodes)
         assembly, self._layout, self._length = generate(program, shape)
