@@ -87,7 +87,7 @@ class LogOptions(TableOptions, _Selection):
         times = self.time or [None]
         if len(times) > 1 and not all("=" in str(time) for time in times):
             raise KRLError("--time is given more than once. Keep one, or give each channel its own as NAME=COLUMN.")
-        own_clocks = len(times) > 1 or str(times[0]).partition("=")[0] in (columns or ()) and "=" in str(times[0])
+        own_clocks = len(times) > 1 or (str(times[0]).partition("=")[0] in (columns or ()) and "=" in str(times[0]))
         return read_runs(
             list(paths),
             pairs("--time", self.time) if own_clocks else times[0],
@@ -101,7 +101,7 @@ class LogOptions(TableOptions, _Selection):
 
 
 def with_reading(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn a command's parameter `reading`, a `TableOptions` or `LogOptions`, into one option for each of its fields."""
+    """Turn a command's parameter `reading`, a `TableOptions` or `LogOptions`, into an option for each field."""
     signature = inspect.signature(command, eval_str=True)
     kind = signature.parameters["reading"].annotation
     fields = inspect.signature(kind).parameters

@@ -9,11 +9,9 @@ import pyarrow.compute as pc
 
 from krl_dynamics.data.units import parse_unit
 
-_MISSING = pa.array(
-    ["", "-", "--", "---", "–", "—", ".", "?", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "nd", "n.d.", "null"]
-    + ["none", "missing", "ovf", "#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#nv", "#wert!"],
-    pa.large_string(),
-)
+_BY_HAND = "- -- --- – — . ? na n/a n.a. nd n.d. none missing"
+_BY_PROGRAMS = "nan -nan nat <na> null ovf #n/a #div/0! #value! #num! #ref! #name? #null! #nv #wert!"
+_MISSING = pa.array(["", *_BY_HAND.split(), *_BY_PROGRAMS.split()], pa.large_string())
 
 _EXPONENT = r"(?:[eEdD][-+]?\d+)?"
 _WITH_POINT = (
@@ -30,12 +28,18 @@ LOOKS_LIKE_VALUE = (
 )
 
 _RESPELLINGS = [
+    (r"\s+#.*", ""),
     (r"^[−–]", "-"),
     (r"([eE])−", r"\1-"),
     (r"^([-(]?)[$€£]\s?|\s?€$", r"\1"),
     (r"^\(([\d.,' ]+)\)$", r"-\1"),
     (r"^([\d.,' ]+)-$", r"-\1"),
 ]
+
+
+def literal(text: str) -> str:
+    """The pattern that matches just this text. Arrow's engine rejects some of what `re.escape` writes."""
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text)
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
@@ -45,14 +49,22 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
 
 def is_missing(cells: pa.Array, extra: Iterable[str] = ()) -> np.ndarray:
     """Whether each cell stands for no value. In the `extra` spellings a * matches anything."""
-    found = pc.is_in(pc.utf8_lower(cells), _MISSING).to_numpy(zero_copy_only=False)
+    found = pc.is_in(pc.ascii_lower(cells), _MISSING).to_numpy(zero_copy_only=False)
     return found | is_marked(cells, extra)
 
 
 def is_marked(cells: pa.Array, marks: Iterable[str]) -> np.ndarray:
     """Whether each cell is empty or one of the user's own marks for a missing value."""
-    patterns = [".*".join(re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", part) for part in mark.split("*")) for mark in marks]
+    patterns = [".*".join(map(literal, mark.split("*"))) for mark in marks]
     return matches(cells, "(?i)|" + "|".join(patterns)) if patterns else pc.binary_length(cells).to_numpy() == 0
+
+
+def _cast(cells: pa.Array, kind: pa.DataType) -> np.ndarray | None:
+    try:
+        cells[:100].cast(kind)  # A cast that fails is slow, so a few cells go first.
+        return cells.cast(kind).to_numpy()
+    except pa.ArrowInvalid:
+        return None
 
 
 class NumberColumn:
@@ -66,40 +78,45 @@ class NumberColumn:
 
     def __init__(self, cells: pa.Array, missing: Iterable[str] = ()) -> None:
         self.absent = is_missing(cells, missing)
-        self.text = pc.if_else(self.absent, "0", cells)
+        self.text = pc.if_else(self.absent, "0", cells) if self.absent.any() else cells
         self.unit = ""
-        self.point = matches(self.text, _WITH_POINT)
-        self.plain = bool(self.point.all()) and not pc.any(pc.match_substring(self.text, ",")).as_py()
-        if not self.point.all() and not matches(self.text, NUMBER).all():
+        self.strangers = np.zeros(len(cells), bool)
+        self._point = ~self.strangers  # The cells that are numbers if the decimal mark is a point.
+        self._floats = _cast(self.text, pa.float64())  # Most columns need no more than this.
+        if self._floats is None and not self._classify():
             self._respell()
-            self.point = matches(self.text, _WITH_POINT)
-        self.strangers = np.zeros(len(cells), bool) if self.plain else ~matches(self.text, NUMBER)
+            self._classify()
 
     def marks(self) -> set[str]:
         """The decimal marks that some cell proves to be in use."""
-        point = (self.point & ~matches(self.text, _WITH_COMMA)).any()
-        return set("." * int(point) + "," * int((~self.point & ~self.strangers).any()))
+        marks = {","} if (~self._point & ~self.strangers).any() else set()
+        for size in (100, len(self.text)):
+            if not matches(self.text[:size].filter(self._point[:size]), _WITH_COMMA).all():
+                return marks | {"."}
+        return marks
 
     def doubtful(self) -> np.ndarray:
         """The cells whose value depends on the decimal mark."""
         return matches(self.text, EITHER_MARK)
 
     def values(self, decimal: str) -> np.ndarray:
-        """Shape (rows,): float64 with NaN for what is not a number, or int64 if all are whole, with 0 there."""
-        text = self.text
-        if not self.plain or decimal == ",":
-            comma = ~self.point | (self.doubtful() if decimal == "," else False)
+        """Shape (rows,): integers if all are whole, otherwise floats; 0 where absent. There must be no strangers."""
+        text, floats = self.text, self._floats
+        if floats is None or decimal == ",":
+            comma = ~self._point | (self.doubtful() if decimal == "," else False)
             as_comma = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
-            text = pc.if_else(self.strangers, "0", pc.if_else(comma, as_comma, pc.replace_substring(text, ",", "")))
-        text = pc.ascii_ltrim(text, "+")
-        for kind in (pa.int64(), pa.uint64()):
-            try:
-                text[:100].cast(kind)  # A cast that fails is slow, so a few cells go first.
-                return text.cast(kind).to_numpy()
-            except pa.ArrowInvalid:
-                continue
-        floats = pc.replace_substring(pc.ascii_lower(text), "d", "e").cast(pa.float64()).to_numpy()
-        return np.where(self.absent | self.strangers, np.nan, floats)
+            text = as_comma if comma.all() else pc.if_else(comma, as_comma, pc.replace_substring(text, ",", ""))
+            floats = pc.replace_substring(pc.ascii_lower(text), "d", "e").cast(pa.float64()).to_numpy()
+        if (floats == floats.round()).all():
+            for kind in (pa.int64(), pa.uint64()):
+                if (whole := _cast(pc.ascii_ltrim(text, "+"), kind)) is not None:
+                    return whole
+        return floats
+
+    def _classify(self) -> bool:
+        self._point = matches(self.text, _WITH_POINT)
+        self.strangers = ~(self._point | matches(self.text, _WITH_COMMA))
+        return not self.strangers.any()
 
     def _respell(self) -> None:
         text = pc.replace_substring_regex(self.text, r"(\d)[\x{a0}\x{202f}\x{2009}'’](\d\d\d)", r"\1\2")
@@ -112,8 +129,7 @@ class NumberColumn:
         for pattern, replacement in _RESPELLINGS:
             text = pc.replace_substring_regex(text, pattern, replacement)
         first = re.fullmatch(r"[-+\d.,]+(?:[eE][-+]?\d+)? ?(\D.{0,11})", text[int(self.absent.argmin())].as_py())
-        if first and parse_unit(first[1]):
-            if (pc.ends_with(text, first[1]).to_numpy(zero_copy_only=False) | self.absent).all():
-                bare = pc.utf8_rtrim_whitespace(pc.utf8_slice_codeunits(text, 0, -len(first[1])))
-                text, self.unit = pc.if_else(self.absent, "0", bare), first[1]
+        if first and parse_unit(first[1]) and (matches(text, ".*" + literal(first[1])) | self.absent).all():
+            bare = pc.utf8_rtrim_whitespace(pc.utf8_slice_codeunits(text, 0, -len(first[1])))
+            text, self.unit = pc.if_else(self.absent, "0", bare), first[1]
         self.text = text

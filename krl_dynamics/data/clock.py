@@ -8,10 +8,9 @@ import pandas as pd
 from krl_dynamics.base.errors import DataError, listing
 from krl_dynamics.data.columns import folded, typed_column
 from krl_dynamics.data.messages import option
-from krl_dynamics.data.selection import Quantity, Selector, Spec, conversion
+from krl_dynamics.data.selection import TIME_KEYS, Quantity, Selector, Spec, conversion
 from krl_dynamics.data.units import Unit, split_header
 
-TIME_KEYS = ("time", "t")  # What `units` calls the clock.
 _DAY = 86_400
 _NAMES = re.compile(
     r"t|(elapsed[ _]?)?time([ _]?stamps?)?|stamp|elapsed|date([ _/]?time)?|zeit|temps|tiempo|tempo|tijd"
@@ -38,6 +37,7 @@ def find_clock(frame: pd.DataFrame) -> str | None:
     )
     if len(found) == 2 and _time_of_day(frame, found[0]) == found[1]:
         return found[0]
+    found = [name for name in found if frame[name].nunique() > 1] or found if len(found) > 1 else found
     if len(elapsed := [name for name in found if frame[name].dtype.kind in "iuf"]) == 1:
         return elapsed[0]
     if len(found) > 1:
@@ -64,7 +64,7 @@ def read_clock(selector: Selector, spec: Spec, trusted: bool = True) -> Quantity
     name = selector.column(spec)
     if name is None:
         return selector.quantity(spec, next((key for key in TIME_KEYS if key in selector.units), "time"))
-    column = typed_column(selector.frame, name)
+    column = _within_one_day(selector.frame, name)
     unit, own = selector.stated_unit(name, TIME_KEYS)
     if column.dtype.kind == "M":
         return _from_dates(selector.frame, name, column)
@@ -88,6 +88,15 @@ def read_clock(selector: Selector, spec: Spec, trusted: bool = True) -> Quantity
     if unit is None and not own and trusted:
         return _unlabelled(found, name)
     return found
+
+
+def _within_one_day(frame: pd.DataFrame, name: str) -> pd.Series:
+    """A column in its own type. If its dates are in doubt but all the same, only its times of day matter."""
+    if name in frame.attrs.get("problems", {}):
+        parts = frame[name].str.extract(r"^(\d+\D\d+\D\d+)[ ,T]+(.*:.*:.*)")
+        if parts[0].nunique() == 1 and parts[0].count() == frame[name].count():
+            return typed_column(pd.DataFrame({name: parts[1].to_numpy()}), name)
+    return typed_column(frame, name)
 
 
 def _rises(column: pd.Series) -> bool:
@@ -145,6 +154,8 @@ def _from_stamps(column: pd.Series, name: str, unit: Unit | None) -> Quantity | 
             since = pd.Timestamp(int(start) // ticks, unit="s")
             note = f"Converted {name!r} from Unix time in {text} to seconds since {since} UTC."
             seconds = (finite - start).to_numpy(float, na_value=np.nan) / ticks
+            if column.dtype.kind == "f":  # A float stamp is good to a quarter of a microsecond.
+                seconds = seconds.round(6)
             return Quantity(seconds, Unit("date", "s"), [name], [note])
     return None
 
@@ -152,7 +163,7 @@ def _from_stamps(column: pd.Series, name: str, unit: Unit | None) -> Quantity | 
 def _unlabelled(found: Quantity, name: str) -> Quantity:
     """Numbers with no unit are seconds, unless they have the look of a spreadsheet's days or a board's milliseconds."""
     seen = found.values[~np.isnan(found.values)]
-    if "date" in folded(name) and len(seen) and 20_000 < seen.min() and seen.max() < 80_000:
+    if "date" in folded(name) and len(seen) and seen.min() > 20_000 and seen.max() < 80_000:
         days = Unit("a spreadsheet's days", "s", _DAY)
         return Quantity((found.values - seen.min()) * _DAY, days, [name], [conversion(repr(name), days)])
     steps = np.diff(seen)

@@ -12,7 +12,7 @@ _CLOCK = r"(?:[ T,]+\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?i:[AP]M)? ?(?:Z|UTC|[-+]
 _YEAR_FIRST = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_CLOCK}"
 _YEAR_LAST = rf"\d\d?(?:/\d\d?/(?:\d\d)?\d\d|[-.]\d\d?[-.]\d{{4}}){_CLOCK}"
 _NAMED_MONTH = rf"(?:\d\d?[ -]{MONTH}|{MONTH} \d\d?),?[ -](?:\d\d)?\d\d{_CLOCK}"
-_TIME = r"\d+:[0-5]\d(?::[0-5]\d)?(?:[.,]\d+)?"
+_TIME = r"\d+:[0-5]\d(?::[0-5]\d)?(?:[.,]\d+)?(?: ?(?i:[AP]M))?"
 ANY_DATE = "|".join([_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH, _TIME])
 
 
@@ -41,12 +41,14 @@ def parse_dates(cells: pa.Array, order: str | None = None) -> pd.Series | None:
 
 
 def _durations(text: pd.Series) -> pd.Series | None:
+    half = text.str[-2:].str.upper().map({"AM": 0, "PM": 12})
+    text = text.str.rstrip("APMapm ")
     short = text.str.count(":") == 1
-    if short.all() and not text.str.contains(".", regex=False).any():
+    no_hours = short.all() and half.isna().all()
+    if no_hours and not text.str.contains(".", regex=False).any():
         return None  # 08:10 may be hours and minutes, or minutes and seconds.
-    text = text.mask(short, "0:" + text if short.all() else text + ":00")
-    parts = text.str.split(":", expand=True).astype(float)
-    seconds = parts[0] * 3600 + parts[1] * 60 + parts[2]
+    parts = text.mask(short, "0:" + text if no_hours else text + ":00").str.split(":", expand=True).astype(float)
+    seconds = (parts[0] % 12 + half).fillna(parts[0]) * 3600 + parts[1] * 60 + parts[2]
     return pd.to_timedelta((seconds * 1e9).round(), unit="ns") if seconds.max() < 9e9 else None
 
 
@@ -58,7 +60,7 @@ def _year_first(text: pd.Series, order: str | None) -> pd.Series:
     if order is None:
         if second.max() > 12:
             order = "month-first"
-        # Nobody puts the month first with points, and within a single day the order cannot change a time step.
+        # Nobody puts the month first with points.
         elif first.max() > 12 or text.str.match(r"\d+\.").all() or (first == second).all():
             order = "day-first"
         else:

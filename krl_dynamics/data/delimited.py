@@ -2,8 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import charset_normalizer
 import numpy as np
@@ -14,7 +13,8 @@ from krl_dynamics.base.errors import DataError
 from krl_dynamics.data.cells import NUMBER, UNIT_IN_CELL, matches
 from krl_dynamics.data.dates import ANY_DATE
 from krl_dynamics.data.grid import ROWS, Grid
-from krl_dynamics.data.limits import check_shape
+from krl_dynamics.data.labelled import labelled_grid
+from krl_dynamics.data.limits import MAX_CELLS, check_shape
 from krl_dynamics.data.messages import option
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # With free choice, a lone ° or µ is taken for Japanese.
@@ -39,44 +39,57 @@ def decode(raw: bytes, encoding: str | None) -> str:
 
 def text_grid(text: str, separator: str | None, decimal: str | None, missing: tuple[str, ...]) -> Grid:
     """The cells of delimited text."""
-    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
-    check_shape(text.count("\n") + max(map(text.count, ",;\t|")), 1)
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    ended, text = text.endswith("\n"), text.removesuffix("\n")
+    check_shape(text.count("\n"), 1)
     lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
     if declared := re.match(r'"?sep=(.)"?\n', text):
         separator = separator or declared[1]
         lines = pa.concat_arrays([pa.array([""], lines.type), lines[1:]])
+    if separator is None and (labelled := labelled_grid(lines, missing)):
+        return labelled
     separator = separator or _find_separator(lines, decimal)
-    if separator == " ":
-        check_shape(pc.sum(pc.count_substring_regex(lines, r"\S+")).as_py() if len(text) > 1e8 else 0, 1)
-    return Grid(*_split(lines, separator), separator, missing)
+    if len(text) > MAX_CELLS:
+        cuts = pc.count_substring_regex(lines, r"\S\s+" if separator == " " else f"\\x{{{ord(separator):x}}}")
+        check_shape(len(lines) + pc.sum(cuts).as_py(), 1)
+    return Grid(*_split(lines, separator), separator, missing, ended)
 
 
 def _split(lines: pa.Array, separator: str) -> tuple[pa.Array, np.ndarray]:
-    """The cells of each row, and the line on which it starts."""
+    """The cells of each row, and the line on which it starts. Only the stretch that has quotes needs a CSV parser."""
     if separator == " ":
         lines = pc.utf8_trim_whitespace(pc.replace_substring(lines, "\t", " "))
-    if not pc.any(pc.match_substring(lines, '"')).as_py():
-        rows = pc.ascii_split_whitespace(lines) if separator == " " else pc.split_pattern(lines, separator)
-        return rows, np.arange(1, len(lines) + 1)
-    ends = [0]
-    records = _records(lines, separator, ends)
+    quoted = np.flatnonzero(pc.match_substring(lines, '"').to_numpy(zero_copy_only=False))
+    if not len(quoted):
+        return _split_plain(lines, separator), np.arange(1, len(lines) + 1)
+    first, stop = quoted[0], quoted[-1] + 1
+    rows, starts = _split_quoted(lines[first:stop], separator, first)
+    parts = [_split_plain(lines[:first], separator), rows, _split_plain(lines[stop:], separator)]
+    return pa.concat_arrays(parts), np.concatenate([np.arange(first), starts, np.arange(stop, len(lines))]) + 1
+
+
+def _split_plain(lines: pa.Array, separator: str) -> pa.Array:
+    return (pc.ascii_split_whitespace(lines) if separator == " " else pc.split_pattern(lines, separator)).cast(ROWS)
+
+
+def _split_quoted(lines: pa.Array, separator: str, first: int) -> tuple[pa.Array, np.ndarray]:
+    """Rows, which may span lines, and where each starts in a file that has `first` lines before these."""
+    texts = (f"{line}\n" for i in range(0, len(lines), 10_000) for line in lines[i : i + 10_000].to_pylist())
+    # An open quote swallows the end mark, which gives it away.
+    reader = csv.reader(chain(texts, [_END]), delimiter=separator.replace(_NONE, "\x1f"), skipinitialspace=True)
+    chunks, starts = [], [first]
     limit = csv.field_size_limit(2**31 - 1)
     try:
-        rows = pa.concat_arrays([pa.array(chunk, ROWS) for chunk in iter(lambda: list(islice(records, 500)), [])])
+        while chunk := [(row, reader.line_num) for row in islice(reader, 300)]:
+            chunks.append(pa.array([row for row, _ in chunk], ROWS))
+            starts += [first + end for _, end in chunk]
     finally:
         csv.field_size_limit(limit)
+    rows = pa.concat_arrays(chunks)
     if rows[-1].as_py() != [_END]:
-        raise DataError(f"A quotation mark on line {ends[-2] + 1} is never closed. Close it or remove it.")
-    return rows[:-1], np.array(ends[:-2]) + 1
-
-
-def _records(lines: pa.Array, separator: str, ends: list[int]) -> Iterator[list[str]]:
-    """The rows of text that has quotes, then `_END` unless an open quote swallows it. Their last lines go in `ends`."""
-    texts = [f"{line}\n" for line in lines.to_pylist()] + [_END]
-    reader = csv.reader(texts, delimiter="\x1f" if separator == _NONE else separator, skipinitialspace=True)
-    for row in reader:
-        ends.append(reader.line_num)
-        yield row
+        raise DataError(f"A quotation mark on line {starts[-2] + 1} is never closed. Close it or remove it.")
+    return rows[:-1], np.array(starts[:-2], int)
 
 
 def _find_separator(lines: pa.Array, decimal: str | None) -> str:
@@ -90,12 +103,22 @@ def _find_separator(lines: pa.Array, decimal: str | None) -> str:
     if (
         scores["\t"][0]
         or scores[";"][0]
-        or 0 < scores["\t"][1] >= scores[" "][1]
+        or scores["\t"][1] > scores[" "][1]
         or matches(sample, r".*\d[,;]\s.*").mean() > 0.5
     ):
         del scores[" "]
-    if not scores[","][0] and scores[_NONE][1] >= scores[","][1] > 0 and decimal == ",":
-        del scores[","]
+    if not scores[","][0] and scores[_NONE][1] >= scores[","][1] > 0:
+        if decimal == ",":
+            del scores[","]
+        elif (
+            decimal is None
+            and matches(sample[:1], r"[^,#%]*\pL[^,]*")[0]
+            and matches(sample[1:], r"(-?\d+(,\d+)?)?").all()
+        ):
+            raise DataError(
+                "It has one name over cells such as 1,5, which may be one number or two. "
+                f"Pass {option('decimal', ',')} for one, or '.' for two."
+            )
     return max(scores, key=lambda separator: scores[separator])
 
 

@@ -20,10 +20,13 @@ class Grid:
         lines: The line of the file, or the row of the sheet, on which each starts.
         separator: What lay between the cells of a text file; " " for any white space.
         missing: Further spellings of a missing value.
+        ended: Whether the last line has its line end.
     """
 
-    def __init__(self, rows: pa.Array, lines: np.ndarray, separator: str = "", missing: tuple[str, ...] = ()) -> None:
-        self.lines, self.separator, self.missing = lines, separator, missing
+    def __init__(
+        self, rows: pa.Array, lines: np.ndarray, separator: str = "", missing: tuple[str, ...] = (), ended: bool = True
+    ) -> None:
+        self.lines, self.separator, self.missing, self.ended = lines, separator, missing, ended
         self.starts = rows.offsets.to_numpy().astype(np.int64)
         self.widths = np.diff(self.starts)
         check_shape(1, int(self.widths.max(initial=0)))
@@ -53,7 +56,8 @@ class Grid:
     @cached_property
     def positions(self) -> np.ndarray:
         """The column of each cell."""
-        return (np.arange(len(self.cells)) - np.repeat(self.starts[:-1], self.widths)).astype(np.int16)
+        firsts = np.repeat(self.starts[:-1].astype(np.int32), self.widths)
+        return (np.arange(len(self.cells), dtype=np.int32) - firsts).astype(np.int16)
 
     @cached_property
     def filled(self) -> np.ndarray:
@@ -75,14 +79,17 @@ class Grid:
     @cached_property
     def extents(self) -> np.ndarray:
         """The length of each row without the empty cells at its end."""
-        last = np.maximum.accumulate(np.where(np.append(True, self.filled), np.arange(len(self.filled) + 1), 0))
-        return np.maximum(last[self.starts[1:]] - self.starts[:-1], 0)
+        ends = np.append((self.positions + 1) * self.filled, np.int16(0))
+        return np.where(self.widths > 0, np.maximum.reduceat(ends, self.starts[:-1]), 0).astype(np.int64)
 
     @cached_property
     def comments(self) -> np.ndarray:
-        """Rows that start with a comment mark. Where nearly all rows of data do, as with "#12", it is no such mark."""
+        """Rules, and rows that start with a comment mark. Where all rows of data do, as with "#12", it is none."""
         marked = self.leading(self.words)
         rows = np.flatnonzero(marked)
         marked[rows] = matches(self.column(0, rows), r"(#|%|//|```).*")
         data = self.per_row(self.values) > 0
-        return marked & ~data if marked[data].all() else marked
+        other = self.filled & ~self.values
+        other[other] = ~matches(self.cells.filter(other), r"[-=_*+:| ]{3,}")
+        rules = ~data & (self.per_row(other) == 0) & (self.extents > 0)
+        return rules | (marked & ~data if marked[data].all() else marked)

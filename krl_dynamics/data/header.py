@@ -29,11 +29,23 @@ def is_unit_row(cells: list[str]) -> bool:
     return known > 0 and 2 * known >= len(cells) and not {"t", "time", "x", "y"} & {cell.lower() for cell in cells}
 
 
+def are_numbered(cells: list[str], below: list[str]) -> bool:
+    """Whether cells are names that count up over decimals: 0, 1, 2 as pandas writes them, or years after a label."""
+    led = not cells[0].isdecimal()
+    counted = cells[led:]
+    if len(cells) < 3 or not all(re.fullmatch("[0-9]{1,4}", cell) for cell in counted):
+        return False
+    first, step = int(counted[0]), int(counted[1]) - int(counted[0])
+    even = step > 0 and counted == [str(first + i * step) for i in range(len(counted))]
+    fractions = all(re.search(r"[.,]", cell) for cell in below[led:])
+    return even and fractions and ((first, step) == (0, 1) or (led and 1800 <= first <= 2100))
+
+
 def read_header(grid: Grid, candidates: list[int], width: int, forced: bool = False) -> Header:
     """The header in the first of the candidate rows that can name `width` columns; `forced` takes it as it is."""
     for row in candidates:
         names = _names(grid, row, width) or (grid.row(row)[: grid.extents[row]] if forced else None)
-        if names is None:
+        if names is None or (not forced and _lies_under_header(grid, row, names, candidates)):
             continue
         if forced:
             below = grid.row(row + 1) if row + 1 < len(grid) else []
@@ -50,6 +62,28 @@ def read_header(grid: Grid, candidates: list[int], width: int, forced: bool = Fa
         note = f"Line {grid.lines[candidates[0]]}, {quoted(' '.join(grid.row(candidates[0])))}, does not name "
         note += f"each of the {width} columns, so they are called column1, column2 and so on."
     return Header(notes=[note])
+
+
+def _lies_under_header(grid: Grid, row: int, names: list[str], candidates: list[int]) -> bool:
+    """Whether a line that could name the columns is rather a remark, or a poor row of data, under the true header."""
+    if is_unit_row(names) or any(name.lower() in ("t", "time") or split_header(name)[1] for name in names):
+        return False
+    upper = row - 1
+    while upper in candidates and not _is_plain(grid, upper, len(names)):
+        upper -= 1
+    if upper not in candidates:
+        return False
+    if not _is_plain(grid, row, len(names)) or len(set(names)) == 1:
+        return True
+    below = grid.row(row + 1) if row + 1 < len(grid) else []
+    labels = sum(bool(cell) and not re.search(r"\d", cell) for cell in below)
+    # Over a single column of numbers, a row with a bad cell looks like names. Two cells may be a setting and its value.
+    return 0 < labels == len(names) - 1 and (labels > 1 or names[0] == below[0] or bool(re.search(r"\d", names[1])))
+
+
+def _is_plain(grid: Grid, row: int, width: int) -> bool:
+    """Whether a row is no comment, and has a cell for each column."""
+    return not grid.comments[row] and sum(map(bool, grid.row(row))) == width
 
 
 def _names(grid: Grid, row: int, width: int) -> list[str] | None:

@@ -7,7 +7,7 @@ import numpy as np
 from krl_dynamics.base.errors import DataError
 from krl_dynamics.data.cells import matches
 from krl_dynamics.data.grid import Grid
-from krl_dynamics.data.header import Header, is_unit_row, read_header
+from krl_dynamics.data.header import Header, are_numbered, is_unit_row, read_header
 from krl_dynamics.data.limits import check_shape
 from krl_dynamics.data.messages import at_lines, count, option, quoted
 
@@ -24,7 +24,7 @@ class Layout:
 
 
 def find_layout(grid: Grid, header: int | str | None) -> Layout:
-    """The largest table in the grid, or the one under the header on a given line. None means that there is no header."""
+    """The largest table in the grid, or the one under the header on a given line. None means no header."""
     rows = _Rows(grid, _header_row(grid, header))
     top, start, stop = rows.bounds()
     width = _commonest(grid.extents[start:stop][rows.data[start:stop]])
@@ -34,6 +34,8 @@ def find_layout(grid: Grid, header: int | str | None) -> Layout:
         head = Header()
     else:
         head = read_header(grid, rows.above(top, start), width)
+        if not head.rows and start + 1 < stop and are_numbered(grid.row(start), grid.row(start + 1)):
+            head = Header(grid.row(start), [start])
     first = max(head.rows) + 1 if head.rows else rows.first_unnamed(top, start)
     body = rows.body(first, stop, head)
     body, notes = _even_rows(grid, body, head, width)
@@ -41,7 +43,11 @@ def find_layout(grid: Grid, header: int | str | None) -> Layout:
         raise DataError("It has a header and no rows of data. Check that the export finished.")
     width = max(len(head.names), int(grid.extents[body].max()))
     check_shape(len(body), width)
-    return Layout(head.names + [""] * (width - len(head.names)), body, head.notes + notes + _skipped(grid, body, head))
+    return Layout(
+        head.names + [""] * (width - len(head.names)),
+        body,
+        head.notes + notes + _skipped(grid, body, head) + _spanning(grid),
+    )
 
 
 def _header_row(grid: Grid, header: int | str | None) -> int | None:
@@ -72,10 +78,7 @@ class _Rows:
             raise DataError("It has no rows of data, only a header or comments. Check that the export finished.")
         self.after_blank = np.append(False, grid.extents[:-1] == 0)
         self.main = self._main_block()
-        inside = np.repeat(self.main, grid.widths)
-        size = int(grid.widths.max())
-        values, words = (np.bincount(grid.positions[inside & m], minlength=size) for m in (grid.values, grid.words))
-        self.numeric = (values > 0) & (values >= words)
+        self.numeric = self._numeric_columns()
         in_numeric = self.numeric[grid.positions]
         self.numbers, self.wordy = grid.per_row(grid.values & in_numeric), grid.per_row(grid.words & in_numeric)
         self.heading = self.live & (self.wordy > 0) & (self.numbers == 0)
@@ -91,12 +94,25 @@ class _Rows:
         best = keys[0] if self.named is not None else keys[len(sizes) - 1 - sizes[::-1].argmax()]
         return valued & (blocks == best >> 16)
 
+    def _numeric_columns(self) -> np.ndarray:
+        grid = self.grid
+
+        def tally(rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
+            return np.bincount(grid.positions[np.repeat(rows, grid.widths) & cells], minlength=grid.widths.max())
+
+        values = tally(self.main, grid.values)
+        numeric = (values > 0) & (values >= tally(self.main, grid.words))
+        if self.main.sum() < 3:  # So few may be chance numbers in a column of text. Names and units take two rows.
+            alike = self.live & (grid.extents == grid.extents[self.main].max())
+            numeric &= tally(alike, grid.words) < tally(alike, grid.values) + 2
+        return numeric
+
     def bounds(self) -> tuple[int, int, int]:
         """Where the main block's table starts with its titles, its first clear row of data, and where it stops."""
         grid, anchor = self.grid, int(np.flatnonzero(self.main)[-1])
         if not self.numeric.any():  # Only the length of a row can tell a title from a header of text over text.
             full = np.flatnonzero(self.live & (grid.extents >= _commonest(grid.extents[self.live])))
-            return 0, int(full[min(self.named is None, len(full) - 1)]), len(grid)
+            return 0, int(full[min(int(self.named is None), len(full) - 1)]), len(grid)
         clear = self.data & (self.wordy == 0) & (self.numbers >= np.median(self.numbers[self.main]))
         clear &= self.main | (grid.widths == _commonest(grid.widths[self.main]))
         clear = clear if clear.any() else self.data
@@ -116,6 +132,7 @@ class _Rows:
         for row in named + np.flatnonzero(self.heading & (self.grid.per_row(self.grid.filled) > 1)).tolist():
             cells = tuple(self.grid.row(row))
             apart = gaps[row] > gaps[last_data[row]] or (cells[0] in leads and self.wordy[row] > 1)
+            apart |= not seen and data[row] <= 5  # Settings, or the end of the last session, above the first header.
             follows = breaks and data[breaks[-1]] == data[row]
             if (
                 data[row]
@@ -165,7 +182,9 @@ class _Rows:
         after = np.arange(len(grid)) > last
         if width > 1:
             apart = (grid.widths < width) | (after & (np.cumsum(self.after_blank & after) > 0))
-            keep &= ~(lead & (self.numbers == 0) & (self.numeric[0] | (alone & apart)))
+            keep &= ~(
+                lead & (self.numbers == 0) & np.where(self.numeric[0], alone | apart | (self.wordy > 1), alone & apart)
+            )
         elif self.numeric[0]:
             keep &= ~(lead & after)
         headers = {tuple(grid.row(row)) for row in head.rows}
@@ -201,10 +220,15 @@ def _even_rows(grid: Grid, body: np.ndarray, head: Header, width: int) -> tuple[
                 "with spaces between them there is no telling which is missing. Write nan for it, or save as CSV."
             )
         return body[~short], []
-    if short[-1] and short.sum() == 1:  # The logger stopped in mid-line, perhaps in mid-number.
+    if short[-1] and short.sum() == 1 and not grid.ended:  # The logger stopped in mid-line, perhaps in mid-number.
         return body[:-1], []
     note = f"The cells missing from the end of {at_lines(grid.lines[body[short]])} count as empty."
     return body, [note] if short.any() else []
+
+
+def _spanning(grid: Grid) -> list[str]:
+    spanning = grid.lines[:-1][np.diff(grid.lines) > 1]
+    return [f"A cell in quotes runs over several lines, from {at_lines(spanning)}."] if len(spanning) else []
 
 
 def _skipped(grid: Grid, body: np.ndarray, head: Header) -> list[str]:

@@ -24,8 +24,9 @@ def stretches(t: np.ndarray, lines: np.ndarray, keep_strays: bool = False) -> tu
     if _merely_shuffled(t, steps):
         return [np.argsort(t, kind="stable")], ["Some rows were out of order, so they were sorted by time."]
     if (falls := int((steps < 0).sum())) > max(1, (steps != 0).sum() / 3):
+        line = lines[rows[np.argmax(steps < 0) + 1]]
         raise DataError(
-            f"The time goes back {falls:,} times in {len(t):,} rows, first on line {lines[rows[np.argmax(steps < 0) + 1]]}. "
+            f"The time goes back {falls:,} times in {len(t):,} rows, first on line {line}. "
             f"Check that it is the right column, sort the rows, or name the column that tells runs apart, as in "
             f"{option('run', 'trial')}."
         )

@@ -1,6 +1,6 @@
 """Column names with a * in them, which pick out runs that stand side by side."""
 
-from os.path import commonprefix
+from itertools import takewhile
 
 import pandas as pd
 
@@ -35,8 +35,12 @@ def beside(frame: pd.DataFrame, clock: str, clocks: list[str]) -> dict[str, str]
     first = names.index(clock)
     stop = min((i for i in map(names.index, clocks) if i > first), default=len(names))
     bare = [split_header(name)[0] for name in names[first:stop]]
-    ending = commonprefix([name[::-1] for name in bare])[::-1]
-    opening = commonprefix(bare)
+    ending = _shared_start([name[::-1] for name in bare])[::-1]
+    opening = _shared_start(bare)
     opening = opening[: max(opening.rfind(mark) for mark in " :._") + 1]
     short = [name.removesuffix(ending).removeprefix(opening).strip(" _") or name for name in bare]
     return dict(zip(short[1:], names[first + 1 : stop], strict=True))
+
+
+def _shared_start(names: list[str]) -> str:
+    return "".join(same[0] for same in takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False)))

@@ -11,12 +11,13 @@ import pandas as pd
 
 from krl_dynamics.base.errors import DataError, KRLError, listing, suggestion
 from krl_dynamics.data.assembly import Request, assemble, join
-from krl_dynamics.data.clock import TIME_KEYS, find_clock, likeliest_clock
+from krl_dynamics.data.clock import find_clock, likeliest_clock
 from krl_dynamics.data.columns import find_column, folded
+from krl_dynamics.data.dates import ANY_DATE
 from krl_dynamics.data.messages import option
 from krl_dynamics.data.patterns import beside
 from krl_dynamics.data.run import Run
-from krl_dynamics.data.selection import Selector, Spec, wildcard_values
+from krl_dynamics.data.selection import TIME_KEYS, Selector, Spec, wildcard_values
 from krl_dynamics.data.table import read_table
 from krl_dynamics.data.units import split_header
 
@@ -108,8 +109,8 @@ def _table_runs(
     """The runs of one table: one set for each thing that a * stands for."""
     if time is None and (time := find_clock(frame)) is None and rate is None:
         raise DataError(
-            f"No column is plainly the time. Name it, as in {option('time', likeliest_clock(frame))}, or give samples per "
-            f"second, as in {option('rate', 100)}. The columns are {listing(frame.columns)}."
+            f"No column is plainly the time. Name it, as in {option('time', likeliest_clock(frame))}, or give "
+            f"samples per second, as in {option('rate', 100)}. The columns are {listing(frame.columns)}."
         )
     clocks = dict(time) if isinstance(time, Mapping) else {}
     if clocks and (columns is None or clocks.keys() != columns.keys()):
@@ -169,12 +170,14 @@ def _every_channel(selector: Selector, time: Any, trial: str | None, stars: list
         totals = Counter(bare.values())
         names = {short if totals[short] == 1 else name: name for name, short in bare.items()}
     lengths, problems = frame.attrs.get("lengths", {}), frame.attrs.get("problems", {})
+    # A column of numbers with a bad cell is an error, since leaving it out could turn an input into zero.
+    spoilt = {name for name in problems if not frame[name].str.fullmatch(ANY_DATE).any()}
     size = lengths.get(clock, len(frame))
     chosen: dict[str, Spec] = {
         key: name
         for key, name in names.items()
         if name not in (clock, trial)
-        and (frame[name].dtype.kind in "biuf" or name in problems)
+        and (frame[name].dtype.kind in "biuf" or name in spoilt)
         and frame[name].notna().any()
         and lengths.get(name, size) == size
     }

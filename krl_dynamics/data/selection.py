@@ -18,6 +18,9 @@ from krl_dynamics.data.patterns import fill_pattern, pattern_matches
 from krl_dynamics.data.units import Unit, parse_unit, split_header
 
 Spec = str | int | float
+TIME_KEYS = ("time", "t")  # What `units` calls the clock.
+_MAYBE_NO_TIME = ("ms", "min", "h", "hr", "d")  # As in v_ms for m/s, "temp (min)" and F(d).
+_DURATION = re.compile(r"^d?t\b|^d?t_|time|duration|period|delay|elapsed|interval|^ms$")
 
 
 @dataclass(eq=False)
@@ -92,13 +95,24 @@ class Selector:
     def _column(self, name: str, key: str, keys: list[str]) -> Quantity:
         values = numbers(self.frame, name)
         unit, own = self.stated_unit(name, keys)
+        if (
+            unit
+            and not own
+            and unit.text.lower() in _MAYBE_NO_TIME
+            and key not in TIME_KEYS
+            and not _DURATION.search(name.lower())
+        ):
+            return Quantity(
+                values, None, [name], [f"{name!r} is used as it is written: {unit.text} may not mean a time."]
+            )
         if unit is None or unit.size == 1:
             return Quantity(values, unit, [name])
         if not own and unit.si == "rad" and math.isclose(unit.size, math.pi / 180) and _like_radians(values):
             subject = key if keys else split_header(name)[0]
             raise DataError(
                 f"Column {name!r} is labelled as degrees, but it lies between {np.nanmin(values):.3g} and "
-                f"{np.nanmax(values):.3g}, as radians would. Say which it is: {option('units', {subject: 'rad'})} or 'deg'."
+                f"{np.nanmax(values):.3g}, as radians would. Say which it is: "
+                f"{option('units', {subject: 'rad'})} or 'deg'."
             )
         return Quantity(values * unit.size, unit, [name], [conversion(repr(name), unit)])
 

@@ -110,7 +110,7 @@ def _open(
     raw = _contents(source)
     if isinstance(raw, str):
         return text_grid(raw, separator, decimal, missing)
-    if raw.startswith(b"PK\x03\x04") and _zipped_arrays(raw) or raw.startswith(b"\x93NUMPY"):
+    if (raw.startswith(b"PK\x03\x04") and _zipped_arrays(raw)) or raw.startswith(b"\x93NUMPY"):
         return read_numpy(raw)
     if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return sheet_grid(raw, sheet, missing)
@@ -120,6 +120,8 @@ def _open(
         return read_mat(raw)
     if raw.startswith((b"\x1f\x8b", b"%PDF", b"\x89PNG", b"\x89HDF", b"\xff\xd8\xff", b"BZh9", b"\xfd7zXZ")):
         raise DataError("It is compressed, or not a table. Unpack it, or export the data as CSV.")
+    if raw[:20].lstrip().startswith((b'{"', b"{\n", b"{\r", b"[{", b"<?xml", b"<html", b"<!DOCTYPE")):
+        raise DataError("It is JSON, XML or HTML. Export the data as CSV.")
     return text_grid(decode(raw, encoding), separator, decimal, missing)
 
 

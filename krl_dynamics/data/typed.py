@@ -86,13 +86,12 @@ def _decimal_mark(name: str, column: NumberColumn, proven: set[str], lines: np.n
 
 def _numbers(column: NumberColumn, decimal: str) -> Any:
     values = column.values(decimal)
-    if values.dtype.kind == "f":
-        # Whole numbers past 64 bits are ids, which a float would round.
-        return None if np.nanmax(abs(values), initial=0) > 1e19 and matches(column.text, r"\d+").all() else values
+    if values.dtype.kind == "f" and abs(values).max() > 2**63 and matches(column.text, r"\d+").all():
+        return None  # Whole numbers past 64 bits are ids, which a float would round.
     if not column.absent.any():
-        return values
-    if abs(values).max() > 2**53:
-        return pd.arrays.IntegerArray(values, column.absent)
+        return values.copy()  # Arrow's memory is read-only.
+    if values.dtype.kind != "f" and abs(values).max() > 2**53:
+        return pd.arrays.IntegerArray(values.copy(), column.absent)
     return np.where(column.absent, np.nan, values)
 
 

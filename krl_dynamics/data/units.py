@@ -5,7 +5,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-# An SI unit, then each size in it and the spellings of that size. Spellings of three letters or more take any case.
+# An SI unit, then each size in it and the spellings of that size.
 _SIZES = {
     "s": {
         1: "s sec secs second seconds",
@@ -98,18 +98,20 @@ def split_header(header: str) -> tuple[str, Unit | None]:
     text = header.translate(str.maketrans("（）［］", "()[]"))
     for match in reversed(list(_BRACKETS.finditer(text))):
         inside = (match[1] or match[2] or "").removeprefix("in ")
-        if inside != "1" and (unit := parse_unit(inside)):
-            return " ".join(f"{text[: match.start()]} {text[match.end() :]}".split()) or header, unit
+        name = " ".join(f"{text[: match.start()]} {text[match.end() :]}".split()) or header
+        if inside != "1" and (unit := _unit_of(name, inside)):
+            return name, unit
     if len(text) > 200:
         return header, None
     for match in re.finditer(r"\s+in\s+|\s*[/,]\s*|[_\s]+|(?<=[a-z])(?=Ms$|Deg$|Rad$)", text):
         name, rest = text[: match.start()], text[match.end() :]
-        stated = match[0].strip() in ("in", "/", ",") or name.lower() in ("t", "time", "timestamp", "elapsed")
-        doubtful = len(rest) == 1 and rest != "°" or rest.lower() in _NOT_SUFFIXES
-        unit = parse_unit(re.sub(r"_(?:per_)?(?=(?:s|sec|min|h)\d?$)", "/", rest))
-        if name and unit and rest.lower() not in _KEPT and (stated or not doubtful):
-            if match[0].strip() in ("/", "", "_") and name.lower() in ("t", "time") and unit.si != "s":
-                continue
+        timed = name.lower() in ("t", "time", "timestamp", "elapsed")
+        unit = _unit_of(name, re.sub(r"_(?:per_)?(?=(?:s|sec|min|h)\d?$)", "/", "m/s2" if rest == "ms2" else rest))
+        if not name or not unit or rest.lower() in _KEPT or re.fullmatch(r"(?!ms2)\w*[^\W_s]\d", rest):
+            continue
+        doubtful = (len(rest) == 1 and rest != "°") or rest.lower() in _NOT_SUFFIXES or unit.size == 1e-9
+        mark = match[0].strip()
+        if not doubtful or mark == "in" or (timed and unit.si == "s") or (mark in ("/", ",") and unit.size == 1):
             return name, unit
     unit = parse_unit(text) if text.lower() in _WHOLE_NAMES else None
     return header, unit
@@ -129,6 +131,14 @@ _WHOLE_NAMES = {
     "cm",
     "mm",
 }
+
+
+def _unit_of(name: str, text: str) -> Unit | None:
+    """A unit as its column's name colours it: a torque in nm is in newton metres, and a temperature is no angle."""
+    if text.lower() == "nm" and re.search(r"torq|tau|moment", name.lower()):
+        return Unit(text, "N*m")
+    unit = parse_unit(text)
+    return Unit(text, text) if unit and unit.si == "rad" and re.search(r"temp", name.lower()) else unit
 
 
 def _lookup(word: str) -> tuple[str, float] | None:
