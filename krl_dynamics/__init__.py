@@ -8,6 +8,9 @@ __version__ = "0.1.0"
 # Each public name and its module. They load on first use, so that `krl --help` never waits for torch.
 _PUBLIC = {
     "Model": "dynamics.model",
+    "MPC": "control.mpc",
+    "Task": "control.task",
+    "load_task": "control.tasks",
     "Rollout": "simulation.rollout",
     "RolloutError": "base.errors",
     "System": "physics.system",

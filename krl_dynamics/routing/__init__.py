@@ -1,1 +1,1 @@
-"""Routes: shortest paths plus a residual on the edge costs."""
+"""Routes on a road graph: Dijkstra's costs plus a learned residual, and GPS trips matched to the graph."""
