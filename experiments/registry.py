@@ -7,7 +7,10 @@ Row = dict[str, Any]
 
 # Modules of this package, in the order of the results page.
 EXPERIMENTS: list[str] = [
-    # One a line.
+    "table1",
+    "figure3",
+    "figure4",
+    "data_needed",
 ]
 
 

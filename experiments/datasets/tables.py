@@ -63,6 +63,11 @@ def weather() -> Table:
     return Table(table[["depth", "age", "location", "published"]], table["concentration"].to_numpy(float), folds)
 
 
+def weather_profiles() -> pd.DataFrame:
+    """The publishers' parameters `c0`, `gk` and `cx0` for each `location`."""
+    return pd.read_csv(fetch("weather/all_data.csv")).groupby("location")[["c0", "gk", "cx0"]].first()
+
+
 def radi() -> Table:
     """Seawater at Fukushima's point T-1 (TEPCO): ln(C / first sample) by `days` since 2011-03-11 and `nuclide`.
 

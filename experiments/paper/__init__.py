@@ -1,0 +1,1 @@
+"""The problems and the methods of Zheng et al., "Knowledge-based Residual Learning" (IJCAI 2021)."""
