@@ -7,6 +7,10 @@ __version__ = "0.1.0"
 
 # Each public name and its module. They load on first use, so that `krl --help` never waits for torch.
 _PUBLIC = {
+    "Fit": "fitting.result",
+    "Prediction": "fitting.predict",
+    "fit": "fitting.fit",
+    "predict": "fitting.predict",
     "Model": "dynamics.model",
     "MPC": "control.mpc",
     "Task": "control.task",
@@ -16,6 +20,14 @@ _PUBLIC = {
     "System": "physics.system",
     "load_system": "physics.catalogue",
     "rollout": "simulation.rollout",
+    "energy_audit": "analysis.audit",
+    "EnergyAudit": "analysis.audit",
+    "drift": "analysis.drift",
+    "drift_by_step": "analysis.comparison",
+    "compare_methods": "analysis.comparison",
+    "poincare": "analysis.poincare",
+    "state_at_energy": "analysis.scenario",
+    "animate": "report.animation",
     "Estimate": "base.parameter",
     "KRLClassifier": "tabular.classifier",
     "KRLError": "base.errors",

@@ -1,0 +1,127 @@
+"""`energy_audit`: where a change in energy came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from krl_dynamics.analysis.evaluator import evaluator
+from krl_dynamics.analysis.retrace import Retrace, Steps, input_rates
+from krl_dynamics.analysis.track import Track
+from krl_dynamics.base.errors import KRLError
+from krl_dynamics.base.graph import Node, depends_on, gradient, ordered, variable
+from krl_dynamics.base.graph.node import substitute
+from krl_dynamics.data.run import Run
+from krl_dynamics.dynamics.equations import ZERO, Equations
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.dynamics.power import energy_of, power_of
+from krl_dynamics.physics.mechanics import dot
+from krl_dynamics.simulation.rollout import Rollout
+
+_LATER = variable("later")
+
+
+@dataclass(frozen=True, eq=False)
+class EnergyAudit:
+    """An energy balance. Each term has shape (..., time) and the energy's unit, and is summed from the start:
+
+    energy − energy[0] = input_work − dissipated + residual_work + explicit_work + integrator_error
+    """
+
+    t: Tensor  # (time,) [s]
+    energy: Tensor  # H with its learned part.
+    input_work: Tensor  # Done by the inputs, through forces or by changing H.
+    dissipated: Tensor  # Taken out by the formula's other forces; positive for friction.
+    residual_work: Tensor  # Done by the learned forces; negative for learned friction.
+    explicit_work: Tensor  # From `t` in H, or in a driving force.
+    integrator_error: Tensor  # The remainder. For a measured run, read it as `unexplained`.
+    rate: Tensor  # dH/dt by the model's equations at each sample, with the inputs held; not summed.
+    measured: bool  # Whether the states came from a measured run.
+
+    @property
+    def unexplained(self) -> Tensor:
+        """The remainder, which for a measured run is the model's error and the sensor's noise."""
+        return self.integrator_error
+
+    def terms(self) -> dict[str, Tensor]:
+        """The five terms by name, with the remainder under the name that fits its source."""
+        names = ["input_work", "dissipated", "residual_work", "explicit_work"]
+        return {name: getattr(self, name) for name in [*names, "unexplained" if self.measured else "integrator_error"]}
+
+
+def energy_audit(model: Model, path: Rollout | Run, parameters: Mapping[str, Any] | None = None) -> EnergyAudit:
+    """Split the change in energy along a rollout or a measured run into its causes.
+
+    Each work is the integral of its own power along the exact motion from each sample to the next, so the remainder
+    is a real check, however far apart the samples are. The result is on the CPU, and carries no gradient.
+
+    Args:
+        model: A `Model`, or a fit for its hybrid model.
+        parameters: For a measured run, values in place of the model's own. A rollout remembers its own.
+    """
+    model = model if isinstance(model, Model) else getattr(model, "model", model)
+    if not isinstance(model, Model):
+        raise KRLError(f"energy_audit takes a Model, not a {type(model).__name__}. Pass krl.Model(system) or a fit.")
+    energy_of(model.equations)  # A system with none fails now, before any states are estimated.
+    if isinstance(path, Run):
+        return audit_of(Track.measured(model, path, parameters), measured=True)
+    if parameters:
+        raise KRLError("A rollout is audited with its own parameters. Give them to krl.rollout instead.")
+    return audit_of(Track.of(path, model), measured=False)
+
+
+def audit_of(track: Track, measured: bool) -> EnergyAudit:
+    """The audit of states that are already known."""
+    equations = track.model.equations
+    energy = energy_of(equations)
+    level, rate = np.moveaxis(track.values([energy, equations.rate_of(energy)]), -1, 0)
+    work = _works(track, np.fmax.reduce(np.abs(level), axis=1))
+    if depends_on([energy], equations.u):  # An input that jumps changes H at once.
+        work[0] += level - track.values([energy], before=True)[..., 0]
+    work = np.where(np.isnan(level), np.nan, work.cumsum(-1))
+    remainder = level - level[:, :1] - (work[0] - work[1] + work[2] + work[3])
+    fields = map(track.shaped, [level, *work, remainder, rate])
+    return EnergyAudit(torch.tensor(track.t), *fields, measured=measured)  # type: ignore[misc]
+
+
+def _works(track: Track, scale: np.ndarray) -> np.ndarray:
+    """The four works in the interval before each sample, shape (4, rows, time)."""
+    equations = track.model.equations
+    energy, power = energy_of(equations), power_of(equations)
+    powers = [power.input + dot(gradient(energy, equations.u), input_rates(track)), *power[1:]]
+    switched = _switched(equations)
+    work = np.zeros((*track.x.shape[:2], len(powers)))
+    if switched is not energy or not _vanish(track, powers):
+        for steps in Retrace(track, powers, scale).intervals():
+            work[steps.row, steps.index + 1] += (steps.after - steps.before)[:, -len(powers) :]
+            if switched is not energy:
+                work[steps.row, steps.index + 1, -1] += _jump(track, steps, switched - energy)
+    return np.moveaxis(work, -1, 0)
+
+
+def _vanish(track: Track, powers: list[Node]) -> bool:
+    """Whether no work can be done, because the inputs and the coefficients of the forces are all zero."""
+    equations = track.model.equations
+    idle = ~track.held.any(axis=(0, 1, 2))
+    zero = zip([*equations.u, *input_rates(track), *equations.theta], [*idle, *idle, *~track.theta.any(0)], strict=True)
+    return all(node is ZERO for node in substitute(powers, {name: ZERO for name, absent in zero if absent}))
+
+
+def _switched(equations: Equations) -> Node:
+    """The energy with its switches in time, such as `t > 1`, set as they are at another time."""
+    energy = energy_of(equations)
+    switches = [node for node in ordered([energy]) if node.op in ("less", "sign", "floor")]
+    switches = [node for node in switches if depends_on([node], [equations.t]) and not depends_on([node], equations.x)]
+    return substitute([energy], dict(zip(switches, substitute(switches, {equations.t: _LATER}), strict=True)))[0]
+
+
+def _jump(track: Track, steps: Steps, change: Node) -> np.ndarray:
+    """What switches add to H within each step. ∂H/∂t does not see them, but the steps close in on them."""
+    origin = track.t[steps.index]
+    end = np.minimum(track.t[steps.index + 1], track.stop[steps.row])
+    later = np.where(steps.last, end, origin + (steps.start + steps.length))
+    rows = track.arguments(steps.row, steps.index, origin + steps.start, steps.before[:, : track.x.shape[-1]])
+    return evaluator(track.model, [change], [_LATER])(np.column_stack([rows, later]))[:, 0]

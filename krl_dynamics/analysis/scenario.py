@@ -1,0 +1,142 @@
+"""Setting up a simulation from a few words: inputs as formulas, starts at one energy, and a step that is checked."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize.elementwise import bracket_root, find_root
+from torch import Tensor
+
+from krl_dynamics.analysis.retrace import Retrace
+from krl_dynamics.analysis.track import Track
+from krl_dynamics.base.errors import KRLError, check_choice, listing
+from krl_dynamics.base.formula import parse_formula
+from krl_dynamics.base.graph import Program, evaluate, variable
+from krl_dynamics.data.run import Run
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.simulation.rollout import Rollout, rollout
+
+MAX_ROWS = 10_000
+INPUT_TOLERANCE = 1e-5  # Of an input's largest value.
+MAX_INPUT_SAMPLES = 2_000_000
+STATE_TOLERANCE = 1e-7  # Of a state's largest value: the errors of all intervals, summed.
+MAX_CHECKED_STEPS = 4_000_000
+
+
+def values_of(text: str, where: str) -> np.ndarray:
+    """One number such as "pi/2", a list "1, 2, 3", or a range "first:last:count"."""
+
+    def number(part: str) -> float:
+        return evaluate(parse_formula(part, (), where), {}).value
+
+    if ":" not in text:
+        listed = np.array([number(part) for part in text.split(",")])
+        return listed.reshape(()) if len(listed) == 1 else listed
+    parts = [number(part) for part in text.split(":")]
+    if len(parts) != 3 or not parts[2].is_integer() or not 1 <= parts[2] <= MAX_ROWS:
+        raise KRLError(f"In {where}, write a range as first:last:count, with a whole count from 1 to {MAX_ROWS:,}.")
+    return np.linspace(parts[0], parts[1], int(parts[2]))
+
+
+def inputs_over(
+    model: Model, t: np.ndarray, formulas: Mapping[str, str], run: Run | None = None
+) -> tuple[np.ndarray, np.ndarray, str]:
+    """Times that include `t`, the inputs at them, shape (time, input), and the hold to use.
+
+    An input is a formula in `t`, or a channel of a run whose times are `t`, or else zero.
+    """
+    system, now = model.system, variable("t")
+    for name in formulas:
+        check_choice("input", name, system.inputs)
+    logged = [name for name in system.inputs if run is not None and name in run]
+    parsed = [parse_formula(formulas.get(name, "0"), ["t"], f"the input {name}") for name in system.inputs]
+    function = Program([now], [evaluate(expression, {"t": now}) for expression in parsed])
+    varying = now in function.nodes
+    if run is None or not logged:
+        t = _resolved(function, t) if varying else t
+        return t, function(t), "linear" if varying else "zero"
+    if varying or formulas.keys() & logged:
+        raise KRLError(f"The log gives {listing(logged)}. Beside that, --input can only hold another input constant.")
+    from krl_dynamics.fitting.record import make_record  # Here, so that a rollout does not wait for the fitter.
+
+    return t, function(t) + make_record(system, [run], model.hold, system.state[:1]).inputs[:, 0], model.hold
+
+
+def _resolved(function: Program, t: np.ndarray) -> np.ndarray:
+    """The times `t` and as many more as a linear hold needs to follow the inputs, jumps included."""
+    span = t[-1] - t[0]
+    probes = t[0] + span * (np.arange(100_000) * 0.6180339887498949 % 1)  # Uneven, so that no period can hide.
+    probes.sort()
+    while len(t) <= MAX_INPUT_SAMPLES:
+        at = np.r_[probes, t[:-1] + 0.45 * np.diff(t)]
+        known, wanted = function(t), function(at)
+        for times, values in ((t, known), (at, wanted)):
+            if len(bad := times[~np.isfinite(values).all(-1)]):
+                raise KRLError(f"An input's formula is not finite at t = {bad.min():.6g} s. Guard it with where().")
+        held = np.column_stack([np.interp(at, t, column) for column in known.T])
+        off = (np.abs(held - wanted) > INPUT_TOLERANCE * np.abs(wanted).max(0)).any(-1)
+        split = np.unique(np.searchsorted(t, at[off], side="right").clip(1, len(t) - 1))
+        split = split[t[split] - t[split - 1] > 1e-10 * span]
+        if not len(split):
+            return t
+        t = np.insert(t, split, (t[split - 1] + t[split]) / 2)
+    raise KRLError(f"The inputs vary too fast to follow with {MAX_INPUT_SAMPLES:,} samples. Simulate a shorter time.")
+
+
+def state_at_energy(model: Model, energy: float, adjust: str, /, **values: Any) -> Tensor:
+    """As `model.state(**values)`, with the variable `adjust` raised from its value until the energy is `energy`."""
+    system = model.system
+    check_choice("variable to adjust", adjust, [*system.state, *system.velocities])
+    model.state(**values)  # Checks the names and the shapes.
+    given = {adjust: 0.0, **values}
+    least, *others = np.broadcast_arrays(*(np.asarray(value, dtype=float) for value in given.values()))
+
+    @torch.no_grad()
+    def excess(*columns: np.ndarray) -> np.ndarray:
+        named = dict(zip(given, np.broadcast_arrays(*columns), strict=True))
+        u = np.stack([named.get(name, 0 * named[adjust]) for name in system.inputs], -1) if system.inputs else None
+        parameters = {name: value for name, value in named.items() if name in system.parameters}
+        return model.energy(model.state(**named), named.get("t", 0.0), u, parameters).numpy() - energy
+
+    bracket = bracket_root(excess, least, least + 1e-3, xmin=least, args=tuple(others), maxiter=60)
+    root = find_root(excess, bracket.bracket, args=tuple(others))
+    if len(failed := np.flatnonzero(~root.success)):
+        raise KRLError(
+            f"No value of {adjust} gives the energy {energy:g} in row {failed[0]}, which starts with "
+            f"{np.ravel(excess(least, *others))[failed[0]] + energy:.6g}. Change the start or the energy."
+        )
+    return model.state(**{**given, adjust: root.x})
+
+
+def checked_rollout(model: Model, x0: Any, t: np.ndarray, u: Any = None, **options: Any) -> tuple[Rollout, float]:
+    """An rk4 rollout whose step is cut until all of it is accurate, and the relative error that is left.
+
+    That error is the sum over the output intervals of what each adds; chaos may magnify it.
+    """
+
+    def attempt(dt: float | None) -> tuple[Rollout, float]:
+        with torch.no_grad():
+            path = rollout(model, x0, t, u, "rk4", dt, on_failure="flag", **options)
+        return path, _error(path) if path.ok.all() else np.inf
+
+    path, error = attempt(None)
+    shortest = (t[-1] - t[0]) * max(1, path.ok.numel() / 16) / MAX_CHECKED_STEPS
+    while error > STATE_TOLERANCE and (dt := Track.of(path).step) > 2 * shortest:
+        cuts = min(8, np.ceil(1.2 * (error / STATE_TOLERANCE) ** 0.25), dt // shortest)
+        coarse, (path, error) = error, attempt(dt / cuts)
+        if coarse / cuts**2 < error < 1e-3:  # A force jumps, so shorter steps gain little.
+            break
+    if not path.ok.all():
+        rollout(model, x0, t, u, "rk4", path.dt, **options)  # Raises, with the time and the row.
+    return path, error
+
+
+def _error(path: Rollout) -> float:
+    track = Track.of(path)
+    retrace = Retrace(track)
+    total = np.zeros_like(retrace.scale)
+    for steps in retrace.intervals():
+        row, index = steps.row[steps.last], steps.index[steps.last]
+        np.add.at(total, row, np.abs(steps.after[steps.last] - track.x[row, index + 1]))
+    return float(np.nan_to_num(total / (retrace.scale + 1e-300), nan=np.inf).max())

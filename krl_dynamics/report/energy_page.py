@@ -1,0 +1,129 @@
+"""The results of `krl energy`: its tables, its summary and its page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from krl_dynamics.analysis.audit import EnergyAudit
+from krl_dynamics.analysis.comparison import Trial
+from krl_dynamics.analysis.drift import Drift
+from krl_dynamics.base.files import csv_text
+from krl_dynamics.report import energy, plots
+from krl_dynamics.report.page import Page
+
+MOST_LINES = 20  # Of a table on the page or the terminal; the files have all.
+_MOST_FIGURES = 4
+_GROWTH = (
+    "Growth is the largest error in the last tenth over that in the first: near 1 if bounded, 10 for a steady drift."
+)
+
+
+@dataclass
+class EnergyReport:
+    """The audits of some runs, each with the drift of any further invariants."""
+
+    system: str
+    subtitle: str
+    notes: Sequence[str]
+    trials: tuple[Sequence[Trial], Sequence[Trial]] | None = None  # By step, and at equal cost.
+    _runs: list[tuple[str, EnergyAudit, int, Sequence[Drift]]] = field(default_factory=list)
+    _records: list[dict[str, Any]] = field(default_factory=list)
+
+    def add(self, audit: EnergyAudit, drifts: Sequence[Drift], labels: Sequence[str]) -> None:
+        """Add an audit, with a label for each of its rows."""
+        ends = {"energy_start": audit.energy[..., 0], "energy_end": audit.energy[..., -1]}
+        ends |= {name: term[..., -1] for name, term in audit.terms().items()}
+        errors = {drift.name: (drift.worst, drift.growth) for drift in [Drift.of(audit), *drifts]}
+        shares = energy.remainder_share(audit)
+        for row, label in enumerate(labels):
+            record = {name: float(values.ravel()[row]) for name, values in ends.items()}
+            drift = {
+                name: {"worst": float(worst.ravel()[row]), "growth": float(growth.ravel()[row])}
+                for name, (worst, growth) in errors.items()
+            }
+            self._records.append({"run": label, **record, "remainder_share": shares[row], "drift": drift})
+            self._runs.append((label, audit, row, drifts))
+
+    @staticmethod
+    def columns(audit: EnergyAudit, drifts: Sequence[Drift]) -> dict[str, np.ndarray]:
+        """What the CSV file holds, each of shape (..., time)."""
+        own = {"energy": audit.energy, **audit.terms(), "dH/dt": audit.rate}
+        further = {f"({drift.name})" if drift.name in (*own, "t") else drift.name: drift.value for drift in drifts}
+        return {name: values.numpy() for name, values in (own | further).items()}
+
+    @property
+    def verdict(self) -> str:
+        """The balance of the run with the largest remainder."""
+        label, audit, row, _ = self._runs[self._worst]
+        return f"The largest remainder is in {label}. " * (len(self._runs) > 1) + energy.audit_caption(audit, row)
+
+    def tables(self) -> dict[str, tuple[list[str], list[list[Any]]]]:
+        """Each table's header and rows, by its title."""
+        records, several = self._records[:MOST_LINES], len(self._records) > 1
+        keys = ["run"] * several + list(records[0])[1:-2]
+        drifts = [
+            [record["run"]] * several + [name, *drift.values()]
+            for record in records
+            for name, drift in record["drift"].items()
+        ]
+        more = f", first {len(records)} of {len(self._records):,} runs" * (len(self._records) > len(records))
+        tables = {
+            f"Balance{more}": ([key.replace("_", " ") for key in keys], [[r[key] for key in keys] for r in records]),
+            f"Drift{more}": (["run"] * several + ["quantity", "largest error", "growth"], drifts),
+        }
+        if self.trials:
+            rows = [list(_record(trial).values()) for trial in self.trials[1]]
+            rows = [[*row[:3], row[3] if np.isfinite(row[3]) else "failed", row[4]] for row in rows]
+            tables["Methods at equal cost"] = ["method", "step [s]", "evaluations", "largest error", "growth"], rows
+        return tables
+
+    def summary(self) -> dict[str, Any]:
+        """Everything in the tables, for programs."""
+        summary = {"verdict": self.verdict, "runs": self._records}
+        for key, trials in zip(("by_step", "equal_cost"), self.trials or (), strict=False):
+            summary[key] = [_record(trial) for trial in trials]
+        return summary
+
+    def files(self) -> dict[str, bytes | str]:
+        """The page and the pictures, by file name."""
+        _, audit, row, drifts = self._runs[self._worst]
+        poor = not self._records[self._worst]["remainder_share"] < (0.1 if audit.measured else 1e-3)
+        page = Page(f"Energy audit of {self.system}", self.subtitle, self.verdict, "warning" if poor else "good")
+        files: dict[str, bytes | str] = {"energy.png": plots.png(energy.audit_figure(audit, row))}
+        page.notes(self.notes)
+        balance, drift, *methods = self.tables().items()
+        page.section(
+            balance[0], "Change in energy = input work − dissipated + residual work + explicit work + remainder."
+        )
+        page.table(*balance[1])
+        for number in dict.fromkeys([self._worst, *range(min(len(self._runs), _MOST_FIGURES))]):
+            label, one, at, _ = self._runs[number]
+            page.figure(energy.audit_figure(one, at), label if len(self._runs) > 1 else "")
+        page.section(drift[0], _GROWTH)
+        page.table(*drift[1])
+        if drifts:
+            page.figure(energy.drift_figure(drifts))
+        page.section("Rate of change", "Equations that conserve energy put all of the left histogram at zero.")
+        page.figure(energy.rate_figure(audit))
+        if self.trials:
+            figure = energy.methods_figure(*self.trials)
+            page.section(methods[0][0], "Cost is evaluations of the field, with an implicit method's iterations.")
+            page.table(*methods[0][1])
+            page.figure(figure)
+            studies = zip(("by_step", "equal_cost"), self.trials, strict=True)
+            files["methods.csv"] = csv_text(
+                [{"study": key, **_record(one)} for key, trials in studies for one in trials]
+            )
+            files["methods.png"] = plots.png(figure)
+        return {**files, "report.html": page.html()}
+
+    @property
+    def _worst(self) -> int:
+        return int(np.argmax([record["remainder_share"] for record in self._records]))
+
+
+def _record(trial: Trial) -> dict[str, Any]:
+    errors = {"worst": float(trial.drift.worst), "growth": float(trial.drift.growth)}
+    return {"method": trial.method, "dt": trial.dt, "evaluations": trial.evaluations, **errors}
