@@ -5,16 +5,16 @@ each edge and turn on the cheapest way, which one pass back along the search tre
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from krl_dynamics.base.jit import jit
 from krl_dynamics.routing.graph import Links
-from krl_dynamics.routing.search import Costs, Tree, begin, clear, first_edge, new_queue, settle
+from krl_dynamics.routing.search import Costs, Tree, begin, first_edge, settle
 from krl_dynamics.routing.trips import Routes
 
-MARGIN = 8.0  # Options this much dearer than one that was taken, which are 3,000 times less likely, may be ignored.
+MARGIN = 6.0  # Options this much dearer than one that was taken, which are 400 times less likely, may be ignored.
 TOLERANCE = 6.0  # A choice more surprising than this counts for less and less: it is an errand, or a matching error.
 MAX_SWEEPS = 100
 NEGLIGIBLE = 1e-7
@@ -52,13 +52,14 @@ def _options(links: Links, costs: Costs, tree: Tree, before: int, node: int, goa
 
 
 @jit
-def _cover(links: Links, costs: Costs, when: np.ndarray, tree: Tree, queue: Any, route: np.ndarray) -> None:
+def _cover(links: Links, costs: Costs, when: np.ndarray, tree: Tree, route: np.ndarray) -> None:
     """Search until a route's edges and their rivals are settled."""
+    limit = 0.0
     for edge in route:
-        while queue and tree.cost[edge] == np.inf:
-            settle(links, costs, when, tree, queue, links.tail[edge], np.inf)
-        if queue and queue[0][0] <= tree.remaining[edge] + tree.cost[edge] + MARGIN:
-            settle(links, costs, when, tree, queue, -1, tree.remaining[edge] + tree.cost[edge] + MARGIN)
+        while tree.count[1] and tree.cost[edge] == np.inf:
+            settle(links, costs, when, tree, links.tail[edge], np.inf)
+        limit = max(limit, tree.remaining[edge] + tree.cost[edge])
+    settle(links, costs, when, tree, -1, limit + MARGIN)
 
 
 @jit
@@ -69,14 +70,14 @@ def surprise(
 
     A choice of probability p loses TOLERANCE·log(1 − log(p)/TOLERANCE), which is −log(p) unless p is very small.
     """
-    loss, queue = 0.0, new_queue()
+    loss = 0.0
     onward, flow = np.empty(len(links.tail)), np.zeros(len(links.tail))
     for bundle in chosen:
         goal, when = bundles.destination[bundle], bundles.when[bundle]
-        begin(links, tree, queue, goal)
+        begin(links, tree, goal)
         for number in bundles.routes[bundles.start[bundle] : bundles.start[bundle + 1]]:
             route = routes.edges[routes.start[number] : routes.start[number + 1]]
-            _cover(links, costs, when, tree, queue, route)
+            _cover(links, costs, when, tree, route)
             for step in range(len(route) + 1):
                 before = route[step - 1] if step else -1
                 taken = route[step] if step < len(route) else -1
@@ -100,7 +101,6 @@ def surprise(
                     slopes.turns[links.turn_start[edge] + links.rank[after]] += flow[edge]
                     flow[after] += flow[edge]
                 flow[edge] = 0.0
-    clear(tree, queue)
     return loss
 
 
@@ -109,9 +109,8 @@ def passages(
     links: Links, costs: Costs, tree: Tree, when: np.ndarray, origin: int, goal: int, expected: np.ndarray
 ) -> None:
     """Add to `expected` how often a driver passes each edge, on average, between two nodes that a route joins."""
-    queue = new_queue()
-    begin(links, tree, queue, goal)
-    first_edge(links, costs, when, tree, queue, origin, 2 * MARGIN)
+    begin(links, tree, goal)
+    first_edge(links, costs, when, tree, origin, 2 * MARGIN)
     onward, waiting = np.empty(len(links.tail)), np.zeros(len(links.tail))
 
     def send(before: int, node: int, share: float) -> None:
@@ -130,4 +129,3 @@ def passages(
                 send(edge, links.head[edge], share)
         if not moved:
             break
-    clear(tree, queue)

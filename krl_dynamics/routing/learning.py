@@ -21,9 +21,10 @@ from krl_dynamics.routing.trips import Routes, cheapest, edge_f1
 MEMBERS = 5
 LEAST_BUNDLES = 200  # Bundles are kept small enough to give this many, since it is bundles that are held out.
 BATCH, STEPS = 32, 15  # bundles in a step, and steps between two scores
-SCORED = 100  # held-out bundles in a member's score
+SCORED = 64  # held-out bundles in a member's score
 JUDGED = 1000  # held-out bundles in the comparison with Dijkstra
-EPOCHS, PATIENCE, RATE = 10, 3, 0.05
+EPOCHS, RATE = 10, 0.05
+PATIENCE, GAIN = 2, 0.005  # Stop after this many scores that no member has bettered by this share.
 SHARPNESS = 1.5  # The first guess: a detour as long as an average edge is exp(-SHARPNESS) times as likely.
 
 
@@ -90,6 +91,7 @@ def learn(
         generator.permuted(split.held_out, axis=1)[:, :SCORED],
         epochs=max(EPOCHS, math.ceil(2 * len(sizes) / (BATCH * STEPS))),
         patience=PATIENCE,
+        tolerance=GAIN,
         batch_size=BATCH,
         batches_per_epoch=STEPS,
         learning_rate=RATE,

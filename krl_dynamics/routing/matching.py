@@ -4,7 +4,6 @@ A state is a place on an edge near a GPS point. A route pays for each point's sq
 length. As the second cost is linear, one Dijkstra search from all the states of a point makes a whole Viterbi step.
 """
 
-import heapq
 from collections.abc import Hashable
 from dataclasses import dataclass
 from numbers import Real
@@ -16,7 +15,7 @@ from krl_dynamics.base.errors import DataError, listing
 from krl_dynamics.base.jit import jit
 from krl_dynamics.routing.candidates import Candidates, RoadIndex
 from krl_dynamics.routing.graph import Links, RoadGraph, items_and_rows, starts
-from krl_dynamics.routing.search import Costs, Tree, clear, new_queue, settle
+from krl_dynamics.routing.search import Costs, Tree, clear, seed, settle
 from krl_dynamics.routing.shapes import read_line
 
 # All in units of the GPS noise. A point that lies one unit from the route costs as much as a detour of DETOUR / 2.
@@ -122,7 +121,7 @@ def _viterbi(links: Links, costs: Costs, tree: Tree, states: _States) -> tuple[n
     start, edge, offset, price, jump, point = states
     total, successor, jumps = price.copy(), np.full(len(edge), -1), np.ones(len(edge), np.bool_)
     way, way_start, way_end = [0 for _ in range(0)], np.zeros(len(edge), np.int64), np.zeros(len(edge), np.int64)
-    queue, when = new_queue(), np.ones(1)
+    when = np.ones(1)
     for now in range(len(point) - 2, -1, -1):
         later = range(start[now + 1], start[now + 2])
         best = start[now + 1] + np.argmin(total[start[now + 1] : start[now + 2]])
@@ -130,10 +129,8 @@ def _viterbi(links: Links, costs: Costs, tree: Tree, states: _States) -> tuple[n
             node = links.tail[edge[other]]
             for before in links.entering[links.entering_start[node] : links.entering_start[node + 1]]:
                 offer = total[other] + offset[other] + costs.turns[links.turn_start[before] + links.rank[edge[other]]]
-                if offer < tree.remaining[before]:
-                    tree.remaining[before], tree.following[before] = offer, -1 - other
-                    heapq.heappush(queue, (offer, before))
-        settle(links, costs, when, tree, queue, -1, total[best] + jump[now])
+                seed(tree, before, offer, -1 - other)
+        settle(links, costs, when, tree, -1, total[best] + jump[now])
         for state in range(start[now], start[now + 1]):
             onward = tree.remaining[edge[state]] + tree.cost[edge[state]] - offset[state]
             for other in later:
@@ -153,7 +150,7 @@ def _viterbi(links: Links, costs: Costs, tree: Tree, states: _States) -> tuple[n
                 way.append(edge[successor[state]])
             way_end[state] = len(way)
             total[state] += onward
-        clear(tree, queue)
+        clear(tree)
 
     state = opening = np.argmin(total[: start[1]])
     longest, length, span, first, route = np.empty(0, np.int64), -1.0, 0, 0, [edge[state]]

@@ -180,8 +180,8 @@ class KRLRouter(BaseEstimator):
         routes = cheapest(graph.links, costs, when, sources, goals)
         if lost := [trip for trip, route in enumerate(routes) if not route and sources[trip] != goals[trip]]:
             raise DataError(
-                f"The destination in rows {listing(rows[trip] for trip in lost)} is unreachable: in the first, no route "
-                f"leads from node {names[lost[0]]!r} to {graph.nodes[goals[lost[0]]]!r}. Edges are one-way: add the "
-                "missing ones, or leave those rows out."
+                f"The destination in rows {listing(rows[trip] for trip in lost)} is unreachable: in the first, no "
+                f"route leads from node {names[lost[0]]!r} to {graph.nodes[goals[lost[0]]]!r}. Edges are one-way: add "
+                "the missing ones, or leave those rows out."
             )
         return routes, (when, sources, goals)

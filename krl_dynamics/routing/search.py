@@ -1,8 +1,7 @@
 """Dijkstra's search backwards from a destination, over edges rather than nodes so that turns can have a cost."""
 
-import heapq
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,79 +28,107 @@ class Tree(NamedTuple):
     """The state of one search. It is cleared and used again, so a short trip costs little on a large graph."""
 
     remaining: np.ndarray  # (edges,) the least cost from the end of each edge to the goal
-    following: np.ndarray  # (edges,) the next edge on that way; negative at the goal
     cost: np.ndarray  # (edges,) each edge's own cost once it is settled, and infinite until then
+    following: np.ndarray  # (edges,) the next edge on the cheapest way; negative at the goal
     order: np.ndarray  # (edges,) the settled edges, nearest to the goal first
-    count: np.ndarray  # (1,) how many are settled
+    heap: np.ndarray  # (edges,) the edges that wait, as a binary heap. Numba's heapq takes twice as long.
+    keys: np.ndarray  # (edges,) their remaining costs, and infinity after the last
+    place: np.ndarray  # (edges,) where in the heap each waiting edge is
+    count: np.ndarray  # (2,) how many edges are settled, and how many wait
 
     @classmethod
     def empty(cls, links: Links) -> "Tree":
         """A search that has not begun."""
-        size = len(links.tail)
-        return cls(np.full(size, np.inf), np.full(size, -1), np.full(size, np.inf), np.full(size, -1), np.array([0]))
+        remaining, cost, keys = (np.full(len(links.tail), np.inf) for _ in range(3))
+        following, order, heap, place = np.zeros((4, len(links.tail)), dtype=np.int64)
+        return cls(remaining, cost, following, order, heap, keys, place, np.zeros(2, dtype=np.int64))
 
 
 @jit
-def new_queue() -> Any:
-    """An empty queue of (remaining cost, edge)."""
-    return [(0.0, 0) for _ in range(0)]
-
-
-@jit
-def clear(tree: Tree, queue: Any) -> None:
+def clear(tree: Tree) -> None:
     """Forget the last search."""
-    for edge in tree.order[: tree.count[0]]:
-        tree.remaining[edge] = tree.cost[edge] = np.inf
-    for _, edge in queue:
-        tree.remaining[edge] = np.inf
-    tree.count[0] = 0
-    queue.clear()
+    for i in range(tree.count[0]):
+        tree.remaining[tree.order[i]] = tree.cost[tree.order[i]] = np.inf
+    for i in range(tree.count[1]):
+        tree.remaining[tree.heap[i]] = tree.keys[i] = np.inf
+    tree.count[0] = tree.count[1] = 0
 
 
 @jit
-def begin(links: Links, tree: Tree, queue: Any, destination: int) -> None:
+def _rise(heap: np.ndarray, keys: np.ndarray, place: np.ndarray, at: int, edge: int, key: float) -> None:
+    """Put an edge into the heap's gap `at`, or as far above it as its key belongs."""
+    while at > 0 and keys[(at - 1) >> 1] > key:
+        parent = (at - 1) >> 1
+        heap[at], keys[at], place[heap[parent]] = heap[parent], keys[parent], at
+        at = parent
+    heap[at], keys[at], place[edge] = edge, key, at
+
+
+@jit
+def seed(tree: Tree, edge: int, remaining: float, following: int) -> None:
+    """Let an edge end within `remaining` of the goal, unless it is known to end nearer."""
+    if remaining < tree.remaining[edge]:
+        fresh = tree.remaining[edge] == np.inf
+        _rise(tree.heap, tree.keys, tree.place, tree.count[1] if fresh else tree.place[edge], edge, remaining)
+        tree.remaining[edge], tree.following[edge] = remaining, following
+        tree.count[1] += fresh
+
+
+@jit
+def begin(links: Links, tree: Tree, destination: int) -> None:
     """Start a search towards a node."""
-    clear(tree, queue)
-    for edge in links.entering[links.entering_start[destination] : links.entering_start[destination + 1]]:
-        tree.remaining[edge], tree.following[edge] = 0.0, -1
-        heapq.heappush(queue, (0.0, edge))
+    clear(tree)
+    for i in range(links.entering_start[destination], links.entering_start[destination + 1]):
+        seed(tree, links.entering[i], 0.0, -1)
 
 
 @jit
-def settle(links: Links, costs: Costs, when: np.ndarray, tree: Tree, queue: Any, node: int, limit: float) -> None:
+def settle(links: Links, costs: Costs, when: np.ndarray, tree: Tree, node: int, limit: float) -> None:
     """Go on until all within `limit` of the goal is settled, or sooner once an edge that leaves `node` is."""
-    remaining, following, cost, order, count = tree
+    remaining, cost, following, order, heap, keys, place, count = tree
     base, effects, turns = costs
-    tail, entering, entering_start, turn_start = links.tail, links.entering, links.entering_start, links.turn_start
-    while queue and queue[0][0] <= limit:
-        distance, edge = heapq.heappop(queue)
-        if cost[edge] < np.inf:
-            continue
+    tail, _, _, _, entering, entering_start, rank, turn_start = links
+    settled, waiting = count[0], count[1]
+    while waiting and keys[0] <= limit:
+        distance, edge = keys[0], heap[0]
+        waiting -= 1
+        last, key, gap = heap[waiting], keys[waiting], 0
+        keys[waiting] = np.inf
+        while 2 * gap + 1 < waiting:
+            child = 2 * gap + 1 + (keys[2 * gap + 2] < keys[2 * gap + 1])
+            heap[gap], keys[gap], place[heap[child]] = heap[child], keys[child], gap
+            gap = child
+        if waiting:
+            _rise(heap, keys, place, gap, last, key)
+
         effect = 0.0
         for term in range(len(when)):
             effect += effects[edge, term] * when[term]
         cost[edge] = base[edge] * math.exp(min(max(effect, -MAX_EFFECT), MAX_EFFECT))
-        order[count[0]] = edge
-        count[0] += 1
-        for place in range(entering_start[tail[edge]], entering_start[tail[edge] + 1]):
-            before = entering[place]
-            offer = distance + cost[edge] + turns[turn_start[before] + links.rank[edge]]
+        order[settled] = edge
+        settled += 1
+        for i in range(entering_start[tail[edge]], entering_start[tail[edge] + 1]):
+            before = entering[i]
+            offer = distance + cost[edge] + turns[turn_start[before] + rank[edge]]
             if offer < remaining[before]:
+                fresh = remaining[before] == np.inf
+                _rise(heap, keys, place, waiting if fresh else place[before], before, offer)
                 remaining[before], following[before] = offer, edge
-                heapq.heappush(queue, (offer, before))
+                waiting += fresh
         if tail[edge] == node:
-            return
+            break
+    count[0], count[1] = settled, waiting
 
 
 @jit
-def first_edge(links: Links, costs: Costs, when: np.ndarray, tree: Tree, queue: Any, origin: int, margin: float) -> int:
+def first_edge(links: Links, costs: Costs, when: np.ndarray, tree: Tree, origin: int, margin: float) -> int:
     """The first edge of the cheapest route from a node, or -1. All that costs at most `margin` more is settled."""
-    options = links.leaving[links.leaving_start[origin] : links.leaving_start[origin + 1]]
     while True:
         best, least = -1, np.inf
-        for edge in options:
+        for i in range(links.leaving_start[origin], links.leaving_start[origin + 1]):
+            edge = links.leaving[i]
             if tree.remaining[edge] + tree.cost[edge] < least:
                 best, least = edge, tree.remaining[edge] + tree.cost[edge]
-        if not queue or queue[0][0] > least + margin:
+        if not tree.count[1] or tree.keys[0] > least + margin:
             return best
-        settle(links, costs, when, tree, queue, origin, least + margin)
+        settle(links, costs, when, tree, origin, least + margin)

@@ -9,7 +9,7 @@ import numpy as np
 from krl_dynamics.base.errors import DataError, listing
 from krl_dynamics.base.jit import jit
 from krl_dynamics.routing.graph import Links, RoadGraph, is_sequence, items_and_rows, positions, starts
-from krl_dynamics.routing.search import Costs, Tree, begin, first_edge, new_queue
+from krl_dynamics.routing.search import Costs, Tree, begin, first_edge
 
 
 class Routes(NamedTuple):
@@ -90,12 +90,12 @@ def cheapest(
 def _cheapest(
     links: Links, costs: Costs, tree: Tree, when: np.ndarray, origins: np.ndarray, goals: np.ndarray, start: np.ndarray
 ) -> np.ndarray:
-    edges, queue = [0 for _ in range(0)], new_queue()
+    edges = [0 for _ in range(0)]
     for trip in range(len(origins)):
         if trip == 0 or goals[trip] != goals[trip - 1] or (when[trip] != when[trip - 1]).any():
-            begin(links, tree, queue, goals[trip])
+            begin(links, tree, goals[trip])
         if origins[trip] != goals[trip]:
-            edge = first_edge(links, costs, when[trip], tree, queue, origins[trip], 0.0)
+            edge = first_edge(links, costs, when[trip], tree, origins[trip], 0.0)
             while edge >= 0:
                 edges.append(edge)
                 edge = tree.following[edge]
