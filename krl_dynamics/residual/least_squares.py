@@ -31,17 +31,27 @@ class Normal:
         """The gradient along each unknown."""
         return np.concatenate([self.gradient, [] if self.local_gradient is None else self.local_gradient.ravel()])
 
+    def reduced(self, damping: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Eliminate the local unknowns, with `damping` added to their diagonal.
+
+        Returns:
+            The shared unknowns' gradient and curvature, and how the local ones follow: shape (blocks, local,
+            shared + 1), of which the last column is minus their step while the shared ones stand still.
+        """
+        shared = len(self.gradient)
+        if self.local_curvature is None or self.local_gradient is None or self.coupling is None:
+            return self.gradient, self.curvature, np.zeros((0, 0, shared + 1))
+        blocks, local = self.local_gradient.shape
+        damped = self.local_curvature + damping.reshape(blocks, local, 1) * np.eye(local)
+        solved = np.linalg.inv(damped) @ np.concatenate([self.coupling, self.local_gradient[..., None]], axis=-1)
+        removed = self.coupling.reshape(blocks * local, shared).T @ solved.reshape(blocks * local, shared + 1)
+        return self.gradient - removed[:, -1], self.curvature - removed[:, :-1], solved
+
     def step(self, damping: np.ndarray) -> np.ndarray:
         """The step that minimises the quadratic model with `damping` added to its diagonal."""
         shared = len(self.gradient)
-        matrix, slope = self.curvature + np.diag(damping[:shared]), self.gradient
-        if self.local_curvature is None or self.local_gradient is None or self.coupling is None:
-            return -_solve(matrix, slope)
-        blocks, local = self.local_gradient.shape
-        damped = self.local_curvature + damping[shared:].reshape(blocks, local, 1) * np.eye(local)
-        solved = np.linalg.solve(damped, np.concatenate([self.coupling, self.local_gradient[..., None]], axis=-1))
-        removed = self.coupling.reshape(blocks * local, shared).T @ solved.reshape(blocks * local, shared + 1)
-        step = -_solve(matrix - removed[:, :-1], slope - removed[:, -1])
+        slope, curvature, solved = self.reduced(damping[shared:])
+        step = -_solve(curvature + np.diag(damping[:shared]), slope)
         return np.concatenate([step, -(solved[..., -1] + solved[..., :-1] @ step).ravel()])
 
 

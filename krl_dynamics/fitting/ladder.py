@@ -1,0 +1,171 @@
+"""Fitting on windows that grow from short to long, so that each length starts near its own minimum."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from krl_dynamics.base.errors import FitError
+from krl_dynamics.fitting import starts as start_states
+from krl_dynamics.fitting.objective import EXACT, Objective
+from krl_dynamics.fitting.smoothing import Smoother
+from krl_dynamics.fitting.trial import Pass, Trial
+from krl_dynamics.fitting.windows import Windows, cut
+from krl_dynamics.residual.least_squares import levenberg_marquardt
+
+GROWTH = 3.0
+MAX_SUBSTEPS = 128
+MAX_AMPLIFICATION = 100.0  # Of a small change in the start; beyond it a window counts as unpredictable.
+LOST = 0.6  # An error of this share of the signal's spread means that the free run no longer follows the data.
+
+
+@dataclass(frozen=True, eq=False)
+class Ladder:
+    """How trials are fitted to some stretches of a record."""
+
+    smoother: Smoother
+    ranges: Windows
+    timescale: float  # [s]
+    noise: np.ndarray | None
+    tick: Callable[[Trial], None] | None = None  # Called after each step of the optimiser.
+
+    def windows(self, trial: Trial, length: float) -> Windows:
+        return cut(trial.record, self.ranges, length, trial.states)
+
+    def starts(self, trial: Trial, windows: Windows) -> np.ndarray:
+        """The best starts for the model as it is."""
+        starts = trial.points[windows.first]
+        unknown = np.isnan(starts).any(axis=1)
+        if unknown.any():
+            starts[unknown] = start_states.first_guess(trial, self.smoother, windows[unknown], self.timescale)
+        return start_states.refine(trial, windows, starts, 5)[0]
+
+    def objective(self, trial: Trial, length: float, robust: bool = False) -> Objective:
+        """The problem for windows of one length, without the windows on which the model fails as it is."""
+        windows = self.windows(trial, length)
+        starts = self.starts(trial, windows)
+        trial, result = _fine_enough(trial, windows, starts)
+        sound = np.isfinite(result.squares).all(axis=1)
+        if not sound.any() or (sound.mean() < 0.5 and trial.length):
+            raise FitError(
+                f"The formula diverges or is not finite within {length:.3g} s of the measured states. "
+                "Check the columns and their units, and start the parameters nearer to their true values."
+            )
+        if not sound.all():
+            windows, starts = windows[sound], starts[sound]
+            result = trial.simulate(windows, starts)
+        trust = None
+        if robust:
+            error = window_errors(trial, result)
+            trust = 1 / np.hypot(1, error / (3 * np.median(error) + 1e-150))
+        return Objective(_updated(trial, result), windows, starts, result.errors, self.noise, trust)
+
+    def stage(self, trial: Trial, length: float, iterations: int, tolerance: float, robust: bool = False) -> Trial:
+        """Fit on windows of one length. With `robust`, windows that fit far worse than most count for less."""
+        objective = self.objective(trial, length, robust)
+        tick = self.tick
+        solution = levenberg_marquardt(
+            objective,
+            objective.start,
+            objective.lower,
+            objective.upper,
+            max_iterations=iterations,
+            tolerance=tolerance,
+            damping=1e-3 if objective.layout.slices else 1e-5,
+            metric=objective.metric,
+            watch=None if tick is None else lambda unknowns, cost: tick(objective.split(unknowns)[0]),
+        )
+        trial, starts = objective.split(solution.unknowns)
+        return _updated(trial, trial.simulate(objective.windows, starts)).but(length=length)
+
+    def climb(self, trial: Trial, first: float, last: float, iterations: int, tolerance: float) -> Iterator[Trial]:
+        """The trial after each length from `first` to `last`, or to the longest that the model can follow."""
+        last = min(last, float(self.ranges.durations(trial.record).max()))
+        length, count = min(first, last), 0
+        while True:
+            if count != (count := len(self.windows(trial, length))) or length == last:
+                try:
+                    longer = self.stage(trial, length, iterations, tolerance)
+                except FitError:
+                    if length == min(first, last):
+                        raise
+                    return
+                if length > first and misfit(longer) > max(LOST, 1.5 * misfit(trial)):
+                    return
+                yield (trial := longer)
+            limit = min(last, self.predictable(trial, GROWTH**2 * length))
+            if limit < 1.2 * length:
+                return
+            length = limit if limit < 1.5 * GROWTH * length else GROWTH * length
+
+    def predictable(self, trial: Trial, length: float) -> float:
+        """The time [s] for which small changes stay small in most windows; infinite if that is beyond `length`."""
+        samples = self.ranges.samples()
+        known = np.flatnonzero(np.isfinite(trial.points[samples]).all(axis=1))
+        first = samples[known[np.linspace(0, len(known) - 1, 16).astype(int)]]
+        ends = self.ranges.last[np.searchsorted(self.ranges.first, first, side="right") - 1]
+        reach = [
+            a + np.searchsorted(trial.record.t[a:b], trial.record.t[a] + length)
+            for a, b in zip(first, ends, strict=True)
+        ]
+        windows = Windows(first, np.maximum(reach, first + 1))
+        times = amplification_times(trial, windows, trial.points[first], trial.points[samples[known]].std(axis=0))
+        return float(np.sort(times)[len(times) // 4])
+
+
+def amplification_times(trial: Trial, windows: Windows, starts: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """When a small change in each start has grown `MAX_AMPLIFICATION` times [s]; infinite if it never does."""
+    spread = np.where(spread > 0, spread, 1.0)
+    nudge = np.random.default_rng(0).choice([-1e-5, 1e-5], starts.shape)
+    plain, nudged = (
+        trial.simulate(windows, points).seen[:, -trial.states :] for points in (starts, starts + nudge * spread)
+    )
+    apart = ~((np.abs(nudged - plain) / spread).max(axis=1) < 1e-5 * MAX_AMPLIFICATION)
+    times = []
+    for first, part in zip(windows.first, np.split(apart, windows.offsets[1:-1]), strict=True):
+        # Chatter across a jump in the force parts the runs for a moment only.
+        lasting = len(part) - int(np.argmin(part[::-1])) if part.any() and part[-1] else None
+        times.append(
+            np.inf if lasting is None else trial.record.t[first + min(lasting, len(part) - 1)] - trial.record.t[first]
+        )
+    return np.array(times)
+
+
+def misfit(trial: Trial) -> float:
+    """The typical error as a share of the signal's spread."""
+    return float(np.exp(np.mean(np.log(trial.sigma / trial.record.spread))))
+
+
+def window_errors(trial: Trial, result: Pass) -> np.ndarray:
+    """Each window's root-mean-square error, as a share of the signals' spread."""
+    return np.sqrt((result.squares / trial.record.spread**2).sum(axis=1) / result.windows.sizes)
+
+
+def _updated(trial: Trial, result: Pass) -> Trial:
+    """The trial with the states and the size of the errors that a simulation gave."""
+    record, samples = trial.record, result.windows.samples()
+    points = np.full((len(record.t), trial.states), np.nan)
+    points[samples] = result.seen[:, -trial.states :]
+    numbers = np.isfinite(record.y[samples]).sum(axis=0)
+    sigma = np.sqrt(result.squares.sum(axis=0) / np.maximum(numbers, 1)) + EXACT * record.spread
+    return trial.but(points=points, sigma=np.where(numbers > 0, sigma, record.spread))
+
+
+def _fine_enough(trial: Trial, windows: Windows, starts: np.ndarray) -> tuple[Trial, Pass]:
+    """Halve the step until that changes the simulation by much less than its error."""
+    record, channels = trial.record, len(trial.record.channels)
+    result = trial.simulate(windows, starts)
+    finest = float(np.median(record.gaps[record.gaps > 0])) / MAX_SUBSTEPS
+    while trial.dt > 2 * finest:
+        finer = trial.but(dt=trial.dt / 2)
+        other = finer.simulate(windows, starts)
+        sound, sound_finer = (np.isfinite(item.squares).all(axis=1) for item in (result, other))
+        if sound.any() and sound.sum() >= sound_finer.sum():
+            rows = np.repeat(sound & sound_finer, windows.sizes)
+            with np.errstate(all="ignore"):
+                change = np.mean((result.errors - other.errors)[rows, :channels] ** 2, axis=0)
+                error = np.minimum(np.mean(other.errors[rows] ** 2, axis=0), record.spread**2)
+            if not (change > 0.15**2 * error + (1e-6 * record.spread) ** 2).any():
+                break
+        trial, result = finer, other
+    return trial, result

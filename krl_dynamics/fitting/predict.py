@@ -1,0 +1,81 @@
+"""`predict`: a free run over a log, from a start that its first samples set."""
+
+from dataclasses import dataclass, field
+from numbers import Integral
+
+import numpy as np
+
+from krl_dynamics.base.errors import DataError, KRLError, RolloutError
+from krl_dynamics.data.run import Run
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.fitting import screening
+from krl_dynamics.fitting import starts as start_states
+from krl_dynamics.fitting.ladder import amplification_times
+from krl_dynamics.fitting.record import make_record
+from krl_dynamics.fitting.result import Fit
+from krl_dynamics.fitting.smoothing import Smoother
+from krl_dynamics.fitting.states import follow, trial_on
+from krl_dynamics.fitting.trial import Trial
+from krl_dynamics.fitting.windows import Windows
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """A model's states at a run's times. Index it by the name of a state, `_dot` or output, or by a formula."""
+
+    t: np.ndarray  # (time,) [s]
+    x: np.ndarray  # (time, state); NaN before the first measurement
+    warmup: int
+    trial: Trial = field(repr=False)
+
+    def __getitem__(self, formula: str) -> np.ndarray:
+        node = self.trial.model.equations.formula(formula, "the name")
+        return self.trial.evaluate([node], np.arange(len(self.t)), self.x)[:, 0]
+
+
+def predict(model: Model | Fit, run: Run, warmup: int = 100) -> Prediction:
+    """Estimate the state from the first `warmup` samples, then run freely on the inputs alone.
+
+    No measurement after the warm-up is read. Angles go on from the log's first value, and are not wrapped.
+    """
+    hybrid = model.model if isinstance(model, Fit) else model
+    if not isinstance(hybrid, Model) or not isinstance(run, Run):
+        raise KRLError("predict takes a Model or a Fit, and then one Run, such as runs[0].")
+    if not isinstance(warmup, Integral) or warmup < 1:
+        raise KRLError(f"warmup must be a whole number of samples, one or more; got {warmup!r}.")
+    system, end = hybrid.system, min(int(warmup), len(run))
+    late = np.arange(len(run)) >= end
+    shown = {name: v if name in system.inputs else np.where(late, np.nan, v) for name, v in run.channels.items()}
+    record = make_record(system, [Run(run.t, shown)], hybrid.hold)
+    trial, smoother, timescale = trial_on(hybrid, record.without(screening.spikes(record)))
+    if np.isfinite(record.y).sum() < trial.states:
+        raise DataError(
+            f"The first {end} samples hold too few measurements to settle {trial.states} states. Raise warmup."
+        )
+    points = np.full((len(run), trial.states), np.nan)
+    points[:end] = follow(trial, smoother, timescale, end)
+    first, start = _start(trial, smoother, timescale, points[:end])
+    points[first:] = trial.simulate(Windows.of([(first, len(run))]), start).seen[:, -trial.states :]
+    failed = ~np.isfinite(points[first:]).all(axis=1)
+    if failed.any():
+        raise RolloutError(
+            f"The prediction diverged at t = {run.t[first + failed.argmax()]:.6g} s. "
+            "Check that the run has the units and the range of the data that the model was fitted on."
+        )
+    return Prediction(run.t, trial.states_at(np.arange(len(run)), points), end, trial)
+
+
+def _start(trial: Trial, smoother: Smoother, timescale: float, points: np.ndarray) -> tuple[int, np.ndarray]:
+    """The sample and the point that the free run starts from: the whole warm-up's, unless chaos forgets it."""
+    record, end = trial.record, len(points)
+    first = int(record.measured[0])
+    whole = Windows.of([(first, end)])
+    reach = amplification_times(trial, whole, points[[first]], np.nanstd(points, axis=0))[0]
+    if np.isfinite(reach):
+        latest = record.measured[max(len(record.measured) - 3 * trial.states, 0)]
+        later = record.measured[np.searchsorted(record.t[record.measured], record.t[record.measured[-1]] - reach / 2)]
+        first = int(min(later, latest))
+    window = Windows.of([(first, end)])
+    guesses = [points[[first]], start_states.first_guess(trial, smoother, window, timescale)]
+    start, _ = min((start_states.refine(trial, window, guess, 30) for guess in guesses), key=lambda item: item[1][0])
+    return first, start

@@ -1,0 +1,150 @@
+"""Runs checked against a system and laid end to end, in the form that the fitter works on."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+
+from krl_dynamics.base.errors import DataError, listing, suggestion
+from krl_dynamics.data.run import Run
+from krl_dynamics.physics.system import System
+from krl_dynamics.simulation.holds import polynomials
+
+GAP = 6  # A pause this many times the usual spacing is a gap in the log.
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """All samples of all runs."""
+
+    channels: tuple[str, ...]  # What was measured.
+    periodic: np.ndarray  # (channel,) whether it is an angle
+    edges: np.ndarray  # (runs + 1,) where each run starts
+    t: np.ndarray  # (sample,) [s]
+    y: np.ndarray  # (sample, channel); NaN where not measured or set aside. Angles are unwrapped.
+    u: np.ndarray  # (sample, input); NaN where not logged
+    hold: str
+
+    @cached_property
+    def run_of(self) -> np.ndarray:
+        """Each sample's run."""
+        return np.repeat(np.arange(len(self.edges) - 1), np.diff(self.edges))
+
+    @cached_property
+    def gaps(self) -> np.ndarray:
+        """The time to the next sample; zero at the end of a run."""
+        gaps = np.r_[np.diff(self.t), 0.0]
+        gaps[self.edges[1:] - 1] = 0
+        return gaps
+
+    @cached_property
+    def measured(self) -> np.ndarray:
+        """The samples at which anything was measured."""
+        return np.flatnonzero(np.isfinite(self.y).any(axis=1))
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """Each channel's standard deviation, or its size if it is constant."""
+        columns = [column[np.isfinite(column)] for column in self.y.T]
+        return np.array([(len(column) and (column.std() or abs(column[0]))) or 1.0 for column in columns])
+
+    @cached_property
+    def inputs(self) -> np.ndarray:
+        """The input from each sample to the next, as polynomials of shape (sample, powers, input)."""
+        result = np.zeros((len(self.t), {"zero": 1, "linear": 2, "cubic": 4}[self.hold], self.u.shape[1]))
+        for first, last in pairwise(self.edges):
+            t = self.t[first:last] - self.t[first]
+            for i, column in enumerate(self.u[first:last].T):
+                if np.isfinite(column).any():
+                    result[first:last, :, i] = _held(t, column, self.hold, result.shape[1])
+        return result
+
+    def without(self, mask: np.ndarray) -> "Record":
+        """The record with the measurements under a mask of shape (sample, channel) set aside."""
+        return replace(self, y=np.where(mask, np.nan, self.y))
+
+    def errors(self, predicted: np.ndarray, samples: Any) -> np.ndarray:
+        """Predicted minus measured at some samples, with angles compared on the circle."""
+        error = predicted - self.y[samples]
+        return np.where(self.periodic, error - math.tau * np.round(error / math.tau), error)
+
+
+def as_runs(runs: Any, what: str = "runs") -> list[Run]:
+    """One run or several, as a list."""
+    listed = [runs] if isinstance(runs, Run) else runs
+    if not isinstance(listed, Sequence) or not all(isinstance(run, Run) for run in listed):
+        raise DataError(f"{what} must be a Run or a list of them. Use krl.read_runs(file) or krl.Run(t, channels).")
+    if not listed:
+        raise DataError(f"{what} is an empty list. Give at least one Run.")
+    return list(listed)
+
+
+def make_record(system: System, runs: Sequence[Run], hold: str, channels: Sequence[str] | None = None) -> Record:
+    """Check the runs' channels and lay them out. By default the record has every channel that was measured."""
+    known = (*system.measurable, *system.inputs)
+    for number, run in enumerate(runs, 1):
+        for name, values in run.channels.items():
+            if name not in known:
+                raise DataError(f"The system {system.name!r} has no variable {name!r}. {suggestion(name, known)}")
+            if name in system.inputs and np.isnan(values).all():
+                raise DataError(
+                    f"The input {name!r} is empty in run {number}. Fill it, or leave it out to make it zero."
+                )
+
+    def column(name: str) -> np.ndarray:
+        parts = [run[name] if name in run else np.full(len(run), np.nan) for run in runs]
+        return np.concatenate([_unwrapped(part) if _is_angle(system, name) else part for part in parts])
+
+    if channels is None:
+        channels = [n for n in system.measurable if any(n in run and np.isfinite(run[n]).any() for run in runs)]
+    if not channels:
+        raise DataError(
+            f"The log measures nothing of the system. Give a column for one of: {listing(system.measurable)}."
+        )
+    t = np.concatenate([run.t for run in runs])
+    return Record(
+        channels=tuple(channels),
+        periodic=np.array([_is_angle(system, name) for name in channels]),
+        edges=np.cumsum([0, *map(len, runs)]),
+        t=t,
+        y=np.column_stack([column(name) for name in channels]),
+        u=np.column_stack([np.empty((len(t), 0)), *map(column, system.inputs)]),
+        hold=hold,
+    )
+
+
+def _is_angle(system: System, name: str) -> bool:
+    return name in system.angles or (name in system.outputs and system.outputs[name].func.__name__ == "wrap")
+
+
+def _unwrapped(angle: np.ndarray) -> np.ndarray:
+    result, known = angle.copy(), np.isfinite(angle)
+    result[known] = np.unwrap(angle[known])
+    return result
+
+
+def _held(t: np.ndarray, column: np.ndarray, hold: str, powers: int) -> np.ndarray:
+    """One input's polynomials, shape (sample, powers), between the samples at which it was logged."""
+    known = np.flatnonzero(np.isfinite(column))
+    own = np.zeros((len(known), powers))
+    own[:, 0] = column[known]
+    spacing = np.diff(t[known])
+    # A curve through a gap in the log would swing wildly, so the last value is held there.
+    breaks = np.flatnonzero(spacing > GAP * np.median(spacing)) + 1 if len(spacing) else []
+    for first, last in pairwise([0, *breaks, len(known)]):
+        piece = polynomials(t[known[first:last]], torch.from_numpy(column[known[first:last], None]), hold).numpy()
+        own[first : last - 1, : piece.shape[1]] = piece[..., 0]
+    if len(known) == len(t):
+        return own
+    latest = np.maximum(np.searchsorted(known, np.arange(len(t)), side="right") - 1, 0)
+    shifted, since = own[latest], t - t[known[latest]]
+    shifted[since < 0, 1:] = 0
+    for low in range(powers - 1):  # Move each polynomial's origin to the sample.
+        for power in range(powers - 2, low - 1, -1):
+            shifted[:, power] += since * shifted[:, power + 1]
+    return shifted

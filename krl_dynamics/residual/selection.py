@@ -1,0 +1,30 @@
+"""Choosing among models on held-out losses: the simplest that the data cannot tell from the best."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+WORTHWHILE = 1.04  # A smaller ratio of errors is not worth a freer model, however sure it is.
+PLAIN = 2.0  # A larger one needs no test.
+CONFIDENCE = 1.5  # In standard errors.
+
+
+def typical_error(losses: np.ndarray) -> float:
+    """The geometric mean over outputs of the root-mean loss, for losses of shape (pieces, outputs)."""
+    return float(np.exp(np.log(losses.mean(axis=0)).mean() / 2))
+
+
+def clearly_better(challenger: np.ndarray, holder: np.ndarray) -> bool:
+    """Whether one model's losses are below another's on the same pieces by more than chance."""
+    ratio = typical_error(holder) / typical_error(challenger)
+    if not WORTHWHILE < ratio < PLAIN or len(holder) < 2:
+        return ratio >= PLAIN
+    # Bounded gains, so that one loud piece cannot decide alone, nor a quiet one count as much as the rest.
+    gains = ((holder - challenger) / (holder + challenger + challenger.mean(axis=0))).mean(axis=1)
+    return bool(gains.mean() > CONFIDENCE * gains.std(ddof=1) / len(gains) ** 0.5)
+
+
+def simplest_adequate(losses: Sequence[np.ndarray]) -> int:
+    """The index of the first model, in order of freedom, that the best does not clearly beat."""
+    best = min(losses, key=typical_error)
+    return next(i for i, loss in enumerate(losses) if not clearly_better(best, loss))
