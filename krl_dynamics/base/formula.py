@@ -3,8 +3,8 @@
 import ast
 import math
 import re
-import warnings
 from collections.abc import Collection
+from functools import cache
 from typing import Any
 
 import sympy
@@ -24,8 +24,21 @@ FUNCTIONS = {
     **dict.fromkeys(["min", "max"], (2, 100)),
 }
 _ALIASES = {"arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "ln": "log"}
-_TOKEN = re.compile(r"(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)|`(?P<quoted>[^`]*)`|(?P<name>[^\W\d]\w*)")
-_SIGNS = str.maketrans({"−": "-", "·": "*", "×": "*", "^": "**", "\n": " ", "\r": " ", "\t": " "})
+_NAME = r"[^\W\d]\w*"
+_WORDS = ("and", "or", "not")
+_TOKEN = re.compile(rf"(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)|`(?P<quoted>[^`]+)`|(?P<name>{_NAME})|\s+")
+_SIGNS = str.maketrans({"−": "-", "·": "*", "×": "*", "^": "**", "≤": "<=", "≥": ">="})
+_STRAY = re.compile(r"[^a-z0-9 +\-*/(),<>=!]")
+_ALLOWED = (
+    "only numbers, names, + - * / ^, comparisons and plain calls such as sin(x) are allowed. "
+    "Put a name with spaces or dots in `backticks`."
+)
+_TOO_DEEP = f"it is nested deeper than the limit of {MAX_NESTING} levels. Flatten it."
+
+
+def is_name(text: str) -> bool:
+    """Whether a formula can use this as a name without backticks."""
+    return text.isidentifier() and text not in _WORDS and re.fullmatch(_NAME, text) is not None
 
 
 def symbol(name: str) -> sympy.Symbol:
@@ -55,8 +68,15 @@ def parse_formula(text: str, names: Collection[str] | None = None, where: str = 
     return _Walker(text, names, where).parse()
 
 
+_function = cache(sympy.Function)  # Each call would make a class.
+
+
 def _call(name: str, *arguments: sympy.Expr) -> sympy.Expr:
-    return sympy.Function(name)(*arguments, evaluate=False)
+    return _function(name)(*arguments, evaluate=False)
+
+
+def _truth(value: sympy.Expr) -> sympy.Expr:
+    return _call("where", value, sympy.S.One, sympy.S.Zero)
 
 
 def _negative(value: sympy.Expr) -> sympy.Expr:
@@ -79,26 +99,27 @@ class _Walker:
     def parse(self) -> sympy.Expr:
         # Python never sees a user's name or number, so `lambda` is a name like any other.
         source = _TOKEN.sub(self.placeholder, self.text).translate(_SIGNS).strip()
-        if "#" in source or "\\" in source:
-            raise self.fail("'#' and '\\' have no meaning in a formula. Remove them.")
+        if stray := _STRAY.search(source):
+            raise self.fail(f"{stray[0]!r} has no meaning there; {_ALLOWED}")
         try:
-            with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(source, mode="eval")
-        except (SyntaxError, ValueError):
+            tree = ast.parse(source, mode="eval")
+        except SyntaxError as error:
+            if "too many nested" in error.msg:
+                raise self.fail(_TOO_DEEP) from None
             raise self.fail("the syntax is wrong. Match the brackets, and write products with *, as in 2*x.") from None
         except (RecursionError, MemoryError):
             raise self.fail("it has too many terms in a row, or too many levels. Group them in brackets.") from None
         return self.walk(tree.body, 0)
 
     def placeholder(self, match: re.Match[str]) -> str:
-        if match["name"] in ("and", "or", "not"):
-            return match[0]
+        if match.lastgroup is None or match[0] in _WORDS:
+            return f" {match[0].strip()} "
         self.tokens.append(match)
         return f" v{len(self.tokens) - 1} "
 
     def walk(self, node: ast.expr, depth: int) -> sympy.Expr:
         if depth > MAX_NESTING:
-            raise self.fail(f"it is nested deeper than the limit of {MAX_NESTING} levels. Flatten it.")
+            raise self.fail(_TOO_DEEP)
         depth += 1
         match node:
             case ast.Name():
@@ -123,17 +144,20 @@ class _Walker:
             case ast.UnaryOp(op=ast.Not()):
                 return _opposite(self.walk(node.operand, depth))
             case ast.BoolOp():
-                return _call("min" if isinstance(node.op, ast.And) else "max", *self.each(node.values, depth))
+                truths = map(_truth, self.each(node.values, depth))
+                return _call("min" if isinstance(node.op, ast.And) else "max", *truths)
             case ast.Compare():
                 sides = self.each([node.left, *node.comparators], depth)
-                truths = [self.compare(op, *sides[i : i + 2]) for i, op in enumerate(node.ops)]
-                return truths[0] if len(truths) == 1 else _call("min", *truths)
+                # A middle term appears twice, so chains within chains would double the work at each level.
+                if any(
+                    isinstance(inner, ast.Compare) for middle in node.comparators[:-1] for inner in ast.walk(middle)
+                ):
+                    raise self.fail("the middle of a chain of comparisons holds another. Join them with 'and'.")
+                links = [self.compare(op, *sides[i : i + 2]) for i, op in enumerate(node.ops)]
+                return links[0] if len(links) == 1 else _call("min", *links)
             case ast.Call(func=ast.Name(id=placeholder), keywords=[]):
                 return self.call(self.tokens[int(placeholder[1:])][0], self.each(node.args, depth))
-        raise self.fail(
-            "only numbers, names, + - * / ^, comparisons and plain calls such as sin(x) are allowed. "
-            "Put a name with spaces or dots in `backticks`."
-        )
+        raise self.fail(_ALLOWED)
 
     def each(self, nodes: list[ast.expr], depth: int) -> list[sympy.Expr]:
         return [self.walk(node, depth) for node in nodes]

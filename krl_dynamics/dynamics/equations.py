@@ -96,7 +96,7 @@ class Equations(Field):
 
     def formula(self, text: str, where: str, extra: Mapping[str, Node] | None = None) -> Node:
         """The node of a formula in `names` and any `extra` ones; `where` is its place, for messages."""
-        return self._evaluate(parse_formula(text, [*self.names, *(extra or {})], where), extra or {})
+        return self._evaluate(parse_formula(text, dict.fromkeys([*self.names, *(extra or {})]), where), extra or {})
 
     def rate_of(self, node: Node) -> Node:
         """The time derivative along the field, with the inputs held."""
@@ -117,7 +117,8 @@ class Equations(Field):
         return first if order == "dot" else self.rate_of(first)
 
     def _network(self, part: Part, moving: Mapping[str, Node]) -> list[Node]:
-        features = [self.mechanics.evaluate(parse_formula(text), moving) for text in part.features]
+        known = dict.fromkeys(self.names)
+        features = [self.mechanics.evaluate(parse_formula(text, known), moving) for text in part.features]
         self.features[part.name] = features
         if part.hidden is None:
             return make("module", (pack(features),), (part.name, part.outputs), part.outputs).items()

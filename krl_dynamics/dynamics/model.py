@@ -14,7 +14,7 @@ from krl_dynamics.dynamics import torch_backend
 from krl_dynamics.dynamics.equations import Blueprint, Equations, equations_of
 from krl_dynamics.dynamics.named_state import state_from_names
 from krl_dynamics.dynamics.structures import Residual, plan_parts
-from krl_dynamics.dynamics.tensors import to_tensor
+from krl_dynamics.dynamics.tensors import named_tensors, to_tensor
 from krl_dynamics.physics.catalogue import load_system
 from krl_dynamics.physics.system import System
 from krl_dynamics.residual.network import check_hidden
@@ -87,11 +87,13 @@ class Model(nn.Module):
 
     def weights(self) -> dict[str, np.ndarray]:
         """The residual's arrays, under the names by which the equations read them."""
-        return {name: tensor.cpu().double().numpy() for name, tensor in self.residual.state_dict().items()}
+        return {name: np.asarray(tensor.numpy(force=True), float) for name, tensor in named_tensors(self.residual)}
 
     def theta(self, parameters: Mapping[str, Any] | None = None, device: torch.device | None = None) -> Tensor:
         """The parameters' values, shape (..., parameters), with any given ones in place of the model's own."""
         values = self.values
+        if not isinstance(parameters, Mapping | None):
+            raise KRLError(f"parameters must be a dictionary of values by name; got {type(parameters).__name__}.")
         if not parameters:
             return torch.tensor(list(values.values()), dtype=torch.float64, device=device)
         for name in parameters:
@@ -134,6 +136,11 @@ class Model(nn.Module):
             if tensor.shape[-1:] != (len(names),):
                 raise KRLError(f"{what} has shape {tuple(tensor.shape)}, but its last axis must hold {list(names)}.")
         groups = [to_tensor(t, "t", x.device)[..., None], x, u, self.theta(parameters, x.device)]
+        shapes = [tuple(group.shape[:-1]) for group in groups]
+        try:
+            np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise KRLError(f"t, x, u and the parameters have the batch shapes {shapes}. Make them match.") from None
         return torch_backend.run(self.equations.program(nodes), groups, self.residual)
 
     def extra_repr(self) -> str:

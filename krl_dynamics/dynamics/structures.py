@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from krl_dynamics.base.errors import KRLError, check_choice
-from krl_dynamics.base.formula import names_in, parse_formula
+from krl_dynamics.base.formula import MAX_LENGTH, names_in, parse_formula
 from krl_dynamics.physics.system import System
 from krl_dynamics.residual.network import Network
 
@@ -39,8 +39,11 @@ def plan_parts(
     check_choice("residual", structure, STRUCTURES)
     if not system.mechanical and structure not in ("none", "free"):
         raise KRLError(f"A system given by its rates has no {structure!r} residual. Use 'free' or 'none'.")
-    if isinstance(sees, str):
-        raise KRLError(f"sees must be a list of names or formulas, such as [{sees!r}].")
+    if sees is not None and not (isinstance(sees, list | tuple) and all(isinstance(text, str) for text in sees)):
+        example = sees if isinstance(sees, str) else system.state[0]
+        raise KRLError(f"sees must be a list of names or formulas, such as [{example[:60]!r}].")
+    if sees is not None and sum(len(text) + 1 for text in sees) > MAX_LENGTH:
+        raise KRLError(f"The formulas in sees are over the limit of {MAX_LENGTH:,} characters. Use fewer.")
     n = len(system.coordinates)
     motion = (*system.coordinates, *system.velocities) if system.mechanical else system.state
     anything = ("t", *system.state, *system.velocities, *system.inputs)
@@ -60,8 +63,8 @@ def plan_parts(
         if sees is None:
             chosen = [*system.state, *system.inputs] if own and allowed is anything else list(usual)
         else:
-            known = allowed if last else anything
-            chosen = [text for text in sees if names_in(parse_formula(text, known, "sees")) <= set(allowed)]
+            known, visible = dict.fromkeys(allowed if last else anything), set(allowed)
+            chosen = [text.strip() for text in sees if names_in(parse_formula(text, known, "sees")) <= visible]
         if last and not chosen:
             raise KRLError(f"sees leaves the residual nothing to see. Name some of: {', '.join(allowed)}.")
         features = [f for text in chosen for f in (_periodic(text) if text in system.angles and not own else [text])]

@@ -65,12 +65,14 @@ def _call(weights: nn.Module, name: str, outputs: int, features: Tensor) -> Tens
     module = weights.get_submodule(name)
     dtype = next((weight.dtype for weight in module.parameters()), features.dtype)
     rows = features.reshape(-1, features.shape[-1])
-    wanted = f"It must map shape (rows, {rows.shape[1]}) to (rows, {outputs}); see Model.features, and choose them with sees=."
+    wanted = f"It must map Model.features, shape (rows, {rows.shape[1]}), to (rows, {outputs}); sees= chooses them."
     try:
         result = module(rows.to(dtype))
     except (RuntimeError, TypeError) as error:
         raise KRLError(f"The residual module failed: {error}. {wanted}") from error
-    if result.numel() != len(rows) * outputs:
+    if not isinstance(result, Tensor):
+        raise KRLError(f"The residual module returned a {type(result).__name__}. {wanted}")
+    if result.shape not in [(len(rows), outputs), (len(rows),) if outputs == 1 else None]:
         raise KRLError(f"The residual module returned shape {tuple(result.shape)}. {wanted}")
     return result.to(features.dtype).reshape(*features.shape[:-1], outputs)
 

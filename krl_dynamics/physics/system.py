@@ -11,7 +11,7 @@ import sympy
 import tomli_w
 
 from krl_dynamics.base.errors import FormulaError, check_choice, suggestion
-from krl_dynamics.base.formula import parse_formula
+from krl_dynamics.base.formula import is_name, parse_formula
 from krl_dynamics.base.parameter import Parameter
 from krl_dynamics.base.schema import Schema
 from krl_dynamics.physics.drawing import parse_drawing
@@ -55,7 +55,8 @@ class System:
         forms = [form for form in ("hamiltonian", "lagrangian", "rates") if getattr(given, form)]
         if len(forms) != 1:
             raise FormulaError(
-                f"A system needs exactly one of hamiltonian, lagrangian and rates; this has {' and '.join(forms) or 'none'}. "
+                "A system needs exactly one of hamiltonian, lagrangian and rates; "
+                f"this has {' and '.join(forms) or 'none'}. "
                 "In a TOML file, put hamiltonian or lagrangian above the first [table]."
             )
         self.form, self.name, self.description = forms[0], given.name, given.description
@@ -121,7 +122,7 @@ class System:
         if len(names) > MAX_NAMES:
             raise FormulaError(f"The system has {len(names):,} names; the limit is {MAX_NAMES:,}. Make it smaller.")
         for name, count in Counter(names).items():
-            if not name.isidentifier() or name in ("and", "or", "not"):
+            if not is_name(name):
                 raise FormulaError(f"{name!r} cannot be a name. Use letters, digits and underscores, a letter first.")
             if count > 1:
                 raise FormulaError(

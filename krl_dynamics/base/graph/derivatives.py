@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from krl_dynamics.base.graph.node import Node, Weight, apply, constant, make, matvec, ordered, pack, stored
+from krl_dynamics.base.errors import KRLError
+from krl_dynamics.base.graph.node import Node, Weight, apply, constant, less, make, matvec, ordered, pack, stored, where
 
 ZERO = constant(0)
 
@@ -70,8 +71,9 @@ def _shares(node: Node, seed: Node) -> Sequence[Node]:
             return seed / b, -(seed / b) * node
         case "neg":
             return (-seed,)
-        case "pow":  # At a base of 0, the power does not change with the exponent.
-            return seed * b * a ** (b - 1), seed * node * apply("log", apply("where", a, a, 1))
+        case "pow":  # 0⁰ has no slope along the base, and no power of 0 has one along the exponent.
+            nonzero = where(a, a, 1)
+            return seed * b * where(b, a, nonzero) ** (b - 1), seed * node * apply("log", apply("abs", nonzero))
         case "sqrt":
             return (0.5 * seed / node,)
         case "exp":
@@ -89,10 +91,10 @@ def _shares(node: Node, seed: Node) -> Sequence[Node]:
         case "abs":
             return (seed * apply("sign", a),)
         case "min" | "max":
-            second = apply("less", b, a) if node.op == "min" else apply("less", a, b)
-            return apply("where", second, 0, seed), apply("where", second, seed, 0)
+            second = less(b, a) if node.op == "min" else less(a, b)
+            return where(second, 0, seed), where(second, seed, 0)
         case "where":
-            return ZERO, apply("where", a, seed, 0), apply("where", a, 0, seed)
+            return ZERO, where(a, seed, 0), where(a, 0, seed)
         case "sign" | "floor" | "less":
             return (ZERO,) * len(node.args)
         case "pack":
@@ -101,4 +103,7 @@ def _shares(node: Node, seed: Node) -> Sequence[Node]:
             return (matvec(node.value, seed, transposed=node.op == "matvec"),)
         case "module" if node.size == 1:
             return (seed.items()[0] * make("module_gradient", node.args, node.value, a.size),)
-    raise NotImplementedError(f"no derivative for {node.op}")
+    raise KRLError(
+        "This needs a derivative that your own nn.Module does not give. Use a built-in network, or differentiate "
+        "the model's output with torch.autograd."
+    )

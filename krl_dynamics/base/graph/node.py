@@ -11,6 +11,7 @@ The operations, which are all that a backend has to implement:
   gradient of its first output.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -90,12 +91,12 @@ class Node:
         if exponent.op != "const" or self.op == "const" or not (2 * exponent.value).is_integer():
             return apply("pow", self, exponent)
         power = exponent.value
+        if abs(power) > 64:
+            return apply("pow", self, exponent)
         if power < 0:
             return 1 / self**-power
         if power < 2:
             return (self if power >= 1 else constant(1)) * (apply("sqrt", self) if power % 1 else 1)
-        if power > 64:
-            return apply("pow", self, exponent)
         half = self ** (power // 2)
         return half * half * self ** (power % 2)
 
@@ -161,6 +162,16 @@ def apply(op: str, *operands: "Node | float") -> Node:
     return _simplified(op, args) or make(op, args, size=max(arg.size for arg in args))
 
 
+def less(a: "Node | float", b: "Node | float") -> Node:
+    """1 where a < b, and 0 elsewhere, as it is if either is NaN."""
+    return apply("less", a, b)
+
+
+def where(choice: "Node | float", a: "Node | float", b: "Node | float") -> Node:
+    """`a` where the choice is not zero, and `b` where it is."""
+    return apply("where", choice, a, b)
+
+
 def _binary(op: str, left: Any, right: Any) -> Node:
     if isinstance(right, np.ndarray):
         return NotImplemented  # NumPy then applies the operation to each entry.
@@ -179,14 +190,18 @@ def _simplified(op: str, args: list[Node]) -> Node | None:
         return b
     if op == "mul" and (a.equals(-1) or b.equals(-1)):
         return -b if a.equals(-1) else -a
-    if op == "div" and b.op == "const" and abs(np.frexp(b.value)[0]) == 0.5:  # Exact for a power of two.
-        return a * (1 / b.value)
+    if op == "mul" and a is b and a.op == "abs":  # The square is smooth at zero, and the factors are not.
+        return a.args[0] * a.args[0]
+    if op == "div" and b.op == "const" and abs(math.frexp(b.value)[0]) == 0.5 and abs(b.value) > 1e-300:
+        return a * (1 / b.value)  # Exact for a power of two.
     if op == "add" and a is b and a.op == "mul" and a.args[0].equals(0.5):
         return a.args[1]
     if op == "neg" and a.op == "neg":
         return a.args[0]
     if op == "where" and (a.op == "const" or args[1] is b):
         return b if a.equals(0) else args[1]
+    if op == "where" and a.op == "less" and args[1].equals(1) and b.equals(0):
+        return a
     return None
 
 

@@ -22,7 +22,7 @@ class Program:
     def run(self, inputs: Sequence[Any], operations: Mapping[str, Callable[..., Any]]) -> list[Any]:
         """Interpret the graph. An operation receives its node's `value`, if it has one, then its arguments."""
         values = dict(zip(self.inputs, inputs, strict=True))
-        for node, spent in zip(self.nodes, self._spent, strict=True):
+        for node, spent in zip(self.nodes, self.spent, strict=True):
             if node not in values:
                 args = [values[arg] for arg in node.args]
                 operation = operations[node.op]
@@ -42,7 +42,7 @@ class Program:
         return result
 
     @cached_property
-    def _spent(self) -> list[list[Node]]:
+    def spent(self) -> list[list[Node]]:
         """For each node, the arguments that nothing later needs, so that their arrays can be freed."""
         needed = set(self.outputs)
         spent = []
