@@ -1,13 +1,15 @@
 """Spreading compiled loops over the cores."""
 
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from itertools import pairwise
 from typing import TypeVar
 
 Result = TypeVar("Result")
+_PREFIX = "krl-pool"
 
 
 def cores() -> int:
@@ -20,12 +22,29 @@ def cores() -> int:
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool for each process, since a fork leaves the parent's threads behind."""
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="krl")
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix=_PREFIX)
 
 
-def spread(work: Callable[[int, int], Result], count: int, worthwhile: bool = True) -> list[Result]:
-    """Call `work(first, last)` on contiguous shares of range(count), one a core; `work` must release the GIL."""
-    shares = max(1, min(cores(), count)) if worthwhile else 1
-    mine, *others = pairwise(count * i // shares for i in range(shares + 1))
-    futures = [_pool(os.getpid()).submit(work, *share) for share in others]
-    return [work(*mine), *(future.result() for future in futures)]
+def spread(
+    work: Callable[[int, int], Result], count: int, worthwhile: bool = True, cancel: Callable[[], None] | None = None
+) -> list[Result]:
+    """Call `work(first, last)` on contiguous shares of range(count), one a core; `work` must release the GIL.
+
+    Args:
+        cancel: Makes the work return soon. With it the caller only waits, and so stays free to answer Ctrl-C.
+    """
+    # A pool's thread that waited for the pool could wait for ever.
+    if not (worthwhile or cancel) or threading.current_thread().name.startswith(_PREFIX):
+        return [work(0, count)]
+    parts = max(1, min(cores(), count)) if worthwhile else 1
+    shares = list(pairwise(count * i // parts for i in range(parts + 1)))
+    own, futures = 0 if cancel else 1, []
+    try:
+        futures += (_pool(os.getpid()).submit(work, *share) for share in shares[own:])
+        while cancel and wait(futures, timeout=0.1).not_done:
+            pass  # A signal that another thread received does not end a wait.
+        return [*(work(*share) for share in shares[:own]), *(future.result() for future in futures)]
+    finally:
+        if cancel:
+            cancel()
+        wait(futures)

@@ -1,15 +1,23 @@
-"""Finding an event's exact time within the step in which an engine saw it."""
+"""Events: the side that a row starts on, and the exact time within the step in which an engine saw a crossing."""
 
 import torch
 from torch import Tensor
 from torchdiffeq import odeint
 
+from krl_dynamics.base.graph.node import Node, where
 from krl_dynamics.dynamics import torch_backend
+from krl_dynamics.dynamics.equations import Field
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.simulation import methods
 from krl_dynamics.simulation.holds import value_at
 from krl_dynamics.simulation.job import EVENT, Job, Outcome
-from krl_dynamics.simulation.torch_engine import symplectic_step
+from krl_dynamics.simulation.symplectic import symplectic_step
+
+
+def opening(field: Field, event: Node, h: Node | float) -> Node:
+    """The event's value at the start. A zero there does not count, so the side that the row leaves on stands in."""
+    ahead = [x + 1e-6 * h * rate for x, rate in zip(field.x, field.rates, strict=True)]
+    return where(event, event, *field.at([event], field.t + 1e-6 * h, ahead, field.u))
 
 
 def locate(model: Model, job: Job, outcome: Outcome) -> tuple[Tensor, Tensor]:
@@ -32,7 +40,8 @@ def locate(model: Model, job: Job, outcome: Outcome) -> tuple[Tensor, Tensor]:
             return h * compute(equations.rates, start + s * h, x)
 
         if job.method in methods.SYMPLECTIC:
-            return symplectic_step(job.method, rate, 0.0, 1.0, before)[0]
+            implicit = methods.is_implicit(equations, job.method)
+            return symplectic_step(job.method, implicit, rate, 0.0, 1.0, before)[0]
         method = job.method if job.method in methods.FIXED else "dopri8"
         options = {} if job.method in methods.FIXED else {"first_step": 1.0}
         return odeint(rate, before, before.new_tensor([0.0, 1.0]), method=method, rtol=1e-10, options=options)[-1]
@@ -43,6 +52,7 @@ def locate(model: Model, job: Job, outcome: Outcome) -> tuple[Tensor, Tensor]:
     with torch.no_grad():
         old, new = 0 * length, length
         at_old, at_new = value(old), value(new)
+        at_old = torch.where(at_old == 0, -at_new, at_old)  # A zero at the start is not the crossing.
         for _ in range(100):  # False position with the Illinois rule, which keeps the root bracketed.
             done = (at_new == 0) | ((new - old).abs() <= 1e-14 * length) | (at_old.sign() == at_new.sign())
             if done.all():

@@ -41,6 +41,15 @@ def value_at(coefficients: Tensor, since: Any) -> Tensor:
     return value
 
 
+def shifted(coefficients: Tensor, since: float) -> Tensor:
+    """One interval's polynomial, shape (..., powers, input), about a later time within it."""
+    powers = list(coefficients.unbind(-2))
+    for low in range(len(powers)):
+        for power in reversed(range(low, len(powers) - 1)):
+            powers[power] = powers[power] + since * powers[power + 1]
+    return torch.stack(powers, -2)
+
+
 def _spline_slopes(gap: Tensor, chord: Tensor) -> Tensor:
     """The slopes at the samples of the not-a-knot cubic spline."""
 

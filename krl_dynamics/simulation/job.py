@@ -1,9 +1,11 @@
 """What an engine is given, and what it gives back."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from krl_dynamics.base.graph import Node
@@ -15,7 +17,7 @@ HUGE = 1e150  # A state beyond this has diverged: its square is about to overflo
 
 def steps_in(gaps: np.ndarray, dt: float) -> np.ndarray:
     """The number of equal steps in each gap. The slack keeps rounded time stamps from adding a step."""
-    return np.clip(np.ceil(gaps / dt - 1e-3), 1, 2**62).astype(np.int64)
+    return np.ceil(gaps / dt - 1e-3).clip(1, 2.0**62).astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,3 +54,9 @@ class Outcome:
     start: np.ndarray  # (rows,) since the origin [s]
     length: np.ndarray  # (rows,) [s]
     before: Tensor  # (rows, state), at `start`
+
+    @classmethod
+    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
+        """The parts' rows as one outcome."""
+        columns = ([getattr(part, field.name) for part in parts] for field in fields(cls))
+        return cls(*(torch.cat(items) if isinstance(items[0], Tensor) else np.concatenate(items) for items in columns))

@@ -88,6 +88,12 @@ ADAPTIVE = {
 METHODS = (*ADAPTIVE, *FIXED, *MULTISTEP)
 
 
+def is_implicit(field: Field, method: str) -> bool:
+    """Whether a step of a method from `FIXED` has to be iterated on this field."""
+    half = len(field.x) // 2
+    return depends_on(field.rates[half:], field.x[half:]) if method == "verlet" else FIXED[method].guesses > 0
+
+
 def check_separable(field: Field, coordinates: int) -> None:
     """Raise unless Verlet is symplectic on this field: the velocities must not depend on the coordinates."""
     if not coordinates or depends_on(field.rates[:coordinates], field.x[:coordinates]):

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ def checked_times(t: Any) -> np.ndarray:
     times = to_numpy(t, "t")
     if times.ndim != 1 or not len(times):
         raise KRLError(f"t has shape {times.shape}. Give the output times as one list, such as [0, 0.1, 0.2].")
-    rising = np.r_[np.isfinite(times[0]), np.isfinite(times[1:]) & (times[1:] > times[:-1])]
+    rising = np.isfinite(times)
+    rising[1:] &= times[1:] > times[:-1]
     if not rising.all():
         at = int(rising.argmin())
         raise KRLError(f"t must be finite and increasing, but t[{at}] is {times[at]:g}. Sort it, and drop repeats.")
@@ -41,7 +42,7 @@ def checked_start(system: System, x0: Any) -> Tensor:
 def checked_inputs(system: System, u: Any, count: int, device: torch.device) -> Tensor:
     """The inputs at all `count` times, shape (..., time, input). The last is repeated if it was left out."""
     names = system.inputs
-    if u is None:
+    if u is None or (isinstance(u, Mapping) and not u):
         return torch.zeros((), dtype=torch.float64, device=device).expand(count, len(names))
     if isinstance(u, Mapping):
         for name in u:
@@ -53,6 +54,8 @@ def checked_inputs(system: System, u: Any, count: int, device: torch.device) -> 
             raise KRLError("The inputs have different shapes. Give each one number, or one for each time.") from None
         u = u.expand(count, -1) if u.ndim == 1 else u
     inputs = to_tensor(u, "u", device)
+    if not names and inputs.numel():
+        raise KRLError("u is given, but the system has no inputs. Leave it out, or add inputs to the system.")
     if inputs.ndim < 2 and len(names) == 1:
         inputs = inputs.expand(count)[:, None] if inputs.ndim == 0 else inputs[:, None]
     if inputs.ndim < 2 or inputs.shape[-1] != len(names) or inputs.shape[-2] not in (count, max(count - 1, 1)):
@@ -60,24 +63,38 @@ def checked_inputs(system: System, u: Any, count: int, device: torch.device) -> 
             f"u has shape {tuple(inputs.shape)}. With {count} times and the inputs {list(names)}, it must be "
             f"(..., {count}, {len(names)}) or (..., {count - 1}, {len(names)})."
         )
-    if not inputs.isfinite().all():
-        raise KRLError(f"u is not finite at index {(~inputs.isfinite()).nonzero()[0].tolist()}. Fill the gap.")
+    finite = np.isfinite(inputs.numpy(force=True))
+    if not finite.all():
+        raise KRLError(f"u is not finite at index {np.argwhere(~finite)[0].tolist()}. Fill the gap.")
     return inputs if inputs.shape[-2] == count else torch.cat([inputs, inputs[..., -1:, :]], -2)
+
+
+def check_parameters(system: System, theta: Tensor, names: Iterable[str]) -> None:
+    """Raise unless the named columns of `theta` are finite and within their bounds."""
+    columns = dict(zip(system.parameters, np.moveaxis(theta.numpy(force=True), -1, 0), strict=True))
+    for name in names:
+        values, low, high = np.ravel(columns[name]), system.parameters[name].min, system.parameters[name].max
+        wrong = values[~(np.isfinite(values) & (low <= values) & (values <= high))]
+        if len(wrong):
+            raise KRLError(
+                f"Parameter {name!r} is given as {wrong[0]:g}, and must be a finite number in [{low:g}, {high:g}]. "
+                "Change the value, or the bounds in the system."
+            )
 
 
 def checked_positive(what: str, value: Any) -> float:
     """A finite number above zero."""
-    number = to_numpy(value, what)
-    if number.ndim or not 0 < number < math.inf:
+    number = value if isinstance(value, float) else to_numpy(value, what)
+    if getattr(number, "ndim", 0) or not 0 < number < math.inf:
         raise KRLError(f"{what} must be one finite number above zero; got {value!r}.")
     return float(number)
 
 
-def check_memory(numbers: float) -> None:
+def check_memory(numbers: float, remedy: str) -> None:
     """Refuse a rollout that would hold more numbers than fit in half of this computer's memory."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**34
     if 8 * numbers > memory / 2:
         raise RolloutError(
             f"This rollout needs about {8 * numbers / 1e9:,.1f} GB of memory, and the limit is {memory / 2e9:.1f} GB. "
-            "Ask for fewer output times (dt sets the step by itself), or run fewer rows at once."
+            f"{remedy}, or run fewer rows at once."
         )

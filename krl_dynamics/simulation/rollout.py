@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from krl_dynamics.base.errors import KRLError, RolloutError, check_choice, listing
+from krl_dynamics.base.errors import KRLError, RolloutError, check_choice
+from krl_dynamics.base.graph import depends_on
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.simulation import events, methods, request, torch_engine
 from krl_dynamics.simulation.compiled import engine as compiled_engine
@@ -21,8 +22,8 @@ from krl_dynamics.simulation.step_size import choose_step
 MAX_STEPS = {"torch": 10**7, "compiled": 10**10}
 _FAILURES = {
     DIVERGED: "diverged at t = {t:.6g} s ({how}). Reduce dt if the step is too large, or else check the formula there",
-    NOT_CONVERGED: "had an implicit step that did not converge at t = {t:.6g} s ({how}). Reduce dt, or use 'rk4' if a "
-    "force jumps",
+    NOT_CONVERGED: "had an implicit step that did not converge at t = {t:.6g} s ({how}). Reduce dt, use 'rk4' if a "
+    "force jumps, or else check the formula there",
     STALLED: "needed more than max_steps from t = {t:.6g} s ({how}). The model is stiff or a force jumps, as dry "
     "friction does: use method='rk4' with a dt, or loosen rtol",
 }
@@ -78,7 +79,7 @@ def rollout(
         t: Increasing times [s], shape (time,).
         u: Shape (..., time, input) or (..., time - 1, input), or a dictionary by name. Zero if left out.
         method: Any of torchdiffeq's, or the symplectic "verlet", "gauss2" and "gauss4".
-        dt: The largest step [s]. Left out, a fixed-step method takes the fitted model's own step, or finds one.
+        dt: The largest step [s]. Left out, a fixed-step method finds one; rk4 takes a fitted model's own.
         engine: "torch", "compiled", or "auto": compiled for a fixed-step method when no gradient is wanted. One is
             wanted if an argument requires it, or if `x0` is a tensor and the model has trainable weights.
         parameters: Values in place of the model's own, each a number or of shape (...).
@@ -107,27 +108,35 @@ def rollout(
     start, times = request.checked_start(model.system, x0), request.checked_times(t)
     inputs = request.checked_inputs(model.system, u, len(times), start.device)
     theta = model.theta(parameters, start.device)
+    if parameters:
+        request.check_parameters(model.system, theta, parameters)
     try:
         batch = np.broadcast_shapes(start.shape[:-1], inputs.shape[:-2], theta.shape[:-1])
     except ValueError:
         shapes = tuple(start.shape[:-1]), tuple(inputs.shape[:-2]), tuple(theta.shape[:-1])
         raise KRLError(f"x0, u and the parameters have the batch shapes {shapes}. Make them match.") from None
     rows = math.prod(batch)
-    request.check_memory(rows * len(times) * (start.shape[-1] + 4 * inputs.shape[-1] * (inputs.ndim > 2)))
+    if not rows:
+        raise KRLError(f"u or the parameters have the empty batch shape {batch}. Give at least one row.")
+    numbers = rows * len(times) * (start.shape[-1] + 4 * inputs.shape[-1] * (inputs.ndim > 2))
+    request.check_memory(numbers, "Ask for fewer output times (dt sets the step by itself)")
 
-    def flat(tensor: Tensor, axes: int, count: int = 0) -> Tensor:
+    def flat(tensor: Tensor, axes: int, may_share: bool = True) -> Tensor:
         tail = tensor.shape[tensor.ndim - axes :]
-        return (
-            tensor[None] if tensor.ndim == axes and not count else tensor.expand((*batch, *tail)).reshape(rows, *tail)
-        )
+        shared = tensor.ndim == axes and may_share
+        return tensor[None] if shared else tensor.expand((*batch, *tail)).reshape(rows, *tail)
 
     trainable = (isinstance(x0, Tensor) or engine == "torch") and any(w.requires_grad for w in model.parameters())
     given = any(tensor.requires_grad for tensor in (start, inputs, theta))
     engine = _pick_engine(model, engine, method, start, torch.is_grad_enabled() and given, trainable)
     tracking = torch.is_grad_enabled() and engine == "torch" and (given or trainable)
+    if method == "scipy_solver" and tracking:
+        if given or adjoint:
+            raise KRLError("scipy_solver gives no gradients. Use method='dopri5'.")
+        tracking = False
     relative = request.checked_positive("rtol", methods.ADAPTIVE.get(method, 1e-9) if rtol is None else rtol)
     job = Job(
-        x0=flat(start, 1, rows),
+        x0=flat(start, 1, may_share=False),
         origin=float(times[0]),
         t=times - times[0],
         inputs=flat(polynomials(times, inputs, hold), 3),
@@ -141,14 +150,14 @@ def rollout(
         atol=request.checked_positive("atol", relative / 100 if atol is None else atol),
         max_steps=int(request.checked_positive("max_steps", MAX_STEPS[engine] if max_steps is None else max_steps)),
     )
-    job = _with_step(model, job, engine)
     with torch.set_grad_enabled(tracking):
+        job = _with_step(model, job, engine)
         x, ok, event_t = _run(model, job, engine, batch if on_failure == "raise" else None)
     return Rollout(
-        t=torch.tensor(times, device=start.device),
+        t=torch.from_numpy(times.copy()).to(start.device),
         x=x.reshape(*batch, *x.shape[1:]),
         ok=torch.as_tensor(ok, device=start.device).reshape(batch),
-        u=inputs,
+        u=inputs.expand(*batch, *inputs.shape[-2:]),
         event_t=event_t.reshape(batch) + job.origin,
         parameters=dict(parameters or {}),
         method=method,
@@ -161,7 +170,7 @@ def rollout(
 
 def _pick_engine(model: Model, engine: str, method: str, start: Tensor, given: bool, trainable: bool) -> str:
     obstacles = {
-        f"has no method {method!r}, only {listing(methods.FIXED)}": method not in methods.FIXED,
+        f"has no method {method!r}, only {', '.join(methods.FIXED)}": method not in methods.FIXED,
         "cannot run your own nn.Module": not model.compilable,
         "runs only on the CPU": start.device.type != "cpu",
         "gives no gradients, and an argument requires one": given,
@@ -183,22 +192,31 @@ def _integrate(model: Model, engine: str, job: Job) -> Outcome:
 def _with_step(model: Model, job: Job, engine: str) -> Job:
     if len(job.t) < 2:
         return job
-    if job.method in methods.ADAPTIVE:
-        # An event or a brief force in t may fall between two long steps.
-        watchful = job.event is not None or model.equations.t in model.equations.program(model.equations.rates).nodes
-        return replace(job, dt=job.t[-1] / 500) if job.dt is None and watchful else job
-    dt = job.dt or model.dt
+    dt, equations = job.dt, model.equations
     if dt is None:
-        quickest = "compiled" if model.compilable and job.x0.device.type == "cpu" else "torch"
-        dt = choose_step(job, partial(_integrate, model, quickest))
-    steps = steps_in(np.diff(job.t), dt).sum(dtype=float)
+        # An event or a brief force in t may fall between two long steps.
+        longest = job.t[-1] / 500 if job.event is not None or depends_on(equations.rates, [equations.t]) else None
+        if job.method in methods.ADAPTIVE:
+            dt = longest
+        elif model.dt is not None and job.method == "rk4":
+            dt = model.dt
+        else:
+            fast = model.compilable and job.x0.device.type == "cpu"
+            dt = choose_step(job, partial(_integrate, model, "compiled" if fast else "torch"), longest, fast)
+    if dt is None:
+        return job
+    steps = steps_in(job.t[1:] - job.t[:-1] if job.method not in methods.ADAPTIVE else job.t[-1:], dt).sum(dtype=float)
     if steps > job.max_steps:
         raise RolloutError(
             f"This rollout needs {steps:.3g} steps of {dt:.3g} s, and the {engine} engine's limit is "
             f"{job.max_steps:.3g}. Raise dt or max_steps, or simulate a shorter time."
         )
     if engine == "torch":
-        request.check_memory(steps * job.x0.numel())
+        # A gradient keeps each operation of a step: its values, and about 60 numbers' worth of bookkeeping.
+        kept = 4 * sum(60 + len(job.x0) * max(node.size, 1) for node in equations.program(equations.rates).nodes)
+        if torch.is_grad_enabled() and not job.adjoint:
+            request.check_memory(steps * kept, "If you want no gradient, use torch.no_grad(); or pass adjoint=True")
+        request.check_memory(steps * (job.x0.numel() + 60), "Raise dt, use the compiled engine")
     return replace(job, dt=dt)
 
 
@@ -206,7 +224,7 @@ def _run(model: Model, job: Job, engine: str, batch: tuple[int, ...] | None) -> 
     """The states, which rows are sound, and the event times. A failure raises, unless `batch` is None."""
     outcome = _integrate(model, engine, job)
     x, fired = outcome.x, outcome.status == EVENT
-    sound = job.x0.isfinite().all(-1).cpu().numpy()
+    sound = np.isfinite(job.x0.numpy(force=True)).all(-1)
     ok = sound & (fired | (outcome.status == FINISHED))
     event_t = x.new_full((len(x),), torch.nan)
     if not ok.all() and batch is not None:

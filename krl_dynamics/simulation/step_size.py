@@ -6,31 +6,74 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from krl_dynamics.simulation import methods
+from krl_dynamics.simulation.holds import shifted
 from krl_dynamics.simulation.job import FINISHED, Job, Outcome
 
-PROBE_STEPS = 512
-PROBE_ROWS = 64
-TOLERANCE = 1e-6
+WINDOW = 512  # Steps. Runs are compared a window at a time, since no step makes a long chaotic run converge.
+TOLERANCES = {1: 1e-3, 2: 1e-4, 3: 1e-5, 4: 1e-6}  # By order; a low order would crawl at a tight one.
+ROUGHLY = 1e-3  # Of the largest component.
+MAX_HALVINGS = 40
+
+Integrate = Callable[[Job], Outcome]
 
 
-def choose_step(job: Job, integrate: Callable[[Job], Outcome]) -> float:
-    """Halve the longest gap until RK4's first steps change by under a millionth of the motion's size.
+def choose_step(job: Job, integrate: Integrate, longest: float | None, fast: bool) -> float:
+    """Halve the longest gap until halving it again changes no window of any row by more than the tolerance.
 
-    Only the start is compared, since no step makes a long chaotic run converge.
+    A jump in a force never meets a tolerance, and nor does a blow-up. So a row may ask for only so many halvings
+    beyond the step that gets its first window roughly right, and one that diverges even then has no say.
+
+    Args:
+        longest: A limit on the step [s].
+        fast: Whether `integrate` is the compiled engine, which can afford more halvings.
     """
-    job = replace(job.rows(slice(None, None, -(-len(job.x0) // PROBE_ROWS))), method="rk4", event=None, adjoint=False)
-    dt = float(np.diff(job.t).max())
-    for _ in range(40):
-        end = min(job.t[-1], PROBE_STEPS * dt)
-        t = np.append(job.t[job.t < end], end)
-        probe = replace(job, t=t, inputs=job.inputs[:, : len(t) - 1])
-        with torch.no_grad():
-            coarse, fine = (integrate(replace(probe, dt=step)) for step in (dt, dt / 2))
-        usable = (coarse.status == FINISHED) & (fine.status == FINISHED)
-        if usable.mean() > 0.5 or (usable.any() and dt * PROBE_STEPS < job.t[-1]):
-            a, b = coarse.x[usable].detach(), fine.x[usable].detach()
-            size = b.abs().amax(1, keepdim=True)
-            if ((a - b).abs() <= TOLERANCE * (size + 1e-6 * size.amax(-1, keepdim=True))).all():
+    method = job.method if job.method in methods.FIXED else "heun3"  # About as accurate as the multistep methods.
+    job = replace(job, method=method, event=None, adjoint=False)
+    dt = first = min(float(np.diff(job.t).max()), longest or np.inf)
+    patience, chosen, tried = np.full(len(job.x0), 8 if fast else 5), None, None
+    with torch.no_grad():
+        for _ in range(MAX_HALVINGS):
+            affordable = job.t[-1] / dt <= job.max_steps
+            rough, passed = _trial(job, integrate, dt, job.t[-1] if affordable else min(job.t[-1], WINDOW * dt))
+            if rough.any() and not affordable:
+                return dt  # The caller refuses it, and says why.
+            patience -= rough
+            spent = ~passed & (patience < 0)
+            if passed.any() or (spent.any() and (integrate(replace(job.rows(spent), dt=dt)).status == FINISHED).any()):
+                chosen = dt
+            tried, waiting = dt if rough.any() else tried, ~(passed | spent)
+            if not waiting.any():
                 break
-        dt /= 2
-    return dt
+            job, patience, dt = job.rows(waiting), patience[waiting], dt / 2
+    # What is left fails at once, or chatters about zero, where no error is small beside the motion.
+    return chosen or tried or min(first, job.t[-1] / min(job.max_steps, 1e5 if fast else 1e3))
+
+
+def _trial(job: Job, integrate: Integrate, dt: float, until: float) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows are roughly right in the first window, and which meet the tolerance in every window."""
+    tolerance = TOLERANCES[methods.FIXED[job.method].order]
+    rough, passed = np.zeros(len(job.x0), bool), np.ones(len(job.x0), bool)
+    begin, x, size = 0.0, job.x0, job.x0.abs()
+    while begin < until and passed.any():
+        end = min(until, begin + WINDOW * dt)
+        window = replace(_between(job, begin, end).rows(passed), x0=x)
+        coarse, fine = (integrate(replace(window, dt=step)) for step in (dt, dt / 2))
+        size = torch.maximum(size, fine.x.abs().amax(1))
+        error, largest = (coarse.x - fine.x).abs().amax(1), size.amax(-1, keepdim=True)
+        finished = (coarse.status == FINISHED) & (fine.status == FINISHED)
+        if not begin:
+            rough = finished & (error <= ROUGHLY * largest).all(-1).cpu().numpy()
+        close = finished & (error <= tolerance * (size + 1e-6 * largest)).all(-1).cpu().numpy()
+        passed[passed.copy()] = close
+        begin, x, size = end, fine.x[close, -1], size[close]
+    return rough, passed
+
+
+def _between(job: Job, begin: float, end: float) -> Job:
+    """The job's times and inputs between two times."""
+    first, last = np.searchsorted(job.t, begin, side="right") - 1, np.searchsorted(job.t, end)
+    inputs = job.inputs[:, first:last].clone()
+    inputs[:, 0] = shifted(inputs[:, 0], begin - job.t[first])
+    t = np.concatenate([[begin], job.t[first + 1 : last], [end]])
+    return replace(job, origin=job.origin + begin, t=t - begin, inputs=inputs)

@@ -14,13 +14,16 @@ from torchdiffeq import odeint, odeint_adjoint
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.simulation import methods
 from krl_dynamics.simulation.job import NOT_CONVERGED, Job, Outcome, steps_in
+from krl_dynamics.simulation.symplectic import symplectic_step
 from krl_dynamics.simulation.watched import WatchedField
 
 
 def integrate(model: Model, job: Job) -> Outcome:
     """Run a job stretch by stretch, so that no step ever crosses a break in the input."""
+    if job.method == "scipy_solver" and len(job.x0) > 1:  # It has one error norm and one status for all that it gets.
+        return Outcome.joined([integrate(model, job.rows([row])) for row in range(len(job.x0))])
     field = WatchedField(model, job)
-    x, states = job.x0, [job.x0[None]]
+    x, states = job.x0 if field.rows.alive.all() else job.x0.nan_to_num(0, 0, 0), [job.x0[None]]
     for first, last in _stretches(job):
         field = field.on_interval(first)
         t = job.t[first : last + 1]
@@ -64,8 +67,9 @@ def _adaptive(field: WatchedField, x: Tensor, t: np.ndarray) -> Tensor:
     options = {"solver": "RK45", "max_step": job.dt or np.inf}
     if job.method != "scipy_solver":
         options = {"norm": field.worst_row, "max_step": job.dt or np.inf}
-        # Ending on a step keeps the solver from looking past the input's interval.
-        options["step_t"] = torch.tensor(t[[0, -1]], device=x.device)
+        # Ending on a step keeps the solver from looking past the input's interval. Between steps, only dopri5
+        # interpolates about as well as it integrates, so the others step onto every output.
+        options["step_t"] = torch.tensor(t[[0, -1]] if job.method == "dopri5" else t, device=x.device)
         options["first_step"] = min(field.rows.step_size or 1e-3 * (t[1] - t[0]), t[-1] - t[0], job.dt or np.inf)
     path = _solve(field, x, t, rtol=job.rtol, atol=job.atol, options=options)
     if len(path) < len(t):  # SciPy returns what it has when it gives up.
@@ -75,12 +79,15 @@ def _adaptive(field: WatchedField, x: Tensor, t: np.ndarray) -> Tensor:
 
 
 def _fixed(field: WatchedField, x: Tensor, grid: np.ndarray) -> Tensor:
-    if field.job.method not in methods.SYMPLECTIC:
+    method = field.job.method
+    if method in methods.MULTISTEP:  # Their default order of 11 is stable only at tiny steps.
+        path = _solve(field, x, grid, rtol=field.job.rtol, atol=field.job.atol, options={"max_order": 5})
+    elif method not in methods.SYMPLECTIC:
         path = _solve(field, x, grid)
     else:
-        states = [x]
+        states, implicit = [x], methods.is_implicit(field.model.equations, method)
         for start, end in pairwise(grid):
-            step = partial(symplectic_step, field.job.method, field, start, end - start)
+            step = partial(symplectic_step, method, implicit, field, start, end - start)
             x = field.visit(start, x)
             # Recomputing a step in the backward pass saves memory as the adjoint does, and is exact.
             x, settled = checkpoint(step, x, use_reentrant=False) if field.job.adjoint else step(x)
@@ -89,27 +96,3 @@ def _fixed(field: WatchedField, x: Tensor, grid: np.ndarray) -> Tensor:
         path = torch.stack(states)
     field.screen(grid, path)
     return path
-
-
-def symplectic_step(method: str, rate: Any, t: float, h: float, x: Tensor) -> tuple[Tensor, np.ndarray]:
-    """One step of `rate(t, x)`, and whether its iteration settled for each row."""
-    rule = methods.FIXED[method]
-    momenta = (torch.arange(x.shape[-1], device=x.device) >= x.shape[-1] // 2).to(x.dtype)
-    guess = [torch.zeros_like(x)] * rule.guesses
-    changes, settled = [np.inf, np.inf], np.zeros(len(x), bool)
-    for iteration in range(methods.MAX_ITERATIONS):
-        after, better = rule.step(
-            lambda fraction, state: rate(x.new_tensor(t + fraction * h), state), x, h, guess, momenta
-        )
-        with torch.no_grad():
-            scale = torch.maximum(x.abs(), after.abs())
-            scale = scale + methods.SCALE_FLOOR * scale.amax(-1, keepdim=True) + 1e-300
-            change = (h * (torch.stack(better) - torch.stack(guess)).abs() / scale).amax(dim=(0, 2)).cpu().numpy()
-        settled |= (change <= methods.SETTLED) | ((change < methods.STALLED) & (change >= changes[-2]))
-        guess, changes = better, [changes[-1], change]
-        # At an equilibrium the state settles at once, but its derivative still needs the iterations.
-        if (settled | np.isnan(change)).all() and (
-            iteration >= 12 or not after.requires_grad or (x != after).any(-1).all()
-        ):
-            break
-    return after, settled

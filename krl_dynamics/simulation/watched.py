@@ -6,8 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from krl_dynamics.base.graph import Program
 from krl_dynamics.dynamics import torch_backend
 from krl_dynamics.dynamics.model import Model
+from krl_dynamics.simulation.events import opening
 from krl_dynamics.simulation.holds import value_at
 from krl_dynamics.simulation.job import DIVERGED, EVENT, FINISHED, HUGE, STALLED, Job, Outcome
 from krl_dynamics.simulation.methods import ADAPTIVE, SYMPLECTIC
@@ -21,7 +23,7 @@ class Rows:
     def __init__(self, job: Job) -> None:
         count = len(job.x0)
         self.t = job.t
-        self.status = np.full(count, FINISHED)
+        self.status = np.where(job.x0.isfinite().all(-1).cpu().numpy(), FINISHED, DIVERGED)
         self.start, self.length = np.zeros(count), np.zeros(count)
         self.before = job.x0
         self.error = np.zeros(count)  # Each row's scaled error in the latest adaptive step.
@@ -50,6 +52,8 @@ class WatchedField:
         self.model, self.job, self.rows = model, job, Rows(job)
         self.rates = model.equations.program(model.equations.rates)
         self.held, self.since = job.inputs, 0.0
+        if job.event is not None:
+            self.opening = Program(self.rates.inputs, [opening(model.equations, job.event, job.dt or 0.0)])
         self.adaptive = job.method in ADAPTIVE and job.method != "scipy_solver"
         if self.adaptive or (job.event is not None and job.method not in SYMPLECTIC):
             self.callback_step = self._before_step  # torchdiffeq looks for this name.
@@ -101,7 +105,7 @@ class WatchedField:
         """Note an accepted state, and stop the rows whose event it has passed. Returns a state to go on from."""
         rows, job = self.rows, self.job
         if job.event is not None and (rows.last is None or t > rows.last[0]):
-            program = self.model.equations.program([job.event])
+            program = self.model.equations.program([job.event]) if rows.last else self.opening
             value = torch_backend.run(program, self._arguments(x.new_tensor(t), x), self.model.residual)
             now = value[:, 0].detach().cpu().numpy()
             if rows.last is not None:

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 
 
 def real(width: int) -> str:
@@ -23,6 +24,7 @@ class Assembly:
         self.entry: list[str] = []
         self.declarations: dict[str, None] = {}
         self.count = 0
+        self.stack = 0  # Doubles.
 
     def name(self) -> str:
         self.count += 1
@@ -34,9 +36,16 @@ class Assembly:
         self.lines.append(f"{name} = {instruction}")
         return name
 
+    def label(self) -> str:
+        """Go on in a new block, and return its name."""
+        name = self.name()
+        self.lines += [f"br label {name}", f"{name[1:]}:"]
+        return name
+
     def buffer(self, doubles: int) -> str:
         """Room on the stack."""
         name = self.name()
+        self.stack += doubles
         self.entry.append(f"{name} = alloca [{doubles} x double], align 64")
         return name
 
@@ -54,9 +63,22 @@ class Assembly:
         """The value repeated end to end."""
         return self.shuffle(value, width, list(range(width)) * copies) if copies > 1 else value
 
-    def shuffle(self, value: str, width: int, picks: list[int]) -> str:
+    def repeat(self, pointer: str, copies: int) -> str:
+        """One stored double in every position."""
+        return self.tile(self.load(pointer, 1), 1, copies)
+
+    def join(self, values: list[str], width: int) -> str:
+        """Vectors of one width, end to end."""
+        total = len(values) * width
+        while len(values) > 1:
+            picks = list(range(min(2 * width, total)))
+            pairs = zip_longest(values[::2], values[1::2], fillvalue="poison")
+            values, width = [self.shuffle(a, width, picks, b) for a, b in pairs], 2 * width
+        return values[0]
+
+    def shuffle(self, value: str, width: int, picks: list[int], second: str = "poison") -> str:
         mask = ", ".join(f"i32 {pick}" for pick in picks)
-        return self.emit(f"shufflevector {real(width)} {value}, {real(width)} poison, <{len(picks)} x i32> <{mask}>")
+        return self.emit(f"shufflevector {real(width)} {value}, {real(width)} {second}, <{len(picks)} x i32> <{mask}>")
 
     def arithmetic(self, op: str, a: str, b: str, width: int) -> str:
         """`op` is add, sub, mul or div. Fusing a product into a sum is the only liberty taken."""
@@ -70,22 +92,21 @@ class Assembly:
 
     def call(self, function: str, kind: str, arguments: list[tuple[str, str]], flags: str = "") -> str:
         """Call an external function that returns `kind`, with (type, value) arguments."""
-        self.declarations[f"declare {kind} @{function}({', '.join(t for t, _ in arguments)}) nounwind memory(none)"] = (
-            None
-        )
+        types = ", ".join(name for name, _ in arguments)
+        self.declarations[f"declare {kind} @{function}({types}) nounwind willreturn memory(none)"] = None
         return self.emit(f"call {flags} {kind} @{function}({', '.join(f'{t} {value}' for t, value in arguments)})")
 
     def intrinsic(self, name: str, width: int, *values: str) -> str:
         return self.call(f"llvm.{name}.v{width}f64", real(width), [(real(width), value) for value in values])
 
     @contextmanager
-    def loop(self, count: int) -> Iterator[str]:
+    def loop(self, count: int | str) -> Iterator[str]:
         """Repeat what is emitted inside `count` times, at least once; yields the index."""
         if count == 1:
             yield "0"
             return
-        before, body, end, after, index, following = (self.name() for _ in range(6))
-        self.lines += [f"br label {before}", f"{before[1:]}:", f"br label {body}", f"{body[1:]}:"]
+        index, following, end, after = (self.name() for _ in range(4))
+        before, body = self.label(), self.label()
         self.lines.append(f"{index} = phi i64 [0, {before}], [{following}, {end}]")
         yield index
         self.lines += [f"br label {end}", f"{end[1:]}:", f"{following} = add nuw nsw i64 {index}, 1"]
@@ -101,9 +122,8 @@ class Assembly:
         if rest:
             yield str(whole * size), rest
 
-    def module(self, parameters: list[str]) -> str:
-        """The text of a module whose function `kernel` takes these pointers."""
-        head = ", ".join(f"ptr noalias {name}" for name in parameters)
-        attributes = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
-        body = [*self.entry, *self.lines, "ret void"]
-        return "\n".join([*self.declarations, f"define void @kernel({head}) {attributes} {{", *body, "}"])
+    def function(self, name: str, parameters: list[str]) -> str:
+        """The text of the function, and of the declarations that it needs."""
+        attributes = 'nounwind noinline "prefer-vector-width"="512" "min-legal-vector-width"="512"'
+        head = f"define void @{name}({', '.join(parameters)}) {attributes} {{"
+        return "\n".join([*self.declarations, head, *self.entry, *self.lines, "ret void", "}", ""])

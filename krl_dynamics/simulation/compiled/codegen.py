@@ -5,28 +5,51 @@ one for each of the rows that it computes at once. With one lane the processor's
 with more, across the rows.
 """
 
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from krl_dynamics.base.graph import Node, Program, Weight
-from krl_dynamics.simulation.compiled.assembly import Assembly, literal, real
+from krl_dynamics.base.graph.node import ELEMENTWISE
+from krl_dynamics.simulation.compiled.assembly import Assembly, literal
+from krl_dynamics.simulation.compiled.products import Shape, across_inputs, across_outputs
 from krl_dynamics.simulation.compiled.vector_math import VectorMath
 
-# Where each stored array starts among the packed weights. True marks a matrix that is stored transposed.
-Layout = dict[tuple[Weight, bool], int]
+_SMALL = 8  # A vector this short gets a buffer of its own, which LLVM can then keep in registers.
 
 
 @dataclass(frozen=True)
-class Shape:
-    """How the code is fitted to a processor, in doubles."""
+class Generated:
+    """A module with the function `kernel`, and what it needs."""
 
-    lanes: int
-    register: int  # The width of a vector register.
-    accumulators: int  # How many registers a matrix product may sum into.
+    assembly: str
+    layout: dict[tuple[Weight, bool], int]  # Where each array starts among the packed weights; True if transposed.
+    length: int  # Of the packed weights.
+    stack: int  # Doubles of scratch space.
+
+    def pack(self, weights: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Named arrays as the one array that the function reads."""
+        packed = aligned(self.length)
+        for (weight, transposed), start in self.layout.items():
+            array = weights[weight.name].reshape(weight.shape)
+            packed[start : start + array.size] = (array.T if transposed else array).ravel()
+        return packed
 
 
-def generate(program: Program, shape: Shape) -> tuple[str, Layout, int]:
-    """The assembly, the layout of the weights, and their packed length."""
-    generator = _Generator(shape)
+def aligned(size: int) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    room = np.zeros(size + 8)
+    skip = -room.ctypes.data % 64 // 8
+    return room[skip : skip + size]
+
+
+def generate(program: Program, shape: Shape) -> Generated:
+    """The program's assembly for a processor of that shape."""
+    generator = _Generator(program, shape)
     code, lanes = generator.code, shape.lanes
     places = {node: i for i, node in enumerate(program.inputs)}
     targets: dict[Node, list[int]] = {}
@@ -37,25 +60,38 @@ def generate(program: Program, shape: Shape) -> tuple[str, Layout, int]:
     for node in program.nodes:
         if node in places:
             generator.values[node] = code.load(code.offset("%in", places[node], lanes), lanes)
-        else:
-            generator.values[node] = generator.node(node)
+        elif node not in generator.fused:
+            generator.values[node] = generator.compute(node)
+            generator.release(*node.args)
         for target in targets.get(node, ()):
             generator.write(node, code.offset("%out", target, lanes))
-    return code.module(["%in", "%weights", "%out"]), generator.layout, generator.length
+            generator.release(node)
+    assembly = code.function("kernel", ["ptr noalias %in", "ptr noalias %weights", "ptr noalias %out"])
+    return Generated(assembly, generator.layout, generator.length, code.stack)
 
 
 class _Generator:
-    """A scalar node is an LLVM value. A vector node is the address of its entries, laid out as [entry][lane]."""
+    """A scalar node is an LLVM value. A vector node is the address of its entries, laid out as [entry][lane].
 
-    def __init__(self, shape: Shape) -> None:
+    A vector that only one elementwise operation reads is fused into that operation's loop, and never stored.
+    """
+
+    def __init__(self, program: Program, shape: Shape) -> None:
         self.code, self.shape, self.lanes = Assembly(), shape, shape.lanes
         self.values: dict[Node, str] = {}
-        self.layout: Layout = {}
+        self.layout: dict[tuple[Weight, bool], int] = {}
         self.length = 0
-        # Several registers' worth at a time, so that independent chains of arithmetic overlap.
-        self.chunk = max(1, 4 * shape.register // shape.lanes)
+        self.readers = Counter([*program.outputs, *(arg for node in program.nodes for arg in node.args)])
+        self.spare: dict[int, list[str]] = defaultdict(list)  # Buffers that are free again, by size.
+        self.fused: dict[Node, int] = {}  # With the length of the chain that ends there.
+        for node in program.nodes:
+            # tanh needs the registers that a product's sums would hold, and is quicker in a loop of its own.
+            for arg in node.args if node.op in ELEMENTWISE and node.op != "tanh" else ():
+                chain = 1 + max((self.fused.get(inner, 0) for inner in arg.args), default=0)
+                if arg.size and arg.op not in ("pack", "weight") and self.readers[arg] == 1 and chain < 8:
+                    self.fused[arg] = chain
 
-    def node(self, node: Node) -> str:
+    def compute(self, node: Node) -> str:
         code, lanes = self.code, self.lanes
         if node.op == "const":
             return literal(node.value)
@@ -65,79 +101,60 @@ class _Generator:
             return self.read(node.args[0], str(node.value), 1)
         if not node.size:
             return VectorMath(code, lanes).apply(node.op, [self.values[arg] for arg in node.args])
-        result = code.buffer(node.size * lanes)
+        result = self.spare[node.size].pop() if self.spare[node.size] else code.buffer(node.size * lanes)
         if node.op == "pack":
             for i, arg in enumerate(node.args):
                 code.store(self.values[arg], code.offset(result, i, lanes), lanes)
-        elif node.op.startswith("matvec"):
-            self.product(node, result)
         else:
-            for start, count in code.blocks(node.size, self.chunk):
-                args = [self.read(arg, start, count) for arg in node.args]
-                value = VectorMath(code, count * lanes).apply(node.op, args)
-                code.store(value, code.offset(result, start, lanes), count * lanes)
+            self.write(node, result)
         return result
 
+    def release(self, *nodes: Node) -> None:
+        """Note that one reader of each node is done, and free the buffers that have none left."""
+        for node in nodes:
+            self.readers[node] -= 1
+            if node in self.fused:
+                self.release(*node.args)
+            elif not self.readers[node] and node.size > _SMALL and node.op != "weight":
+                self.spare[node.size].append(self.values[node])
+
     def write(self, node: Node, pointer: str) -> None:
-        for start, count in self.code.blocks(max(node.size, 1), self.chunk):
+        block = self.shape.block if self.multiplies(node) else max(1, self.shape.block // 4)
+        for start, count in self.code.blocks(max(node.size, 1), block):
             target = self.code.offset(pointer, start, self.lanes)
             self.code.store(self.read(node, start, count), target, count * self.lanes)
 
+    def multiplies(self, node: Node) -> bool:
+        """Whether reading the node computes a matrix product."""
+        return node not in self.values and (node.op.startswith("matvec") or any(map(self.multiplies, node.args)))
+
     def read(self, node: Node, start: str, count: int) -> str:
         """`count` entries of a node, for every lane."""
-        code, value = self.code, self.values[node]
+        code, lanes = self.code, self.lanes
+        if node.op.startswith("matvec") and node not in self.values:
+            return self.product(node, start, count)
+        if node not in self.values:
+            return VectorMath(code, count * lanes).apply(node.op, [self.read(arg, start, count) for arg in node.args])
         if not node.size:
-            return code.tile(value, self.lanes, count)
+            return code.tile(self.values[node], lanes, count)
         if node.op != "weight":
-            return code.load(code.offset(value, start, self.lanes), count * self.lanes)
-        entries = code.load(code.offset(value, start), count)
-        return code.shuffle(entries, count, [i for i in range(count) for _ in range(self.lanes)])
+            return code.load(code.offset(self.values[node], start, lanes), count * lanes)
+        if lanes == 1:
+            return code.load(code.offset(self.values[node], start), count)
+        first = code.offset(self.values[node], start)
+        return code.join([code.repeat(code.offset(first, i), lanes) for i in range(count)], lanes)
+
+    def product(self, node: Node, start: str, count: int) -> str:
+        (vector,), plain = node.args, node.op == "matvec"
+        entries = partial(self.read, vector)
+        if self.lanes == 1 and node.size < 4 <= vector.size:
+            rows = self.code.offset(self.stored(node.value, not plain), start, vector.size)
+            return across_inputs(self.code, rows, count, entries, vector.size)
+        columns = self.code.offset(self.stored(node.value, plain), start)
+        return across_outputs(self.code, self.shape, columns, node.size, count, entries, vector.size)
 
     def stored(self, weight: Weight, transposed: bool) -> str:
         if (weight, transposed) not in self.layout:
             self.layout[weight, transposed] = self.length
-            size = weight.shape[0] * (weight.shape[1] if len(weight.shape) == 2 else 1)
-            self.length += -(-size // 8) * 8  # Each array starts on a cache line.
+            self.length += -(-math.prod(weight.shape) // 8) * 8  # Each array starts on a cache line.
         return self.code.offset("%weights", self.layout[weight, transposed])
-
-    def product(self, node: Node, result: str) -> None:
-        code, lanes, shape = self.code, self.lanes, self.shape
-        (vector,), outputs = node.args, node.size
-        if lanes == 1 and outputs < 4 <= vector.size:
-            return self.inner_products(node, result)
-        matrix = self.stored(node.value, node.op == "matvec")  # Laid out as [input][output].
-        block = max(1, shape.accumulators * shape.register // lanes)
-        block = min(block, 1 << block.bit_length() - 1) if outputs % block else block
-        for start, count in code.blocks(outputs, block):
-            # With one lane a sum spans the block's outputs; with more, each output has a sum across the lanes.
-            sums, width = (1, count) if lanes == 1 else (count, lanes)
-            totals = [code.buffer(width) for _ in range(sums)]
-            for total in totals:
-                code.store(literal(0), total, width)
-            columns = code.offset(matrix, start)
-            with code.loop(vector.size) as j:
-                entry, row = self.read(vector, j, 1), code.offset(columns, j, outputs)
-                for i, total in enumerate(totals):
-                    if lanes == 1:
-                        a, b = code.load(row, count), code.tile(entry, 1, count)
-                    else:
-                        a, b = code.tile(code.load(code.offset(row, i), 1), 1, lanes), entry
-                    code.store(code.intrinsic("fmuladd", width, a, b, code.load(total, width)), total, width)
-            target = code.offset(result, start, lanes)
-            for i, total in enumerate(totals):
-                code.store(code.load(total, width), code.offset(target, i, lanes), width)
-
-    def inner_products(self, node: Node, result: str) -> None:
-        """Few outputs from many inputs: the vectors run along the inputs instead."""
-        code, (vector,) = self.code, node.args
-        matrix = self.stored(node.value, node.op == "matvec_t")  # Laid out as [output][input].
-        for i in range(node.size):
-            target, row = code.offset(result, i), code.offset(matrix, i, vector.size)
-            code.store(literal(0), target, 1)
-            for start, count in code.blocks(vector.size, 32):
-                terms = code.arithmetic(
-                    "mul", code.load(code.offset(row, start), count), self.read(vector, start, count), count
-                )
-                arguments = [("double", code.emit(f"load double, ptr {target}")), (real(count), terms)]
-                total = code.call(f"llvm.vector.reduce.fadd.v{count}f64", "double", arguments, "reassoc")
-                code.lines.append(f"store double {total}, ptr {target}")

@@ -1,144 +1,104 @@
-"""The compiled engine's rollout: a Numba loop around the kernel for one step."""
+"""The compiled engine's rollout. Each row is a small state machine, so no row's result depends on its neighbours."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 import torch
 
-from krl_dynamics.base.jit import jit
-from krl_dynamics.base.threads import spread
+from krl_dynamics.base.graph import Node, apply, constant, variable, variables
+from krl_dynamics.base.graph.node import less, where
 from krl_dynamics.dynamics.equations import Field
-from krl_dynamics.simulation.compiled.kernel import Kernel, call
-from krl_dynamics.simulation.compiled.steps import fractions, step_program
+from krl_dynamics.simulation import methods
+from krl_dynamics.simulation.compiled.scan import Scan
+from krl_dynamics.simulation.compiled.steps import trace_step
+from krl_dynamics.simulation.events import opening
 from krl_dynamics.simulation.job import DIVERGED, EVENT, FINISHED, HUGE, NOT_CONVERGED, Job, Outcome, steps_in
-from krl_dynamics.simulation.methods import MAX_ITERATIONS, SETTLED, STALLED
 
 WIDE_ROWS = 8  # From this many rows on, vectors run across the rows.
+_JUST_NEGATIVE = -5e-324  # What exceeds this is zero or more, and is not NaN.
 
 
 def integrate(field: Field, weights: Mapping[str, np.ndarray], job: Job) -> Outcome:
     """Run a job with a method from `methods.FIXED`."""
-    wide = len(job.x0) >= WIDE_ROWS
+    x0, inputs, theta = (item.detach().numpy() for item in (job.x0, job.inputs, job.theta))
+    settings = job.method, inputs.shape[2], job.event, job.direction, len(x0) >= WIDE_ROWS
+    scan = field.once(("scan", *settings), lambda: _build(field, *settings))
+    gaps = job.t[1:] - job.t[:-1]
+    counts = steps_in(gaps, job.dt or np.inf)
+    clock = np.empty((len(gaps), 4))
+    starts, lengths, firsts, lasts = clock.T
+    starts[:], lengths[:], lasts[:] = job.origin + job.t[:-1], gaps / counts, counts.cumsum()
+    firsts[:] = lasts - counts
 
-    def build() -> tuple[Kernel, int]:
-        program, guesses = step_program(field, job.method, job.event)
-        return Kernel(program, wide), guesses
+    n, rows = x0.shape[1], np.zeros((len(x0), scan.carried + theta.shape[1]))
+    rows[:, :n], rows[:, scan.carried :] = x0, theta
+    series = inputs.reshape(len(inputs), len(gaps), inputs.shape[2] * inputs.shape[3])
+    x = scan.run(scan.pack(weights), rows, clock, series, updates=lasts[-1] if len(gaps) else 0)
 
-    kernel, guesses = field.once(("step", job.method, job.event, wide), build)
-    x0, inputs, theta = (
-        np.require(item.detach().numpy(), requirements="CW") for item in (job.x0, job.inputs, job.theta)
-    )
-    rows, packed = len(x0), kernel.pack(weights)
-    counts = steps_in(np.diff(job.t), job.dt or np.inf)
-    x, before, stops = np.empty((rows, len(job.t), x0.shape[1])), x0.copy(), np.zeros((rows, 4))
-    grid = job.origin, job.t, counts, np.array(fractions(job.method))
-    arguments = kernel.address, packed, kernel.lanes, guesses, job.direction, *grid, x0, inputs, theta, x, before, stops
-
-    def work(first: int, last: int) -> None:
-        _roll(first * kernel.lanes, min(last * kernel.lanes, rows), *arguments)
-
-    spread(work, -(-rows // kernel.lanes), worthwhile=float(counts.sum()) * rows * kernel.cost > 4e6)
-    status, interval, start, length = stops.T
-    return Outcome(
-        torch.from_numpy(x), status.astype(int), interval.astype(int), start, length, torch.from_numpy(before)
-    )
+    status, step = rows[:, n].astype(int), rows[:, n + 1]
+    interval, start, length = np.zeros(len(rows), int), np.zeros(len(rows)), np.zeros(len(rows))
+    if status.any():
+        interval = np.searchsorted(firsts, step, side="right") - 1
+        length = lengths[interval]
+        start = job.t[interval] + (step - firsts[interval]) * length
+    return Outcome(torch.from_numpy(x), status, interval, start, length, torch.from_numpy(rows[:, :n]))
 
 
-@jit
-def _settle(address: int, weights: np.ndarray, given: np.ndarray, got: np.ndarray, n: int, history: np.ndarray) -> None:
-    """Iterate an implicit step. Afterwards history[0] is negative for each lane that settled."""
-    lanes, guesses = given.shape[1], len(got) - n - 4
-    history[:] = np.inf
-    for _ in range(MAX_ITERATIONS):
-        waiting = False
-        for lane in range(lanes):
-            change = got[n + guesses + 1, lane]
-            if history[0, lane] < 0 or change <= SETTLED or history[1, lane] <= change < STALLED:
-                history[0, lane] = -1.0
-            elif got[n + guesses, lane] < HUGE:
-                history[1, lane], history[0, lane], waiting = history[0, lane], change, True
-        for i in range(n, n + guesses):
-            for lane in range(lanes):
-                given[i, lane] = got[i, lane]
-        if not waiting:
-            return
-        call(address, given, weights, got)
+def _build(field: Field, method: str, powers: int, event: Node | None, direction: int, wide: bool) -> Scan:
+    """The update of a row: one step, or one iteration of an implicit step. Carried first are x, status and step."""
+    x, status, step = field.x, variable("status"), variable("step")
+    clock = start, h, first, last = variables("clock", 4)
+    held = [variables(f"held{power}", len(field.u)) for power in range(powers)]
+    t = start + (step - first) * h
+
+    def inputs(fraction: float) -> list[Node]:
+        since = (step - first + fraction) * h
+        return reduce(lambda high, low: [a * since + b for a, b in zip(high, low, strict=True)], reversed(held))
+
+    implicit = methods.is_implicit(field, method)
+    guess = [variables(f"guess{i}", len(x)) for i in range(methods.FIXED[method].guesses)]
+    after, better = trace_step(field, method, t, x, inputs, h, guess)
+    finite = less(_pairwise(Node.__add__, [apply("abs", value) for value in after]), HUGE)
+    running = where(status, 0, less(step, last))
+    outcome, settled, more = where(finite, FINISHED, DIVERGED), constant(1), {}
+    if implicit:
+        old, new = ([k for stage in stages for k in stage] for stages in (guess, better))
+        change, (tries, previous, older) = h * _relative_change(x, after, old, new), variables("iteration", 3)
+        stalled = where(less(1, tries), where(less(change, older), 0, less(change, methods.STALLED)), 0)
+        settled = where(less(change, methods.SETTLED), 1, stalled)
+        outcome = where(where(finite, less(tries, methods.MAX_ITERATIONS), 0), FINISHED, NOT_CONVERGED)
+        more = {**dict(zip(old, new, strict=True)), tries: where(settled, 0, tries + 1), previous: change}
+        more[older] = previous
+    if event is not None:
+        level, (now,) = variable("level"), field.at([event], t + h, after, inputs(1))
+        then = where(step, level, *field.at([opening(field, event, h)], t, x, inputs(0)))
+        rising, falling = (where(less(side * then, 0), less(_JUST_NEGATIVE, side * now), 0) for side in (1, -1))
+        crossed = rising * (direction >= 0) + falling * (direction <= 0)
+        outcome = where(outcome, outcome, where(settled, crossed * EVENT, FINISHED))
+        more[level] = where(settled, now, level)
+
+    taken = where(running, where(outcome, 0, settled), 0)
+    carried = {old: where(taken, new, old) for old, new in zip(x, after, strict=True)}
+    carried |= {status: where(running, outcome, status), step: step + taken}
+    carried |= {old: where(running, new, old) for old, new in more.items()}
+    busy = where(carried[status], 0, less(carried[step], last))
+    return Scan(carried, busy, field.theta, clock, [node for power in held for node in power], len(x), wide)
 
 
-@jit
-def _roll(
-    first: int,
-    last: int,
-    address: int,
-    weights: np.ndarray,
-    lanes: int,
-    guesses: int,
-    direction: int,
-    origin: float,
-    t: np.ndarray,
-    counts: np.ndarray,
-    stages: np.ndarray,
-    x0: np.ndarray,
-    inputs: np.ndarray,
-    theta: np.ndarray,
-    x: np.ndarray,
-    before: np.ndarray,
-    stops: np.ndarray,
-) -> None:
-    """Fill `x`, `before` and `stops` for rows `first` to `last`. `step_program` gives the layout of the buffers."""
-    n, m, at_t = x0.shape[1], inputs.shape[3], x0.shape[1] + guesses
-    at_theta = at_t + 2 + len(stages) * m
-    given, got = np.zeros((at_theta + theta.shape[1], lanes)), np.zeros((at_t + 4, lanes))
-    history, level = np.zeros((2, lanes)), np.zeros(lanes)
-    history[0] = -1.0
-    for block in range(first, last, lanes):
-        used = running = min(lanes, last - block)
-        given[:] = 0.0
-        for lane in range(lanes):
-            row = block + min(lane, used - 1)
-            for i in range(n):
-                given[i, lane] = x[row, 0, i] = x0[row, i]
-            for i in range(theta.shape[1]):
-                given[at_theta + i, lane] = theta[min(row, len(theta) - 1), i]
-        for interval in range(len(counts)):
-            h = (t[interval + 1] - t[interval]) / counts[interval]
-            for step in range(counts[interval]):
-                for lane in range(lanes):
-                    given[at_t, lane], given[at_t + 1, lane] = origin + t[interval] + step * h, h
-                if step == 0 or inputs.shape[2] > 1:
-                    for stage in range(len(stages)):
-                        since = (step + stages[stage]) * h
-                        for i in range(m):
-                            for lane in range(lanes):
-                                row, value = min(block + lane, len(inputs) - 1), 0.0
-                                for power in range(inputs.shape[2] - 1, -1, -1):
-                                    value = value * since + inputs[row, interval, power, i]
-                                given[at_t + 2 + stage * m + i, lane] = value
-                call(address, given, weights, got)
-                if guesses:
-                    _settle(address, weights, given, got, n, history)
-                for lane in range(used):
-                    then, now = got[at_t + 2, lane] if interval + step == 0 else level[lane], got[at_t + 3, lane]
-                    level[lane], status = now, FINISHED
-                    if history[0, lane] >= 0:
-                        status = NOT_CONVERGED
-                    elif not got[at_t, lane] < HUGE:
-                        status = DIVERGED
-                    elif (then < 0 <= now and direction >= 0) or (then > 0 >= now and direction <= 0):
-                        status = EVENT
-                    if status != FINISHED and stops[block + lane, 0] == FINISHED:
-                        row, running = block + lane, running - 1
-                        stops[row, 0], stops[row, 1] = status, interval
-                        stops[row, 2], stops[row, 3] = t[interval] + step * h, h
-                        for i in range(n):
-                            before[row, i] = given[i, lane]
-                for i in range(n):
-                    for lane in range(lanes):
-                        given[i, lane] = got[i, lane]
-                if not running:
-                    break
-            if not running:
-                break
-            for lane in range(used):
-                for i in range(n):
-                    x[block + lane, interval + 1, i] = given[i, lane]
+def _relative_change(x: list[Node], after: list[Node], old: list[Node], new: list[Node]) -> Node:
+    """The largest change in a guessed rate, relative to the size of its component of the state."""
+    scale = [_larger(apply("abs", a), apply("abs", b)) for a, b in zip(x, after, strict=True)]
+    floor = methods.SCALE_FLOOR * _pairwise(_larger, scale) + 1e-300
+    changes = [apply("abs", b - a) for a, b in zip(old, new, strict=True)]
+    return _pairwise(_larger, [reduce(_larger, changes[i :: len(x)]) / (size + floor) for i, size in enumerate(scale)])
+
+
+def _larger(a: Node, b: Node) -> Node:
+    return where(less(a, b), b, a)  # One instruction, where a NaN-proof max takes several.
+
+
+def _pairwise(join: Callable[[Node, Node], Node], nodes: Sequence[Node]) -> Node:
+    """A reduction as a tree, whose branches the processor works on at once."""
+    half = len(nodes) // 2
+    return join(_pairwise(join, nodes[:half]), _pairwise(join, nodes[half:])) if half else nodes[0]

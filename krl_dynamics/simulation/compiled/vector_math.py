@@ -7,6 +7,9 @@ from krl_dynamics.simulation.compiled.assembly import Assembly, literal, real
 
 _ROUNDER = 1.5 * 2**52  # Adding this rounds to a whole number, and leaves that number in the low bits.
 _HALF_PI = (1.5707963267948966, 6.123233995736766e-17)  # π/2 as a sum, to twice the precision of a double.
+# tanh(r)/r as a ratio of quadratics in r², interpolated at Chebyshev points: within 1e-17 for |r| ≤ ln(2)/4.
+_TANH_ODD = (945.6457456839566, 105.06149298473329, 1.0)
+_TANH_EVEN = (945.6457456839566, 420.27674154604944, 15.006147758714262)
 
 
 class VectorMath:
@@ -51,48 +54,59 @@ class VectorMath:
         return result
 
     def fma(self, a: str, b: str, c: str) -> str:
-        return self.code.intrinsic("fma", self.width, a, b, c)
+        """a·b + c, fused where the processor can do that."""
+        return self.code.intrinsic("fmuladd", self.width, a, b, c)
 
     def polynomial(self, x: str, coefficients: Sequence[float]) -> str:
-        """Horner's rule; the constant term comes first."""
+        """The constant term comes first. A long one is split in two, so that the halves' steps overlap."""
+        if len(coefficients) > 4:
+            square = self.apply("mul", [x, x])
+            return self.fma(self.polynomial(square, coefficients[1::2]), x, self.polynomial(square, coefficients[::2]))
         value = literal(coefficients[-1])
         for coefficient in reversed(coefficients[:-1]):
             value = self.fma(value, x, literal(coefficient))
         return value
 
+    def clamp(self, x: str, limit: float) -> str:
+        """NaN passes through."""
+        for test, bound in (("ogt", literal(limit)), ("olt", literal(-limit))):
+            x = self.code.choose(self.code.compare(test, x, bound, self.width), bound, x, self.width)
+        return x
+
     def bits(self, op: str, value: str, operand: int) -> str:
         return self.code.emit(f"{op} {self.whole} {value}, splat (i64 {operand})")
 
-    def nearest(self, x: str, factor: float, bias: int) -> tuple[str, str]:
+    def nearest(self, x: str, factor: float, bias: int = 0) -> tuple[str, str]:
         """The whole number n nearest to x × factor: as a double, and n + bias in the low bits of an integer."""
-        shifted = self.fma(x, literal(factor), literal(_ROUNDER))
+        shifted = self.fma(x, literal(factor), literal(_ROUNDER + bias))
         whole = self.code.emit(f"bitcast {self.real} {shifted} to {self.whole}")
-        return self.code.emit(f"fsub {self.real} {shifted}, {literal(_ROUNDER)}"), self.bits("add", whole, bias)
+        return self.code.emit(f"fsub {self.real} {shifted}, {literal(_ROUNDER + bias)}"), whole
 
     def tanh(self, x: str) -> str:
-        """With x = r + n·ln(2)/2 and s = 2ⁿ, the addition formula joins (s − 1)/(s + 1) to a Padé form of tanh r."""
-        code, width = self.code, self.width
-        for test, limit in (("ogt", literal(20)), ("olt", literal(-20))):  # tanh(20) rounds to 1; NaN passes through.
-            x = code.choose(code.compare(test, x, limit, width), limit, x, width)
-        n, exponent = self.nearest(x, 2 / math.log(2), 1023)
-        s = code.emit(f"bitcast {self.whole} {self.bits('shl', exponent, 52)} to {self.real}")
+        """With x = r + n·ln(2)/2 and tanh r = odd/even, it is (k + odd)/(k + even) for k = (2ⁿ − 1)(odd + even)/2."""
+        x = self.clamp(x, 20)  # tanh(20) rounds to 1.
+        n, exponent = self.nearest(x, 2 / math.log(2), 1022)
+        half_power = self.code.emit(f"bitcast {self.whole} {self.bits('shl', exponent, 52)} to {self.real}")
         r = self.fma(n, literal(-math.log(2) / 2), x)
         square = self.apply("mul", [r, r])
-        odd = self.apply("mul", [r, self.polynomial(square, [1, 1260 / 10395, 21 / 10395])])
-        even = self.polynomial(square, [1, 4725 / 10395, 210 / 10395, 1 / 10395])
-        below, above = self.apply("sub", [s, literal(1)]), self.apply("add", [s, literal(1)])
-        top = self.fma(below, even, self.apply("mul", [above, odd]))
-        return self.apply("div", [top, self.fma(above, even, self.apply("mul", [below, odd]))])
+        # Not fused into the sums below, which leaves them to the processor's adders.
+        odd = self.code.emit(f"fmul {self.real} {r}, {self.polynomial(square, _TANH_ODD)}")
+        even = self.polynomial(square, _TANH_EVEN)
+        k = self.apply("sub", [half_power, literal(0.5)]), self.apply("add", [odd, even])
+        return self.apply("div", [self.fma(*k, odd), self.fma(*k, even)])
 
     def sine(self, x: str, quarter_turns: int) -> str:
         """sin(x + quarter_turns·π/2), from the Taylor series on the nearest quarter turn. LLVM shares their work."""
         code, width = self.code, self.width
-        n, turns = self.nearest(x, 2 / math.pi, quarter_turns)
-        r = self.fma(n, literal(-_HALF_PI[1]), self.fma(n, literal(-_HALF_PI[0]), x))
+        n, turns = self.nearest(x, 2 / math.pi)
+        # This product must not be rounded, even where fusing it takes a call to the C library.
+        r = self.fma(n, literal(-_HALF_PI[1]), code.intrinsic("fma", width, n, literal(-_HALF_PI[0]), x))
+        r = self.clamp(r, 1)  # Past 10¹⁵ rad an angle has no digits left, but its sine should stay bounded.
         square = self.apply("mul", [r, r])
         series = [(-1) ** (k // 2) / math.factorial(k) for k in range(18)]
         sine = self.fma(self.apply("mul", [r, square]), self.polynomial(square, series[3::2]), r)
-        cosine = self.polynomial(square, series[::2])
+        cosine = self.fma(square, self.polynomial(square, series[2::2]), literal(1))
+        turns = self.bits("add", turns, quarter_turns)
         odd, opposite = (self.bits("icmp ne", self.bits("and", turns, bit), 0) for bit in (1, 2))
         value = code.choose(odd, cosine, sine, width)
         return code.choose(opposite, self.apply("neg", [value]), value, width)

@@ -1,0 +1,65 @@
+"""A block of a matrix times a vector, as LLVM assembly that keeps its sums in registers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+
+from krl_dynamics.simulation.compiled.assembly import Assembly, literal, real
+
+# The vector's entries from a start and for a count, for every lane.
+Entries = Callable[[str, int], str]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How the code is fitted to a processor, in doubles."""
+
+    lanes: int
+    register: int  # The width of a vector register.
+    accumulators: int  # How many registers a matrix product may sum into.
+
+    @property
+    def block(self) -> int:
+        """How many outputs of a product are computed at a time: enough for their sums to overlap."""
+        return max(1, self.accumulators * self.register // self.lanes)
+
+
+def across_outputs(
+    code: Assembly, shape: Shape, matrix: str, outputs: int, count: int, entries: Entries, inputs: int
+) -> str:
+    """`count` outputs for every lane, from a matrix that is laid out as [input][output]."""
+    # With one lane a sum spans the block's outputs; with more, each output has a sum across the lanes.
+    sums, width = (1, count) if shape.lanes == 1 else (count, shape.lanes)
+    # A sum waits for its last addition, so spare registers take turns with the inputs.
+    turns = max(1, min(shape.accumulators // (sums * -(-width // shape.register)), inputs // 4))
+    totals = [[code.buffer(width) for _ in range(turns)] for _ in range(sums)]
+    for total in (total for group in totals for total in group):
+        code.store(literal(-0.0), total, width)  # LLVM may drop an addition of −0, though not one of 0.
+    for first, length in code.blocks(inputs, turns * 2 if inputs > 4 else inputs):
+        for j in range(length):
+            index = code.emit(f"add nuw nsw i64 {first}, {j}")
+            entry, row = entries(index, 1), code.offset(matrix, index, outputs)
+            for i, total in enumerate(group[j % turns] for group in totals):
+                if shape.lanes == 1:
+                    a, b = code.load(row, count), code.tile(entry, 1, count)
+                else:
+                    a, b = code.repeat(code.offset(row, i), width), entry
+                code.store(code.intrinsic("fmuladd", width, a, b, code.load(total, width)), total, width)
+    add = partial(code.arithmetic, "add", width=width)
+    return code.join([reduce(add, (code.load(total, width) for total in group)) for group in totals], width)
+
+
+def across_inputs(code: Assembly, matrix: str, count: int, entries: Entries, inputs: int) -> str:
+    """A few outputs for one lane, from a matrix that is laid out as [output][input]."""
+    totals = [code.buffer(1) for _ in range(count)]
+    for total in totals:
+        code.store(literal(-0.0), total, 1)
+    for start, length in code.blocks(inputs, 32):
+        vector = entries(start, length)
+        for i, total in enumerate(totals):
+            row = code.load(code.offset(code.offset(matrix, i, inputs), start), length)
+            terms = code.arithmetic("mul", row, vector, length)
+            arguments = [("double", code.emit(f"load double, ptr {total}")), (real(length), terms)]
+            value = code.call(f"llvm.vector.reduce.fadd.v{length}f64", "double", arguments, "reassoc")
+            code.lines.append(f"store double {value}, ptr {total}")
+    return code.join([code.load(total, 1) for total in totals], 1)
