@@ -36,9 +36,10 @@ def assemble(selector: Selector, request: Request, name: str) -> list[Run]:
     units = {key: channel.unit.si for key, channel in channels.items() if channel.unit}
     values = np.column_stack([channel.values for channel in channels.values()])
     # A formula with no column in it has a value even on the empty rows under a short run.
-    measured = ~np.isnan(values[:, [bool(channel.sources) for channel in channels.values()]]).all(axis=1)
+    logged = [bool(channel.sources) for channel in channels.values()]
+    measured = ~np.isnan(values[:, logged] if any(logged) else values).all(axis=1)
     numbers = lines(frame)
-    pieces = []
+    pieces: list[Run] = []
     for label, rows in _trials(frame, request.trial):
         if not measured[rows].any():
             continue

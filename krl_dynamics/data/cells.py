@@ -114,8 +114,11 @@ class NumberColumn:
         return floats
 
     def _classify(self) -> bool:
-        self._point = matches(self.text, _WITH_POINT)
-        self.strangers = ~(self._point | matches(self.text, _WITH_COMMA))
+        self._point, comma = matches(self.text, _WITH_POINT), matches(self.text, _WITH_COMMA)
+        self.strangers = ~(self._point | comma)
+        commas = pc.match_substring(self.text, ",").to_numpy(zero_copy_only=False)
+        if (comma & ~self._point).any() and (commas & ~comma & self._point).any():
+            self.strangers = self.strangers | commas  # Commas cannot both group and divide; these are lists.
         return not self.strangers.any()
 
     def _respell(self) -> None:

@@ -102,7 +102,8 @@ def _within_one_day(frame: pd.DataFrame, name: str) -> pd.Series:
 def _rises(column: pd.Series) -> bool:
     if column.dtype.kind not in "iuf":
         return False
-    steps = np.diff(column.dropna().to_numpy(float))
+    values = column.to_numpy(float, na_value=np.nan)
+    steps = np.diff(values[np.isfinite(values)])
     return bool((steps > 0).sum() > 5 * (steps < 0).sum())
 
 

@@ -25,10 +25,11 @@ _END = "\x1e"
 
 def decode(raw: bytes, encoding: str | None) -> str:
     """The text of a file."""
-    # Tables of numbers and symbols count as messy prose, so no amount of mess may rule an encoding out.
-    best = charset_normalizer.from_bytes(
+    # Tables of numbers and symbols count as messy prose, so mess may neither rule an encoding out nor rank it.
+    fitting = charset_normalizer.from_bytes(
         raw, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=1e9, preemptive_behaviour=False
-    ).best()
+    )
+    best = min(fitting, key=lambda match: match.encoding == "cp1252", default=None)  # Nearly any bytes fit that one.
     if best is None or str(best).count("\0", 0, 2000) > min(len(str(best)), 2000) / 4:
         raise DataError(
             f"It is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, a workbook, Parquet, .mat or .npz. "

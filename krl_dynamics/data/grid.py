@@ -92,4 +92,6 @@ class Grid:
         other = self.filled & ~self.values
         other[other] = ~matches(self.cells.filter(other), r"[-=_*+:| ]{3,}")
         rules = ~data & (self.per_row(other) == 0) & (self.extents > 0)
-        return rules | (marked & ~data if marked[data].all() else marked)
+        if not data.any():  # Among rows of text alone, "#12" is more likely an id than a comment.
+            marked[rows] &= ~matches(self.column(0, rows), r"#\d+")
+        return rules | (marked & ~data if data.any() and marked[data].all() else marked)

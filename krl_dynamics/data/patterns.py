@@ -1,5 +1,6 @@
 """Column names with a * in them, which pick out runs that stand side by side."""
 
+import re
 from itertools import takewhile
 
 import pandas as pd
@@ -36,6 +37,7 @@ def beside(frame: pd.DataFrame, clock: str, clocks: list[str]) -> dict[str, str]
     stop = min((i for i in map(names.index, clocks) if i > first), default=len(names))
     bare = [split_header(name)[0] for name in names[first:stop]]
     ending = _shared_start([name[::-1] for name in bare])[::-1]
+    ending = re.sub(r"^[^\W\d_]+", "", ending)  # Not the last letters that two words happen to share.
     opening = _shared_start(bare)
     opening = opening[: max(opening.rfind(mark) for mark in " :._") + 1]
     short = [name.removesuffix(ending).removeprefix(opening).strip(" _") or name for name in bare]

@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from inspect import signature
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from krl_dynamics.base.errors import DataError, KRLError, listing, suggestion
+from krl_dynamics.base.errors import DataError, KRLError, check_choice, listing, suggestion
 from krl_dynamics.data.assembly import Request, assemble, join
 from krl_dynamics.data.clock import find_clock, likeliest_clock
 from krl_dynamics.data.columns import find_column, folded
@@ -56,6 +57,14 @@ def read_runs(
         raise DataError("There are no files to read. Give at least one path.")
     if not isinstance(units := units or {}, Mapping):
         raise DataError(f"Expected units by name, such as {{'q': 'deg'}}, and got {units!r}.")
+    known = {*signature(read_runs).parameters, *signature(read_table).parameters} - {"source", "reading"}
+    for name in reading:
+        check_choice(
+            "option",
+            name,
+            sorted(known),
+            DataError,
+        )
     wanted, window = _channels(columns), _window(between)
     runs = []
     for item in sources:
