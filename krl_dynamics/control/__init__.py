@@ -1,1 +1,1 @@
-"""Tasks, planners, regulators and observers."""
+"""Tasks, episodes, controllers, observers, and learning to control from a little data."""

@@ -1,0 +1,100 @@
+"""A model's graph programs, ready to run: machine code, or torch for a residual that is the user's own module."""
+
+import ctypes
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+import torch
+
+from krl_dynamics.base.graph import Node, Program
+from krl_dynamics.base.jit import jit
+from krl_dynamics.dynamics import torch_backend
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.simulation.compiled.kernel import Kernel, call
+
+LANES = 16  # The rows that a wide program computes at once.
+
+_POINTER = ctypes.POINTER(ctypes.c_double)
+_SIGNATURE = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER)
+
+
+class Compiled:
+    """A program with a model's weights. A Numba loop runs it with `call(self.address, inputs, self.weights, outputs)`.
+
+    Args:
+        key: All that the program depends on, beside the model's equations. Equal keys share their machine code.
+        build: Makes the inputs and the outputs.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        key: Hashable,
+        build: Callable[[], tuple[Sequence[Node], Sequence[Node | float]]],
+        lanes: int = LANES,
+    ) -> None:
+        once = model.equations.once
+        program = once(("control", key), lambda: Program(*build()))
+        self.lanes, self.inputs, self.outputs = lanes, len(program.inputs), program.width
+        self._failures: list[BaseException] = []
+        if model.compilable:
+            self._kernel = once(("control kernel", key, lanes), lambda: Kernel(program, lanes=lanes))
+            self.address, self.weights = self._kernel.address, self._kernel.pack(model.weights())
+        else:
+            self._callback = _SIGNATURE(_on_torch(program, model, lanes, self._failures))
+            self.address, self.weights = ctypes.cast(self._callback, ctypes.c_void_p).value or 0, np.zeros(1)
+
+    def __call__(self, *columns: np.ndarray | float, times: int = 1, carried: int = 0) -> np.ndarray:
+        """The outputs, shape (rows, outputs), of inputs that stand side by side: numbers, (count,) or (rows, count).
+
+        With `times`, the program repeats, and its first `carried` outputs become its first inputs.
+        """
+        blocks = [np.atleast_2d(column) for column in columns]
+        rows, start = np.empty((max(map(len, blocks)), self.inputs)), 0
+        for block in blocks:
+            rows[:, start : start + block.shape[1]] = block
+            start += block.shape[1]
+        result = np.empty((len(rows), self.outputs))
+        _repeat(self.address, self.weights, self.lanes, times, carried, rows, result)
+        self.check()
+        return result
+
+    def check(self) -> None:
+        """Raise what the user's module raised inside a compiled loop, which no exception can cross."""
+        if self._failures:
+            error = self._failures[0]
+            self._failures.clear()
+            raise error
+
+
+def _on_torch(program: Program, model: Model, lanes: int, failures: list[BaseException]) -> Callable[..., None]:
+    def run(inputs: "ctypes._Pointer[ctypes.c_double]", _: object, outputs: "ctypes._Pointer[ctypes.c_double]") -> None:
+        try:
+            rows = torch.tensor(np.ctypeslib.as_array(inputs, (len(program.inputs), lanes)).T)
+            with torch.no_grad():
+                result = torch_backend.run(program, [rows[:, :0], rows], model.residual)
+            np.ctypeslib.as_array(outputs, (program.width, lanes))[:] = result.numpy().T
+        except BaseException as error:
+            failures.append(error)
+
+    return run
+
+
+@jit
+def _repeat(
+    address: int, weights: np.ndarray, lanes: int, times: int, carried: int, rows: np.ndarray, result: np.ndarray
+) -> None:
+    given, got = np.zeros((rows.shape[1], lanes)), np.zeros((result.shape[1], lanes))
+    for first in range(0, len(rows), lanes):
+        count = min(lanes, len(rows) - first)
+        for lane in range(count):
+            for i in range(rows.shape[1]):
+                given[i, lane] = rows[first + lane, i]
+        for _ in range(times):
+            call(address, given, weights, got)
+            for i in range(carried):
+                for lane in range(lanes):
+                    given[i, lane] = got[i, lane]
+        for lane in range(count):
+            for i in range(result.shape[1]):
+                result[first + lane, i] = got[i, lane]

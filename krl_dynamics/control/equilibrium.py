@@ -1,0 +1,93 @@
+"""The state of rest that a task asks for."""
+
+import warnings
+from functools import lru_cache
+
+import numpy as np
+from scipy.optimize import minimize
+
+from krl_dynamics.control.compiled import Compiled
+from krl_dynamics.control.probe import Probe
+
+STARTS = 4
+NUDGE = 1e-6
+
+
+class Equilibria:
+    """Finds states that an input within the limits can hold still."""
+
+    def __init__(self, probe: Probe) -> None:
+        self.probe, problem, eq = probe, probe.problem, probe.problem.equations
+        self.problem, self.n = problem, len(eq.x)
+        self._values = Compiled(
+            problem.model,
+            ("rest", problem.cost),
+            lambda: ([*eq.x, *eq.u, eq.t, *problem.references, *eq.theta], [problem.cost, *eq.rates]),
+        )
+        self._scale = np.concatenate([probe.spread, np.maximum(problem.high - problem.low, 1e-30)])
+        seen = self._values(probe.x, probe.u, 0.0, problem.reference_at(np.zeros(1)), problem.theta)
+        sizes = np.abs(np.nan_to_num(seen, posinf=0, neginf=0)).mean(0)
+        self._sizes = np.where(sizes > 0, sizes, 1.0)
+
+    def cheapest(self, t: float, references: np.ndarray, near: np.ndarray | None = None) -> np.ndarray | None:
+        """The state and input, side by side, of least cost among those at rest; None if none is found.
+
+        Args:
+            near: Search from this state and input alone.
+        """
+        problem, coordinates = self.problem, len(self.problem.system.coordinates)
+        if near is None:
+            points = np.column_stack([self.probe.x, np.tile(problem.rest, (len(self.probe.x), 1))])
+            points[:, coordinates : 2 * coordinates] = 0
+            starts = points[np.argsort(self._values(points, t, references, problem.theta)[:, 0])[: 8 * STARTS : 8]]
+        else:
+            starts = near[None]
+        found = [point for start in starts if (point := self._settle(start, t, references)) is not None]
+        if not found:
+            return None
+        return found[self._values(np.array(found), t, references, problem.theta)[:, 0].argmin()]
+
+    def holding(self, x: np.ndarray, t: float, references: np.ndarray) -> np.ndarray | None:
+        """The input within the limits that holds the state still, or None."""
+        problem, u = self.problem, self.problem.rest
+        for _ in range(20):
+            values, slopes = self._linear(np.concatenate([x, u]) / self._scale, t, references)
+            if not np.isfinite(slopes).all():
+                return None
+            step = np.linalg.lstsq(slopes[1:, self.n :], values[1:], rcond=None)[0] * self._scale[self.n :]
+            u = np.clip(u - step, problem.low, problem.high)
+        return u if np.abs(values[1:]).max() < 1e-2 else None  # A fitted model's balance is never quite the user's.
+
+    def _linear(self, scaled: np.ndarray, t: float, references: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cost and the rates, and their slopes by central differences, all in units of their usual size."""
+        nudges = NUDGE * np.eye(len(scaled))
+        points = (scaled + np.vstack([0 * scaled, nudges, -nudges])) * self._scale
+        values = self._values(points, t, references, self.problem.theta) / self._sizes
+        ahead, behind = np.split(values[1:], 2)
+        return values[0], (ahead - behind).T / (2 * NUDGE)
+
+    def _settle(self, start: np.ndarray, t: float, references: np.ndarray) -> np.ndarray | None:
+        problem, scale = self.problem, self._scale
+
+        @lru_cache(maxsize=1)
+        def linear(*scaled: float) -> tuple[np.ndarray, np.ndarray]:
+            return self._linear(np.array(scaled), t, references)
+
+        # A rate that nothing can change, such as that of a conserved quantity, would make the constraints singular.
+        moving = 1 + np.flatnonzero(linear(*start / scale)[1][1:].any(1))
+        with warnings.catch_warnings(action="ignore"):
+            result = minimize(
+                lambda z: linear(*z)[0][0],
+                start / scale,
+                jac=lambda z: linear(*z)[1][0].copy(),
+                method="SLSQP",
+                bounds=[(None, None)] * self.n
+                + [*zip(problem.low / scale[self.n :], problem.high / scale[self.n :], strict=True)],
+                constraints={
+                    "type": "eq",
+                    "fun": lambda z: linear(*z)[0][moving],
+                    "jac": lambda z: linear(*z)[1][moving],
+                },
+                options={"ftol": 1e-15, "maxiter": 60},
+            )
+        return result.x * scale if np.abs(linear(*result.x)[0][1:]).max() < 1e-6 else None

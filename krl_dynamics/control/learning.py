@@ -1,0 +1,139 @@
+"""The learning loop: collect, fit, plan, and repeat."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from krl_dynamics.base.errors import KRLError
+from krl_dynamics.control.actuator import Actuator
+from krl_dynamics.control.agent import Agent
+from krl_dynamics.control.bridge import Bridge
+from krl_dynamics.control.controller import Controller
+from krl_dynamics.control.mpc import MPC
+from krl_dynamics.control.problem import Problem, TaskSource
+from krl_dynamics.data.run import Run
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.fitting.fit import fit
+from krl_dynamics.fitting.result import Fit
+from krl_dynamics.physics.system import System
+
+MAX_STEPS = 10_000_000
+HELD = 4  # A random input is held for up to this many steps, which moves a mass further than white noise does.
+EXPLORING = 0.15  # The share of a controller's steps that are random, so that the input is not tied to the state.
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """One round's data, and the fit to all the data so far."""
+
+    runs: tuple[Run, ...]
+    rewards: tuple[float, ...]  # Each run's return. The last run may have been cut short.
+    fit: Fit
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """An agent, and how it came about."""
+
+    agent: Agent
+    rounds: tuple[Round, ...]
+
+    @property
+    def fit(self) -> Fit:
+        """The last fit."""
+        return self.rounds[-1].fit
+
+    @property
+    def steps(self) -> int:
+        """How many steps of the environment it took."""
+        return sum(len(run) - 1 for each in self.rounds for run in each.runs)
+
+
+def learn(
+    env: gymnasium.Env[Any, Any],
+    system: "System | str | os.PathLike[str]",
+    task: TaskSource,
+    variables: Mapping[str, str],
+    steps: int = 200,
+    rounds: int = 2,
+    seed: int = 0,
+    *,
+    controller: Callable[[Model, TaskSource], Controller] | None = None,
+    progress: Callable[[str], None] | None = None,
+    **options: Any,
+) -> Learned:
+    """Learn to control any Gymnasium environment. The first round acts at random, and later ones on the last fit.
+
+    Args:
+        task: The cost and limits in the system's names. Its `dt` must be the time that one step stands for.
+        variables: For each variable that is measured, a formula in obs[0], obs[1] and so on.
+        steps: How many steps of the environment each round takes.
+        controller: Makes a controller from a model and the task. By default, `MPC`.
+        progress: Called with a few words as each stage begins.
+        options: For `fit`.
+    """
+    for name, value, least in (("steps", steps, 1), ("rounds", rounds, 1), ("seed", seed, 0)):
+        if not isinstance(value, Integral) or value < least:
+            raise KRLError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+    if steps * rounds > MAX_STEPS:
+        raise KRLError(f"That is {steps * rounds:,} steps, and the limit is {MAX_STEPS:,}. A few hundred often do.")
+    problem, say = Problem(Model(system), task), progress or (lambda text: None)
+    bridge, generator = Bridge(env, problem, variables), np.random.default_rng(seed)
+    agent, history = None, list[Round]()
+    for number in range(1, rounds + 1):
+        say(f"Round {number} of {rounds}: collecting")
+        runs, rewards = collect(env, bridge, steps, generator, agent)
+        say(f"Round {number} of {rounds}: fitting")
+        everything = [run for each in history for run in each.runs] + runs
+        fitted = fit(problem.system, everything, **{"hold": "zero", "seed": seed, "baseline": False, **options})
+        history.append(Round(tuple(runs), tuple(rewards), fitted))
+        made = controller(fitted.model, problem.task) if controller else MPC(fitted.model, problem.task, seed)
+        agent = Agent(made, env, variables)
+        if fitted.interrupted:
+            break
+    assert agent
+    return Learned(agent, tuple(history))
+
+
+def collect(
+    env: gymnasium.Env[Any, Any], bridge: Bridge, steps: int, generator: np.random.Generator, agent: Agent | None = None
+) -> tuple[list[Run], list[float]]:
+    """A run for each episode, and its return. The inputs are random, or mostly an agent's."""
+    problem, runs, returns = bridge.problem, [], []
+    while steps:
+        observation, _ = env.reset(
+            seed=int(generator.integers(2**31, 2**32))
+        )  # Clear of the seeds that people score on.
+        values, inputs, total, held, actuator = [bridge.read(observation)], [], 0.0, 0, Actuator(problem)
+        if agent:
+            agent.reset()
+        ended = False
+        while steps and not ended:
+            if agent:
+                u = agent.controller.act(agent.sense(values[-1]))
+                if generator.random() < EXPLORING:
+                    u = agent.controller.override(_random_input(problem, generator))
+                agent.command(u)
+            elif held:
+                held -= 1
+            else:
+                u, held = _random_input(problem, generator), int(generator.integers(HELD))
+            inputs.append(actuator.push(u))
+            observation, reward, terminated, truncated, _ = env.step(bridge.action(actuator.last))
+            values.append(bridge.read(observation))
+            steps, total, ended = steps - 1, total + float(reward), terminated or truncated
+        channels = zip(
+            (*bridge.names, *problem.system.inputs), np.column_stack([values, [*inputs, inputs[-1]]]).T, strict=True
+        )
+        runs.append(Run(np.arange(len(values)) * problem.task.dt, dict(channels)))
+        returns.append(total)
+    return runs, returns
+
+
+def _random_input(problem: Problem, generator: np.random.Generator) -> np.ndarray:
+    return generator.uniform(problem.low, problem.high) if problem.levels is None else generator.choice(problem.levels)

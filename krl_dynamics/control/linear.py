@@ -1,0 +1,50 @@
+"""A model's linear approximation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.linalg import expm
+
+from krl_dynamics.base.errors import KRLError
+from krl_dynamics.control.problem import checked_vector
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.simulation.request import checked_positive
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """δx' = A·δx + B·δu + drift; or with `dt`, the next δx, with the input held. It unpacks as `A, B`."""
+
+    A: np.ndarray  # (state, state)
+    B: np.ndarray  # (state, input)
+    drift: np.ndarray  # (state,); zero at an equilibrium
+    dt: float | None  # [s]
+
+    def __iter__(self) -> Any:
+        return iter((self.A, self.B))
+
+
+def linearize(model: Model, x: Any, u: Any = None, dt: float | None = None, t: float = 0.0) -> Linear:
+    """The exact derivatives at a state x, shape (state,), and an input u, shape (input,) or zero.
+
+    Args:
+        dt: Give the discrete-time form for this control period [s].
+    """
+    if not isinstance(model, Model):
+        raise KRLError(f"Expected a Model, such as fit.model; got {type(model).__name__}.")
+    system = model.system
+    u = np.zeros(len(system.inputs)) if u is None else u
+    point = np.concatenate(
+        [checked_vector(x, "the state", system.state), checked_vector(u, "the input", system.inputs)]
+    )
+    n = len(system.state)
+    with torch.inference_mode(False):
+        slopes = torch.autograd.functional.jacobian(lambda z: model(t, z[:n], z[n:]), torch.tensor(point))
+    table = np.column_stack([slopes.numpy(), model(t, point[:n], point[n:]).detach().numpy()])
+    if not np.isfinite(table).all():
+        raise KRLError(f"The model has no finite derivative at the state {point[:n]}. Choose another point.")
+    if dt is not None:
+        table = expm(checked_positive("dt", dt) * np.pad(table, ((0, len(system.inputs) + 1), (0, 0))))[:n]
+    return Linear(table[:, :n], table[:, n:-1], table[:, -1], dt)

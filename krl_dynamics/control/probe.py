@@ -1,0 +1,95 @@
+"""What a model is like on a task, found by driving it at random: typical states, a safe step, and its time scale."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from krl_dynamics.base.errors import KRLError
+from krl_dynamics.control.problem import Problem
+
+ROWS, STEPS, HELD = 32, 24, 6
+MAX_SUBSTEPS = 4096
+HUGE = 1e12  # A state this large has diverged.
+
+
+class Probe:
+    """States that the model reaches from the task's starts, and from any angle. It is the same every time.
+
+    Attributes:
+        starts: Shape (rows, state), drawn as an episode's are.
+        x, u: Shapes (rows, state) and (rows, input): states on the way, and the inputs that followed them.
+        spread: Shape (state,): how far each part of the state ranges.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, generator = problem, np.random.default_rng(0)
+        offset, scale, normal, *_ = np.array(list(problem.start.values()), dtype=float).T
+        shape = (ROWS, len(offset))
+        values = offset + scale * np.where(normal, generator.normal(size=shape), generator.random(shape))
+        self.starts = problem.states(list(problem.start))(values, 0.0, problem.rest, problem.theta)
+        if not np.isfinite(self.starts).all():
+            raise KRLError("The model has no finite state at the task's start. Check the start and the parameters.")
+        turns = generator.uniform(-math.pi, math.pi, self.starts.shape) * problem.angles
+        first = self.starts + turns * (np.arange(ROWS) % 2)[:, None]
+        pushes = generator.uniform(problem.low, problem.high, (STEPS // HELD, ROWS, len(problem.low)))
+        inputs = pushes.repeat(HELD, axis=0)
+        for substeps in (4, 32, 256, MAX_SUBSTEPS):  # The first that is stable.
+            path = [first]
+            for k, u in enumerate(inputs):
+                path.append(problem.advance(path[-1], k * problem.task.dt, u, substeps))
+            usable = (np.abs(path[1:]) < HUGE).all(-1)
+            if usable.mean() > 0.9 or not problem.model.compilable:
+                break
+        usable[0] = True  # Even a model that diverges at once has its starts.
+        self.x, self.u = np.array(path[:-1])[usable], inputs[usable]
+        low, high = np.quantile(self.x, [0.1, 0.9], axis=0)
+        spread = np.where(problem.angles, np.minimum(high - low, math.tau), high - low) / 2
+        self.spread = np.where(spread > 0, spread, 1.0)
+
+    def substeps(self, tolerance: float, share: float, steps: int = 1) -> int:
+        """The fewest RK4 steps over some control periods that leave a share of the states within a tolerance.
+
+        The tolerance is relative to `spread`. States that diverge at any step do not count.
+        """
+        x, u = self.x[:: max(1, len(self.x) // 128)], self.u[:: max(1, len(self.x) // 128)]
+        substeps, coarse = 1, self.problem.advance(x, 0.0, u, 1, steps)
+        while substeps < MAX_SUBSTEPS:
+            fine = self.problem.advance(x, 0.0, u, 2 * substeps, steps)
+            with np.errstate(all="ignore"):
+                if (np.abs(fine - coarse) <= tolerance * self.spread).all(-1).mean() >= share:
+                    break
+            substeps, coarse = 2 * substeps, fine
+        return substeps
+
+    @cached_property
+    def accurate(self) -> int:
+        """The substeps with which an episode is simulated."""
+        fitted = self.problem.model.dt
+        needed = self.substeps(1e-5, 0.9)
+        # A kink, such as dry friction's, converges too slowly to wait for. Then a looser tolerance has to do.
+        needed = needed if needed <= 16 else max(16, self.substeps(1e-3, 0.8))
+        return max(needed, min(math.ceil(self.problem.task.dt / fitted - 1e-6), 16) if fitted else 1)
+
+    @cached_property
+    def period(self) -> float:
+        """The time [s] of the slowest natural motion that matters, or infinity if nothing pulls the state anywhere."""
+        problem, n = self.problem, len(self.problem.system.coordinates)
+        x = self.x[:: max(1, len(self.x) // 64)].copy()
+        x[:, n : 2 * n] = 0
+        nudges = np.diag(1e-3 * self.spread)
+        points = (x[:, None, None] + np.stack([nudges, -nudges])).reshape(-1, x.shape[1])
+        rates = problem.evaluator(problem.equations.rates)(points, 0.0, problem.rest, problem.theta)
+        ahead, behind = rates.reshape(len(x), 2, *nudges.shape).swapaxes(0, 1)
+        slopes = np.nan_to_num((ahead - behind).mT / (2 * np.diag(nudges)), posinf=0, neginf=0)
+        # Stiffness over mass leaves out friction, whose time scales say nothing about how long a swing takes.
+        squares = slopes[:, :n, n:] @ slopes[:, n:, :n] if n else slopes @ slopes
+        speeds = np.quantile(np.sqrt(np.sort(np.abs(np.linalg.eigvals(squares)))), 0.9, axis=0)
+        return math.tau / speeds[speeds >= 0.2 * speeds[-1]][0] if speeds[-1] > 0 else math.inf
+
+    def costs(self) -> np.ndarray:
+        """The finite costs of a step at the probed states."""
+        problem = self.problem
+        t = np.linspace(0, problem.task.steps * problem.task.dt, len(self.x))[:, None]
+        values = problem.evaluator([problem.cost])(self.x, t, self.u, problem.theta)[:, 0]
+        return values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)

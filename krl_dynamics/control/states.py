@@ -1,0 +1,33 @@
+"""A state from named values, as graph nodes, so that an episode can start and a sensor be read without torch."""
+
+from collections.abc import Mapping
+
+from krl_dynamics.base.errors import KRLError
+from krl_dynamics.base.graph import Node, depends_on, jacobian
+from krl_dynamics.base.graph.node import substitute
+from krl_dynamics.dynamics.equations import ZERO, Equations
+from krl_dynamics.physics.mechanics import solve_symmetric
+
+NEWTON_STEPS = 12
+
+
+def state_of(equations: Equations, named: Mapping[str, Node]) -> list[Node]:
+    """The state at which states and velocities have the named values; what is left out is zero.
+
+    The nodes may depend on the equations' `t`, `u` and `theta`.
+    """
+    system, n = equations.system, len(equations.system.coordinates)
+    for momentum, velocity in zip(system.momenta, system.velocities, strict=True):
+        if momentum in named and velocity in named:
+            raise KRLError(f"Both {momentum} and {velocity} are given, and each settles the other. Give one.")
+    x = [named.get(name, ZERO) for name in system.state]
+    unknown = [i for i, momentum in enumerate(system.momenta) if momentum not in named]
+    momenta = [equations.x[n + i] for i in unknown]
+    slopes = jacobian([equations.velocities[i] for i in unknown], momenta)
+    misses = [equations.velocities[i] - named.get(system.velocities[i], ZERO) for i in unknown]
+    better = [p - step for p, step in zip(momenta, solve_symmetric(slopes, misses), strict=True)]
+    # One step of Newton's method is exact where velocity is linear in momentum, as it nearly always is.
+    for _ in range(NEWTON_STEPS if any(depends_on(row, momenta) for row in slopes) else 1):
+        for i, value in zip(unknown, substitute(better, dict(zip(equations.x, x, strict=True))), strict=True):
+            x[n + i] = value
+    return x
