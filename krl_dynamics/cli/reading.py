@@ -84,7 +84,7 @@ class LogOptions(TableOptions, _Selection):
         from krl_dynamics.data import read_runs
 
         columns = pairs("--column", self.column) or None
-        times = self.time or [None]
+        times: Sequence[str | None] = self.time if self.time else [None]
         if len(times) > 1 and not all("=" in str(time) for time in times):
             raise KRLError("--time is given more than once. Keep one, or give each channel its own as NAME=COLUMN.")
         own_clocks = len(times) > 1 or (str(times[0]).partition("=")[0] in (columns or ()) and "=" in str(times[0]))

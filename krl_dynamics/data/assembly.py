@@ -111,7 +111,8 @@ def _timed_rows(
         last = np.flatnonzero(timed | measured[rows])[-1]
         rows, timed = rows[: last + 1], timed[: last + 1]
         if clock is None or not timed.any():
-            return [rows], []
+            gaps = numbers[rows[:-1]][np.diff(numbers[rows]) > np.diff(rows)]
+            return [rows], [f"What was skipped after {at_lines(gaps)} takes no time."] if len(gaps) else []
         t = pd.Series(clock.values[rows]).ffill().bfill().to_numpy()
         found, notes = stretches(t, numbers[rows], keep_strays=True)
         return [rows[part] for part in found], notes

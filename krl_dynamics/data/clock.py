@@ -129,7 +129,7 @@ def _from_dates(frame: pd.DataFrame, name: str, dates: pd.Series) -> Quantity:
     sources, notes = [name], []
     if partner := _time_of_day(frame, name):
         times = frame[partner]
-        times = times if times.dtype.kind == "m" else pd.Series(pd.to_timedelta(_sixtieths(times), "min"), times.index)
+        times = times if times.dtype.kind == "m" else pd.to_timedelta(pd.Series(_sixtieths(times), times.index), "min")
         sources.append(partner)
         if lacking := int((times.isna() & dates.notna()).sum()):
             notes.append(f"Where {partner!r} is empty ({lacking:,} of the rows), the time is the start of the day.")

@@ -65,7 +65,11 @@ def no_such_column(frame: pd.DataFrame, wanted: str | int) -> DataError:
     """The error for a name that the table lacks."""
     unnamed = [note for note in frame.attrs.get("notes", ()) if "called column1" in note]
     # A name that is given without its unit is nearest to the others without theirs.
-    names = frame.columns if split_header(str(wanted))[1] else dict.fromkeys(split_header(name)[0] for name in frame)
+    names = (
+        frame.columns
+        if split_header(str(wanted))[1]
+        else dict.fromkeys(split_header(name)[0] for name in frame.columns)
+    )
     return DataError(" ".join([f"There is no column {quoted(wanted)}.", *unnamed, suggestion(wanted, names)]))
 
 

@@ -1,6 +1,7 @@
 """The names of a table's columns, from the rows above its data."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, zip_longest
 
@@ -117,7 +118,7 @@ def _with_units(names: list[str], units: list[str], row: int) -> Header:
 
 def _with_groups(names: list[str], groups: list[str], row: int) -> Header:
     """Names that repeat, as in "x, y, x, y", told apart by the group that is written over the first of each."""
-    spread = accumulate(groups + [""] * len(names), lambda last, group: group or last)
+    spread: Iterator[str] = accumulate(groups + [""] * len(names), lambda last, group: group or last)
     joined = [
         f"{group} {name}".strip() if names.count(name) > 1 else name for name, group in zip(names, spread, strict=False)
     ]

@@ -74,7 +74,7 @@ class Rows:
         """Rows that begin a different table: new names, after a gap or with a name that an earlier header had."""
         seen: set[tuple[str, ...]] = set()
         leads: set[str] = set()
-        breaks = []
+        breaks: list[int] = []
         gaps, data = np.cumsum(self.after_blank), np.cumsum(clear)
         last_data = np.maximum.accumulate(np.where(clear, np.arange(len(clear)), 0))
         named = [] if self.named is None else [self.named]
@@ -136,8 +136,11 @@ class Rows:
             )
         elif self.numeric[0]:
             keep &= ~(lead & after)
+            # In a single column an empty line is an empty cell, unless the whole file is double-spaced.
+            empty = (grid.extents == 0) & (np.cumsum(keep) > 0) & ~after
+            keep |= empty & (2 * empty.sum() < keep.sum())
         headers = {tuple(grid.row(row)) for row in head.rows}
-        for row in np.flatnonzero(keep & self.heading):
+        for row in np.flatnonzero(keep & self.heading).tolist():
             keep[row] = tuple(grid.row(row)) not in headers
         rows = np.flatnonzero(keep)
         # Totals and the like close a table: a label where a number belongs, or a label that says so.

@@ -92,7 +92,7 @@ def _window(between: Any) -> tuple[float, float] | None:
     if between is None:
         return None
     try:
-        start, end = () if isinstance(between, str) else between
+        start, end = [between] if isinstance(between, str) else between
         start, end = -math.inf if start is None else float(start), math.inf if end is None else float(end)
         if start < end:
             return start, end
@@ -132,7 +132,8 @@ def _table_runs(
     trial = _trial_column(frame, specs) if run is None else find_column(frame, run)
     runs: list[Run] = []
     empty = []
-    for star in stars or [None]:
+    choices: Sequence[str | None] = stars if stars else [None]
+    for star in choices:
         selector = Selector(frame, units, star)
         chosen = columns or _every_channel(selector, time, trial, stars)
         for key in units.keys() - {*chosen, *TIME_KEYS}:

@@ -6,7 +6,7 @@ import unicodedata
 from dataclasses import dataclass
 
 # An SI unit, then each size in it and the spellings of that size.
-_SIZES = {
+_SIZES: dict[str, dict[float, str]] = {
     "s": {
         1: "s sec secs second seconds",
         1e-3: "ms msec msecs millis millisecond milliseconds",

@@ -20,7 +20,7 @@ _EITHER_MARK = re.compile(EITHER_MARK)
 def sheet_grid(raw: bytes, sheet: str | int | None, missing: tuple[str, ...]) -> Grid:
     """The cells of the sheet with this name or position, or of the only sheet that has a table."""
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(raw), load_merged_cells=False)
         if sheet is None:
             return _only_table(book, missing)
         return _grid(book, _find_sheet(book.sheet_names, sheet), missing)

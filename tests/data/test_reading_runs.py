@@ -127,6 +127,11 @@ def test_a_star_takes_runs_side_by_side(saved, columns):
     assert_allclose([second.t, second["Angle"]], [[0, 0.25], [np.pi, np.pi / 2]])
 
 
+def test_an_empty_line_in_a_single_column_keeps_its_place_in_time(saved):
+    (run,) = read_runs(saved("x\n1\n2\n\n4\n\n"), rate=1)
+    assert_array_equal([run.t, run["x"]], [[0, 1, 2, 3], [1, 2, np.nan, 4]])
+
+
 def test_a_star_between_columns_is_a_product():
     table = {"t": [0, 1], "x": [2, 3], "y": [4, 5], "x_y": [0, 0]}
     assert read_runs(table, columns={"q": "x*y"})[0]["q"].tolist() == [8, 15]

@@ -34,13 +34,13 @@ def test_numbers_match_loadtxt(data, name, layout):
     "name", ["weather/all_data.csv", "loan/train.csv", "porto/edges.csv", "porto/train_1500.csv", "shanghai/edge.txt"]
 )
 def test_tables_match_pandas(data, name):
-    expected = pd.read_csv(data / name, skipinitialspace=True, float_precision="round_trip")
+    expected = pd.read_csv(data / name, skipinitialspace=True)
     pd.testing.assert_frame_equal(read_table(data / name).set_axis(expected.columns, axis=1), expected)
 
 
 def test_ten_runs_side_by_side(data):
     path = data / "lab/pasco_free_10runs.csv"
-    table = pd.read_csv(path, sep=";", decimal=",", float_precision="round_trip")
+    table = pd.read_csv(path, sep=";", decimal=",")
     runs = read_runs(path, "Time (s) Run #*", {"q": "Angle, Ch 1+2 (rad) Run #*"})
     assert len(runs) == 10
     for i, run in enumerate(runs, 1):
