@@ -20,7 +20,7 @@ _EITHER_MARK = re.compile(EITHER_MARK)
 def sheet_grid(raw: bytes, sheet: str | int | None, missing: tuple[str, ...]) -> Grid:
     """The cells of the sheet with this name or position, or of the only sheet that has a table."""
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(raw), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
         if sheet is None:
             return _only_table(book, missing)
         return _grid(book, _find_sheet(book.sheet_names, sheet), missing)
@@ -29,7 +29,7 @@ def sheet_grid(raw: bytes, sheet: str | int | None, missing: tuple[str, ...]) ->
 
 
 def _grid(book: CalamineWorkbook, name: str, missing: tuple[str, ...]) -> Grid:
-    page = book.get_sheet_by_name(name)
+    page = book.get_sheet_by_name(name, load_merged_cells=False)
     check_shape(page.total_height + 1, page.total_width + 1)
     rows = [[_text(cell) for cell in row] for row in page.to_python(skip_empty_area=False)]
     return Grid(pa.array(rows, ROWS), np.arange(1, len(rows) + 1), missing=missing)
