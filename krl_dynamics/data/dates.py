@@ -32,17 +32,23 @@ def parse_dates(cells: pa.Array, order: str | None = None) -> pd.Series | None:
         return None
     if (year_last := matches(cells, _YEAR_LAST)).any():
         text[year_last] = _year_first(text[year_last], order)
-    for spelling in ("ISO8601", "mixed"):  # The first is far quicker; the second takes month names and AM or PM.
+    text, half = _without_half_day(text)
+    for spelling in ("ISO8601", "mixed"):  # The first is far quicker; the second takes month names.
         try:
-            return pd.to_datetime(text, format=spelling, utc=True).dt.tz_localize(None)
+            dates = pd.to_datetime(text, format=spelling, utc=True).dt.tz_localize(None)
         except (ValueError, OverflowError):
             continue
+        return dates + (half - dates.dt.hour // 12 * 12).fillna(0).to_numpy(int).astype("timedelta64[h]")
     return None
 
 
+def _without_half_day(text: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """The text without a closing AM or PM, and the hour at which that half of the day starts; NaN if none is named."""
+    return text.str.rstrip("APMapm "), text.str[-2:].str.upper().map({"AM": 0, "PM": 12})
+
+
 def _durations(text: pd.Series) -> pd.Series | None:
-    half = text.str[-2:].str.upper().map({"AM": 0, "PM": 12})
-    text = text.str.rstrip("APMapm ")
+    text, half = _without_half_day(text)
     short = text.str.count(":") == 1
     no_hours = short.all() and half.isna().all()
     if no_hours and not text.str.contains(".", regex=False).any():

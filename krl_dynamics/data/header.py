@@ -1,7 +1,7 @@
 """The names of a table's columns, from the rows above its data."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, zip_longest
 
@@ -28,6 +28,11 @@ def is_unit_row(cells: list[str]) -> bool:
     cells = [cell for cell in cells if cell]
     known = sum(bool(_BRACKETED.fullmatch(cell) or parse_unit(cell)) for cell in cells)
     return known > 0 and 2 * known >= len(cells) and not {"t", "time", "x", "y"} & {cell.lower() for cell in cells}
+
+
+def names_a_quantity(cells: Iterable[str]) -> bool:
+    """Whether some cell is plainly a column's name: the time, or a name with a unit."""
+    return any(cell.lower() in ("t", "time") or split_header(cell)[1] for cell in cells)
 
 
 def are_numbered(cells: list[str], below: list[str]) -> bool:
@@ -67,7 +72,7 @@ def read_header(grid: Grid, candidates: list[int], width: int, forced: bool = Fa
 
 def _lies_under_header(grid: Grid, row: int, names: list[str], candidates: list[int]) -> bool:
     """Whether a line that could name the columns is rather a remark, or a poor row of data, under the true header."""
-    if is_unit_row(names) or any(name.lower() in ("t", "time") or split_header(name)[1] for name in names):
+    if is_unit_row(names) or names_a_quantity(names):
         return False
     upper = row - 1
     while upper in candidates and not _is_plain(grid, upper, len(names)):

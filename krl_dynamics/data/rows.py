@@ -5,7 +5,7 @@ import numpy as np
 from krl_dynamics.base.errors import DataError
 from krl_dynamics.data.cells import matches
 from krl_dynamics.data.grid import Grid
-from krl_dynamics.data.header import Header, is_unit_row
+from krl_dynamics.data.header import Header, is_unit_row, names_a_quantity
 
 _SUMMARY = r"(?i)(grand )?(total|sum|mean|average|avg|median|std\.?( ?dev)?|count|min|max)s?:?"
 
@@ -81,6 +81,8 @@ class Rows:
         for row in named + np.flatnonzero(self.heading & (self.grid.per_row(self.grid.filled) > 1)).tolist():
             cells = tuple(self.grid.row(row))
             apart = gaps[row] > gaps[last_data[row]] or (cells[0] in leads and self.wordy[row] > 1)
+            if self.grid.separator == " " and clear[row + 1 : row + 4].sum() == 3 and not names_a_quantity(cells):
+                apart = cells[0] in leads  # Spaces split any message into cells, and the same table goes on after it.
             apart |= not seen and data[row] <= 5  # Settings, or the end of the last session, above the first header.
             follows = breaks and data[breaks[-1]] == data[row]
             if (

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import lru_cache
 
 # An SI unit, then each size in it and the spellings of that size.
 _SIZES: dict[str, dict[float, str]] = {
@@ -93,6 +94,7 @@ def parse_unit(text: str) -> Unit | None:
     return Unit(text, "/".join([above or "1", *(_raised(si, -p) for si, p in powers.items() if p < 0)]), size)
 
 
+@lru_cache(maxsize=4096)
 def split_header(header: str) -> tuple[str, Unit | None]:
     """A column's name without its unit, and that unit: "t (ms)", "t [ms]", "t/ms", "t_ms" or "t in ms"."""
     text = header.translate(str.maketrans("（）［］", "()[]"))

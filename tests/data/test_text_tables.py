@@ -28,6 +28,7 @@ PLAIN = {"t": [0, 1, 2], "x": [1.5, -2.5, 1234.5]}
         ("t x\n--- ---\n0 1.5\n1 -2.5\n2 1234.5\n", 1),
         ("t x\n# first trial\n0 1.5\n1 -2.5\n2 1234.5\n", 1),
         ("t,x\nMotor started\n0,1.5\n1,-2.5\n2,1234.5\n", 1),
+        ("m l\n1 2\n\nt x\n0 1.5\n1 -2.5\n2 1234.5\n", 2),
         ("t,x\nERR,ERR\n0,1.5\n1,-2.5\n2,1234.5\n", 1),
         ("t,x\n0,1.5\nMotor started\n#5,5\n1,-2.5\nt,x\n2,1234.5\n", 3),
         ("t,x\n0,1.5\n1,-2.5\n2,1234.5\nMean,411\nN = 3\n", 2),
@@ -83,6 +84,10 @@ def test_names_and_types(saved, text, options, expected):
 @pytest.mark.parametrize("name", ["°", "t (µs)", "a (m/s²)", "Länge – “x” €"])
 def test_short_files_decode_in_the_encodings_of_windows(saved, name, encoding):
     assert list(read_table(saved(f"{name},n\n1,2\n".encode(encoding)))) == [name, "n"]
+
+
+def test_a_message_after_an_empty_line_does_not_end_a_log(saved):
+    assert read_table(saved("t x\n0 1\n\nMotor started\n1 2\n2 3\n3 4\n"))["x"].tolist() == [1, 2, 3, 4]
 
 
 def test_another_encoding_can_be_named(saved):
