@@ -17,6 +17,9 @@ COMMANDS: list[str] = [
     "systems",
     "simulate",
     "energy",
+    "table",
+    "route",
+    "export",
 ]
 
 

@@ -20,11 +20,13 @@ from krl_dynamics.routing.trips import Routes, cheapest, edge_f1
 
 MEMBERS = 5
 LEAST_BUNDLES = 200  # Bundles are kept small enough to give this many, since it is bundles that are held out.
-BATCH, STEPS = 32, 15  # bundles in a step, and steps between two scores
+STEPS, PASSES = 150, 2  # Training lasts at most this many steps, or this many passes if they take longer.
+EPOCH = 15  # steps between two scores, at most
+BATCH, LEAST_BATCH, BATCH_EDGES = 32, 12, 150_000  # Bundles in a step; fewer where their searches pass so many edges.
 SCORED = 64  # held-out bundles in a member's score
 JUDGED = 1000  # held-out bundles in the comparison with Dijkstra
-EPOCHS, RATE = 10, 0.05
-PATIENCE, GAIN = 2, 0.005  # Stop after this many scores that no member has bettered by this share.
+RATE = 0.05
+PATIENCE, GAIN = 20, 0.005  # Stop after this many steps in which no member's score has fallen by this share.
 SHARPNESS = 1.5  # The first guess: a detour as long as an average edge is exp(-SHARPNESS) times as likely.
 
 
@@ -84,16 +86,19 @@ def learn(
         return total / (chosen.shape[1] * sizes.mean()) + module.penalty() / count
 
     split, generator = folds.split(len(sizes), MEMBERS, seed), np.random.default_rng(seed)
+    batch = min(max(BATCH_EDGES // len(base), LEAST_BATCH), BATCH)
+    per_pass = math.ceil(split.rows.shape[1] / batch)
+    epoch = min(per_pass, EPOCH)
     training = train(
         module,
         loss,
         split.rows,
         generator.permuted(split.held_out, axis=1)[:, :SCORED],
-        epochs=max(EPOCHS, math.ceil(2 * len(sizes) / (BATCH * STEPS))),
-        patience=PATIENCE,
+        epochs=math.ceil(max(STEPS, PASSES * per_pass) / epoch),
+        patience=math.ceil(PATIENCE / epoch),
         tolerance=GAIN,
-        batch_size=BATCH,
-        batches_per_epoch=STEPS,
+        batch_size=batch,
+        batches_per_epoch=epoch,
         learning_rate=RATE,
         seed=seed,
         watch=None if watch is None else lambda epoch, score: bool(watch(epoch, float(score.mean()))),

@@ -45,9 +45,7 @@ class Matches:
             reasons.setdefault(reason, []).append(row)
         notes = [f"No route for the trips in rows {listing(rows)}: {reason}." for reason, rows in reasons.items()]
         if cut := int((self.coverage < 1).sum()):
-            notes.append(
-                f"{cut:,} trips leave the graph's roads, and were matched on their longest stretch along them."
-            )
+            notes.append(f"{cut:,} of the routes cover only part of their trip: its longest stretch along the roads.")
         return notes
 
 

@@ -31,7 +31,7 @@ class Tree(NamedTuple):
     cost: np.ndarray  # (edges,) each edge's own cost once it is settled, and infinite until then
     following: np.ndarray  # (edges,) the next edge on the cheapest way; negative at the goal
     order: np.ndarray  # (edges,) the settled edges, nearest to the goal first
-    heap: np.ndarray  # (edges,) the edges that wait, as a binary heap. Numba's heapq takes twice as long.
+    heap: np.ndarray  # (edges,) the edges that wait, as a binary heap
     keys: np.ndarray  # (edges,) their remaining costs, and infinity after the last
     place: np.ndarray  # (edges,) where in the heap each waiting edge is
     count: np.ndarray  # (2,) how many edges are settled, and how many wait

@@ -48,7 +48,8 @@ def read_line(given: Any) -> np.ndarray | None:
     try:
         if isinstance(given, str):
             text = re.sub(r"^\s*(LINESTRING|POINT)\s*(Z\b)?", "", given, flags=re.IGNORECASE)
-            width = len(re.split(r"[,)]", text, maxsplit=1)[0].strip("( ").split()) if text != given else 2
+            first = re.split(r"[)\]]" if text == given else "[,)]", text, maxsplit=1)[0]
+            width = 3 if len(first.translate(_PUNCTUATION).split()) == 3 else 2
             points = np.array(text.translate(_PUNCTUATION).split(), dtype=float).reshape(-1, width)
         else:
             points = np.array(getattr(given, "coords", given), dtype=float)

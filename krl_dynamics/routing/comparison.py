@@ -1,0 +1,84 @@
+"""Dijkstra, the network alone and the hybrid, each on routes between nodes that its training never joined."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from krl_dynamics.base.errors import FitError
+from krl_dynamics.routing.graph import items_and_rows
+from krl_dynamics.routing.router import LEAST_ROUTES, KRLRouter
+from krl_dynamics.routing.trips import check_routes, edge_f1
+
+METHODS = {"formula": "Dijkstra", "network": "Network alone", "hybrid": "Hybrid"}
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Each method's prediction of every route, made while that route was held out."""
+
+    driven: list[list[Hashable]]
+    predicted: dict[str, list[list[Hashable]]]  # by the keys of METHODS
+    pair: np.ndarray  # (routes,) a number for each pair of origin and destination
+    folds: int
+
+    def f1(self, method: str) -> np.ndarray:
+        """The edge F1 of each route."""
+        return edge_f1(self.driven, self.predicted[method])
+
+    def gain(self) -> tuple[float, float]:
+        """The hybrid's mean gain in F1 over Dijkstra, and its standard error, given that a pair's routes are alike."""
+        gain = self.f1("hybrid") - self.f1("formula")
+        return float(gain.mean()), float(np.linalg.norm(np.bincount(self.pair, gain - gain.mean())) / len(gain))
+
+    def scores(self) -> dict[str, dict[str, float]]:
+        """For each method, the mean edge F1 and the share of routes whose edges were all right."""
+        every = {method: self.f1(method) for method in METHODS}
+        return {method: {"f1": float(f1.mean()), "exact": float(np.mean(f1 == 1))} for method, f1 in every.items()}
+
+
+def compare(
+    router: KRLRouter,
+    routes: Any,
+    departures: Any = None,
+    folds: int = 3,
+    progress: Callable[[str], None] | None = None,
+) -> Comparison:
+    """Cross-validate routers with the arguments of `router`, which is left as it is.
+
+    The network alone is the same model without the costs: all edges start out equal.
+    """
+    graph = router.graph()
+    checked = check_routes(graph, routes)
+    driven = [graph.named(route) for route in checked.lists()]
+    ends = np.column_stack(checked.ends(graph))
+    pairs, pair = np.unique(ends, axis=0, return_inverse=True)
+    fold = (np.random.default_rng(router.random_state).permutation(len(pairs)) % max(folds, 1))[pair]
+    if folds < 2 or len(pairs) < folds or len(driven) - np.bincount(fold).max() < LEAST_ROUTES:
+        raise FitError(
+            f"A comparison needs two folds or more, a pair of origin and destination for each, and {LEAST_ROUTES} "
+            f"routes outside each; got {folds} folds, {len(pairs)} pairs and {len(driven)} routes. Give more routes."
+        )
+    times = None if departures is None else items_and_rows(departures, "departures")[0]
+    changes: dict[str, dict[str, Any]] = {
+        "formula": {"residual": "none"},
+        "network": {"residual": "network", "edges": replace(graph, cost=np.ones(len(graph.cost)))},
+        "hybrid": {},
+    }
+    found: dict[str, dict[int, list[Hashable]]] = {method: {} for method in METHODS}
+
+    def pick(items: list[Any] | None, rows: np.ndarray) -> list[Any] | None:
+        return None if items is None else [items[row] for row in rows]
+
+    for number in range(folds):
+        train, test = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+        for method, change in changes.items():
+            if progress is not None:
+                progress(f"Comparing: fold {number + 1} of {folds}, {METHODS[method]}")
+            model = KRLRouter(**router.get_params(deep=False) | {"edges": graph} | change)
+            if model.fit(pick(driven, train), pick(times, train)).interrupted_:
+                raise KeyboardInterrupt
+            origins, destinations = (pick(graph.nodes, nodes) for nodes in ends[test].T)
+            found[method].update(zip(test, model.predict(origins, destinations, pick(times, test)), strict=True))
+    return Comparison(driven, {key: [own[i] for i in range(len(driven))] for key, own in found.items()}, pair, folds)

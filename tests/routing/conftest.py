@@ -1,0 +1,14 @@
+import pytest
+
+from experiments.routes import grid_city
+from krl_dynamics import KRLRouter
+
+
+@pytest.fixture(scope="session")
+def city():
+    return grid_city(8, 120, seed=0)
+
+
+@pytest.fixture(scope="session")
+def fitted(city):
+    return KRLRouter(city.edges, features=["highway"], nodes=city.nodes).fit(city.train)
