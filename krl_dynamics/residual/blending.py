@@ -1,6 +1,6 @@
 """How much to keep of each learned term: as much as rows that it has not seen support."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from krl_dynamics.residual.losses import Loss, Squared
 
 # Gains in log-likelihood that chance rarely gives: for a line that is judged on its own rows, and for held-out terms.
 LINE_EVIDENCE, HELD_OUT_EVIDENCE = 6.0, 3.5
+# Networks are stopped on the rows that then judge them, which flatters them by about this much.
+FLATTERY = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,7 @@ class Mixture:
 
 
 def fit_line(loss: Loss, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`Correction.line`: it rescales and shifts knowledge that is clearly off, and so drops knowledge that is useless."""
+    """`Correction.line`: it rescales and shifts knowledge that is clearly off, and drops what is useless."""
     mean, reach = scores.mean(axis=0), np.ptp(scores, axis=0) / 2
     shift = loss.constant(targets, weights) - mean
     varies = reach > 1e-12 * np.abs(mean)
@@ -57,4 +59,9 @@ def fit_shares(mixture: Mixture) -> np.ndarray:
     # For classes the kernel takes one Newton step, which falls short where they separate well.
     upper = np.array([1.0 if isinstance(mixture.loss, Squared) else 5.0, 1.0]) * mixture.terms.any(axis=(0, 1))
     shares = levenberg_marquardt(mixture, np.full(2, 0.5), 0.0, upper).unknowns
+    if upper.all():
+        alone = levenberg_marquardt(mixture, np.full(2, 0.5), 0.0, upper * (1, 0)).unknowns
+        scores = mixture.scores + mixture.terms @ shares
+        sharper = replace(mixture, loss=mixture.loss.rescaled(scores, mixture.targets, mixture.weights))
+        shares += (alone - shares) * FLATTERY / max(sharper.cost(alone) - sharper.cost(shares), FLATTERY)
     return shares * mixture.supports(shares, HELD_OUT_EVIDENCE)

@@ -149,4 +149,16 @@ class Encoder:
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Encoder":
         """The encoder that `to_dict` described."""
-        return cls([Column(**column) for column in fields["columns"]])
+        return cls(
+            [
+                Column(
+                    str(c["name"]),
+                    [*map(str, c["levels"])],
+                    float(c["mean"]),
+                    float(c["spread"]),
+                    [*map(float, c["knots"])],
+                    bool(c["gaps"]),
+                )
+                for c in fields["columns"]
+            ]
+        )

@@ -1,10 +1,12 @@
 """The kernel's prior, chosen to make the training rows most probable."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from krl_dynamics.residual.kernel import Inputs, Prior, matern
+from krl_dynamics.residual.kernel import Inputs, Prior, Shape, covariance
 from krl_dynamics.residual.training import train
 
 ONE_BLOCK = 450  # More rows than this are scored as independent blocks, which bounds the cost.
@@ -31,11 +33,10 @@ def choose_prior(
     search = _Search(axes, groups)
 
     def surprise(_: Tensor) -> Tensor:
-        rates, amplitude, sizes, noise = search()
+        rates, amplitudes, spreads, noise = search()
         total = search.penalty()
-        for at, linear, values, trust in zip(positions * rates, features * sizes, wanted, precision, strict=True):
-            covariance = amplitude**2 * matern(at, at) + linear @ linear.T + torch.diag(noise**2 / trust)
-            total = total + _Gaussian.apply(covariance, values)
+        for at, linear, values, trust in zip(positions, features * spreads, wanted, precision, strict=True):
+            total = total + _Gaussian.apply(covariance(at, at, rates, amplitudes), linear, noise**2 / trust, values)
         return total
 
     with torch.no_grad():
@@ -46,8 +47,8 @@ def choose_prior(
     ended = train(
         search, surprise, np.arange(1), optimizer="lbfgs", epochs=40, patience=4, tolerance=0.2 / blocks.numel()
     )
-    rates, amplitude, sizes, noise = (value.detach().numpy() for value in search())
-    return Prior(rates, size * float(amplitude), size * sizes, size * float(noise)), ended.interrupted
+    rates, amplitudes, spreads, noise = (value.detach().numpy() for value in search())
+    return Prior(size, Shape(rates, amplitudes), spreads, float(noise)), ended.interrupted
 
 
 class _Search(nn.Module):
@@ -60,43 +61,50 @@ class _Search(nn.Module):
         _, kind, counts = np.unique(groups[:, 0], return_inverse=True, return_counts=True)
         self.axis, self.group, self.kind = map(torch.as_tensor, (axis, group, kind))
         self.free = torch.as_tensor(groups[:, 0] < 0)
-        self.rate, self.size = 0.5 / max(len(columns), 1) ** 0.5, torch.as_tensor(0.3 / np.sqrt(counts[kind]))
-        self.overall, self.by_column, self.by_kind, self.by_group = (
-            nn.Parameter(torch.zeros(count, dtype=torch.float64))
-            for count in (3, len(columns), len(counts), group.max() + 1)
+        self.rate, self.spread = 0.5 / max(len(columns), 1) ** 0.5, torch.as_tensor(0.3 / np.sqrt(counts[kind]))
+        self.overall, self.by_column, self.by_term, self.by_kind, self.by_group = (
+            nn.Parameter(torch.zeros(shape, dtype=torch.float64))
+            for shape in (5, len(columns), (2, len(columns)), len(counts), int(group.max()) + 1)
         )
 
     def start(self, rate: float, noise: float) -> Tensor:
-        return self.overall.copy_(self.overall.new_tensor([rate, -0.3, noise]))
+        return self.overall.copy_(self.overall.new_tensor([rate + 0.3, rate / 2, -0.7, -0.5, noise]))
 
     def forward(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        rate, amplitude, noise = self.overall.exp()
-        sizes = torch.where(
-            self.free, FREE_SIZE, self.size * (self.by_kind[self.kind] + self.by_group[self.group]).exp()
-        )
-        return self.rate * rate * self.by_column[self.axis].exp(), amplitude, sizes, noise + _LEAST_NOISE
+        rates, amplitudes, noise = self.overall.exp().split(2)
+        rates = self.rate * rates[:, None] * (self.by_column + self.by_term)[:, self.axis].exp()
+        spreads = self.spread * (self.by_kind[self.kind] + self.by_group[self.group]).exp()
+        return rates, amplitudes, torch.where(self.free, FREE_SIZE, spreads), noise[0] + _LEAST_NOISE
 
     def penalty(self) -> Tensor:
-        spreads = ((self.overall, 2.0), (self.by_column, 1.5), (self.by_kind, 2.0), (self.by_group, 1.0))
-        return torch.cat([value / spread for value, spread in spreads]).square().sum() / 2
+        widths = ((self.overall, 2), (self.by_column, 1.5), (self.by_term, 0.7), (self.by_kind, 2), (self.by_group, 1))
+        return torch.cat([value.flatten() / width for value, width in widths]).square().sum() / 2
 
 
 class _Gaussian(torch.autograd.Function):
-    """The negative log-density of each column of `values`, summed. Autograd through Cholesky is thrice as slow."""
+    """The negative log-density of the columns of `values` under the covariance curved + linear·linearᵀ + diag(noise).
+
+    The derivative is by hand, as autograd through a Cholesky factor takes three times as long.
+    """
 
     @staticmethod
-    def forward(context: torch.autograd.function.FunctionCtx, covariance: Tensor, values: Tensor) -> Tensor:
-        root, failed = torch.linalg.cholesky_ex(covariance)
+    def forward(context: Any, curved: Tensor, linear: Tensor, noise: Tensor, values: Tensor) -> Tensor:
+        total = torch.addmm(curved, linear, linear.T)
+        total.diagonal().add_(noise)
+        root, failed = torch.linalg.cholesky_ex(total)
         root = torch.eye(len(root), dtype=root.dtype) if failed else root
         solved = torch.cholesky_solve(values, root)
-        context.save_for_backward(root, solved)
+        context.save_for_backward(root, solved, linear)
         density = (values * solved).sum() / 2 + values.shape[1] * root.diagonal().log().sum()
         return density + (torch.inf if failed else 0)
 
     @staticmethod
-    def backward(context: torch.autograd.function.BackwardCFunction, *seeds: Tensor) -> tuple[Tensor, None]:
-        root, solved = context.saved_tensors
-        return seeds[0] / 2 * (solved.shape[1] * torch.cholesky_inverse(root) - solved @ solved.T), None
+    def backward(context: Any, *seeds: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        root, solved, linear = context.saved_tensors
+        slope = (
+            torch.cholesky_inverse(root).mT.addmm_(solved, solved.T, beta=solved.shape[1], alpha=-1).mul_(seeds[0] / 2)
+        )
+        return slope, 2 * (slope @ linear), slope.diagonal(), None
 
 
 def _blocks(positions: np.ndarray) -> np.ndarray:

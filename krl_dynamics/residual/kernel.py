@@ -1,11 +1,11 @@
 """A residual M·G(x) whose features G come from a kernel, so that M and its leave-one-out errors have a closed form.
 
-This is a Gaussian process. Its prior is a Matérn term in the rows' positions, which fades away from the data, plus a
-linear term in bounded features, which holds its edge value there.
+This is a Gaussian process. Its prior has a rough and a smooth term in the rows' positions, which fade away from the
+data, and a linear term in bounded features, which holds its edge value there.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -22,45 +22,79 @@ class Inputs(NamedTuple):
     positions: np.ndarray  # (rows, axes)
     features: np.ndarray  # (rows, features)
 
-    def take(self, rows: np.ndarray | slice) -> "Inputs":
-        """Some of the rows."""
-        return Inputs(self.positions[rows], self.features[rows])
+
+def covariance(left: Tensor, right: Tensor, rates: Tensor, amplitudes: Tensor) -> Tensor:
+    """The rough (Matérn 3/2) plus the smooth (Gaussian) term for each pair of positions, shape (left, right)."""
+    left, right = left * rates[:, None], right * rates[:, None]
+    # |a − b|² for both terms as one matrix product.
+    left = torch.cat([-2 * left, left.square().sum(-1, keepdim=True), torch.ones_like(left[..., :1])], dim=-1)
+    right = torch.cat([right, torch.ones_like(right[..., :1]), right.square().sum(-1, keepdim=True)], dim=-1)
+    return _Terms.apply(left @ right.mT, amplitudes.square())
 
 
-def matern(left: Tensor, right: Tensor) -> Tensor:
-    """The Matérn 3/2 correlation of each pair of positions, which are in units of the length scales."""
-    squared = left.square().sum(-1)[..., None] + right.square().sum(-1)[..., None, :] - 2 * left @ right.mT
-    distance = (3 * squared).clamp(1e-30, 1e4).sqrt()
-    return (1 + distance) * torch.exp(-distance)
+class _Terms(torch.autograd.Function):
+    """The terms from squared distances. The derivative is by hand, as that of the root is infinite at zero."""
+
+    @staticmethod
+    def forward(context: Any, squared: Tensor, variances: Tensor) -> Tensor:
+        distance = squared[0].clamp(0, 3000).mul_(3).sqrt_()
+        decay = distance.neg().exp_()
+        rough, smooth = distance.add_(1).mul_(decay), squared[1].clamp(0, 200).mul_(-0.5).exp_()
+        context.save_for_backward(decay, rough, smooth, variances)
+        return (rough * variances[0]).add_(smooth, alpha=float(variances[1]))
+
+    @staticmethod
+    def backward(context: Any, *seeds: Tensor) -> tuple[Tensor, Tensor]:
+        (decay, rough, smooth, variances), seed = context.saved_tensors, seeds[0]
+        slopes = (
+            torch.stack([decay, smooth])
+            .mul_(seed)
+            .mul_((variances * variances.new_tensor([-1.5, -0.5]))[:, None, None])
+        )
+        return slopes, torch.stack([term.flatten() @ seed.flatten() for term in (rough, smooth)])
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """The rough and the smooth term."""
+
+    rates: np.ndarray  # (2, axes) one over each length scale
+    amplitudes: np.ndarray  # (2,) in units of the prior's size
+
+    def __call__(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """`covariance` on arrays."""
+        fixed = [torch.tensor(array) for array in (right, self.rates, self.amplitudes)]
+        # Slices that stay in the cache are several times faster than one pass.
+        return torch.cat([covariance(piece, *fixed) for piece in torch.tensor(left).split(64)]).numpy()
 
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """How large and how smooth the residual is thought to be, in the targets' units."""
+    """How large and how smooth the residual is thought to be."""
 
-    rates: np.ndarray  # (axes,) one over each length scale
-    amplitude: float
-    sizes: np.ndarray  # (features,) the standard deviation of each feature's coefficient
+    size: float  # The unit of the other fields, in the targets' units.
+    shape: Shape
+    spreads: np.ndarray  # (features,) the standard deviation of each feature's coefficient
     noise: float
 
     def variances(self, inputs: Inputs, mixes: np.ndarray) -> np.ndarray:
-        """The variance of each weighted sum of the residual over rows; `mixes`, shape (rows, count), are the weights."""
-        smooth = (mixes * (_correlation(inputs.positions, inputs.positions, self.rates) @ mixes)).sum(axis=0)
-        return self.amplitude**2 * smooth + np.square((inputs.features * self.sizes).T @ mixes).sum(axis=0)
+        """The variance of each sum of the residual over rows whose weights `mixes`, shape (rows, count), gives."""
+        curved = (mixes * (self.shape(inputs.positions, inputs.positions) @ mixes)).sum(axis=0)
+        return self.size**2 * (curved + np.square((inputs.features * self.spreads).T @ mixes).sum(axis=0))
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """The fitted residual. G is the correlation with each centre, followed by the features."""
+    """The fitted residual. G is the covariance with each centre, followed by the features."""
 
-    rates: np.ndarray  # (axes,)
+    shape: Shape
     centres: np.ndarray  # (centres, axes) positions of training rows
     matrix: np.ndarray  # (centres + features, outputs) M
 
     def __call__(self, inputs: Inputs) -> np.ndarray:
         """The residual, shape (rows, outputs)."""
-        smooth, linear = np.split(self.matrix, [len(self.centres)])
-        return _correlation(inputs.positions, self.centres, self.rates) @ smooth + inputs.features @ linear
+        curved, linear = np.split(self.matrix, [len(self.centres)])
+        return self.shape(inputs.positions, self.centres) @ curved + inputs.features @ linear
 
 
 def solve(prior: Prior, inputs: Inputs, targets: np.ndarray, weights: np.ndarray) -> tuple[Kernel, np.ndarray]:
@@ -70,11 +104,11 @@ def solve(prior: Prior, inputs: Inputs, targets: np.ndarray, weights: np.ndarray
     """
     count = min(len(targets), MAX_CENTRES, int((_SOLVE_BUDGET / len(targets)) ** 0.5))
     centres = inputs.positions[:count]
-    near = _correlation(inputs.positions, centres, prior.rates)
-    root = scipy.linalg.cholesky(near[:count] + 1e-9 * np.eye(count), lower=True, check_finite=False)
+    near = prior.shape(inputs.positions, centres)
+    root = scipy.linalg.cholesky(near[:count] + 1e-9 * near[0, 0] * np.eye(count), lower=True, check_finite=False)
     precision = np.sqrt(weights)[:, None] / prior.noise
     # Coordinates in which every coefficient has a standard normal prior, and the noise has unit variance.
-    design = np.hstack([prior.amplitude * _below(root, near.T).T, inputs.features * prior.sizes]) * precision
+    design = np.hstack([_below(root, near.T).T, inputs.features * prior.spreads]) * precision
     normal = design.T @ design
     normal[np.diag_indices_from(normal)] += 1 + 1e-15 * normal.trace()
     factor = scipy.linalg.cholesky(normal, lower=True, check_finite=False)
@@ -82,16 +116,9 @@ def solve(prior: Prior, inputs: Inputs, targets: np.ndarray, weights: np.ndarray
     projected = whitened @ (targets * precision)
     errors = targets - whitened.T @ projected / precision
     leverage = np.einsum("ij,ij->j", whitened, whitened)[:, None]
-    smooth, linear = np.split(_below(factor, projected, "T"), [count])
-    matrix = np.vstack([prior.amplitude * _below(root, smooth, "T"), prior.sizes[:, None] * linear])
-    return Kernel(prior.rates, centres.copy(), matrix), targets - errors / np.maximum(1 - leverage, 1e-12)
-
-
-def _correlation(left: np.ndarray, right: np.ndarray, rates: np.ndarray) -> np.ndarray:
-    scaled = torch.from_numpy(right * rates)
-    # Slices that stay in the cache are several times faster than one pass.
-    pieces = torch.from_numpy(left * rates).split(max(1, 50_000 // len(right)))
-    return torch.cat([matern(piece, scaled) for piece in pieces]).numpy()
+    curved, linear = np.split(_below(factor, projected, "T"), [count])
+    matrix = np.vstack([_below(root, curved, "T"), prior.spreads[:, None] * linear])
+    return Kernel(prior.shape, centres.copy(), matrix), targets - errors / np.maximum(1 - leverage, 1e-12)
 
 
 def _below(triangle: np.ndarray, right: np.ndarray, trans: str = "N") -> np.ndarray:

@@ -1,39 +1,22 @@
 """Learning a `Correction` from rows, with the knowledge frozen."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import torch
 
 from krl_dynamics.base.errors import DataError
 from krl_dynamics.residual.blending import Mixture, fit_line, fit_shares
 from krl_dynamics.residual.correction import Correction, Known
 from krl_dynamics.residual.encoding import Encoder
+from krl_dynamics.residual.ensemble import SAMPLE, Recipe, fit_ensemble
 from krl_dynamics.residual.evidence import choose_prior
-from krl_dynamics.residual.folds import split
 from krl_dynamics.residual.kernel import Prior, solve
 from krl_dynamics.residual.losses import Loss
-from krl_dynamics.residual.network import Network
-from krl_dynamics.residual.training import train
 
 KINDS = ("auto", "network", "kernel", "none")
 LEAST_ROWS = 10  # Fewer cannot both teach a residual and judge it.
-SAMPLE = 20_000  # Of a longer table, the kernels and the judging use this many rows, and the network uses all.
 MAX_INPUTS = 4000
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How to learn; the estimators' documentation explains each field."""
-
-    kind: str = "auto"
-    hidden: Sequence[int] = (32, 32)
-    members: int = 5
-    bins: int = 16
-    shrink: bool = True
-    epochs: int = 300
-    seed: int = 0
 
 
 @dataclass(eq=False)
@@ -94,7 +77,14 @@ class Learner:
         return self.priors
 
     def _encode(self) -> None:
-        frame = self.known.columns() if self.recipe.shrink else self.known.frame
+        given, frame = self.known.frame, self.known.columns()
+        # A score that is just one of the columns would count twice in every distance.
+        news = [
+            name
+            for name in frame.columns[given.shape[1] :]
+            if not any(np.array_equal(frame[name], column) for _, column in given.items())
+        ]
+        frame = frame[[*given.columns, *news]] if self.recipe.shrink else given
         # A wide table gets fewer bins, which keeps the inputs to about a thousand.
         encoder = Encoder.fit(frame, min(self.recipe.bins, 1000 // max(frame.shape[1], 1)))
         if encoder.width > MAX_INPUTS:
@@ -122,39 +112,22 @@ class Learner:
             self._unseen[0] = np.hstack([unseen for _, unseen in solved])
 
     def _fit_network(self) -> None:
-        recipe, encoder, (count, outputs) = self.recipe, self.correction.encoder, self.targets.shape
-        folds = split(count, recipe.members, recipe.seed)
-        network = Network(encoder.width, outputs, recipe.hidden, recipe.seed, recipe.members)
-        network.output_scale.copy_(torch.as_tensor(self.loss.scale))
-        expanded = encoder.expand(self.cells) if count * encoder.width <= 2e7 else None
-
-        def output(rows: np.ndarray) -> torch.Tensor:
-            return network(torch.from_numpy(encoder.expand(self.cells[rows]) if expanded is None else expanded[rows]))
-
-        def loss(indices: torch.Tensor) -> torch.Tensor:
-            rows = indices.numpy()
-            added = output(rows)
-            scores, targets, weights = self._base[rows] + added.detach().numpy(), self.targets[rows], self.weights[rows]
-            if not network.training:
-                return torch.from_numpy((weights * self.loss.value(scores, targets)).mean(axis=-1))
-            # Only the gradient of this is used, and it is the loss's own.
-            slope = self.loss.slope(scores, targets) * weights[..., None] / rows.shape[-1]
-            return (added * torch.from_numpy(slope)).sum(dim=(-2, -1))
-
-        def watch(epoch: int, _: np.ndarray) -> bool | None:
-            live = replace(self.correction, shares=np.outer([0.0, 1.0], np.ones(outputs)), network=network)
-            return self.watch(epoch, live) if self.watch else None
-
-        judges = folds.held_out[:, : SAMPLE // 5]
-        ended = train(
-            network, loss, folds.rows, judges, epochs=recipe.epochs, patience=25, tolerance=1e-3, seed=recipe.seed,
-            batch_size=int(np.clip(count // 8, 64, 512)), batches_per_epoch=32, learning_rate=5e-3, watch=watch,
-        )  # fmt: skip
-        judge = folds.judge[:SAMPLE]
-        with torch.no_grad():
-            unseen = output(np.arange(len(judge))).numpy()[judge, np.arange(len(judge))]
-        self._unseen[1] = np.where(judge[:, None] >= 0, unseen, np.nan)
-        self.correction.network, self.interrupted = network, ended.interrupted
+        correction, watch = self.correction, self.watch
+        alone = np.outer([0.0, 1.0], np.ones(self.targets.shape[1]))
+        report = watch and (lambda epoch, network: watch(epoch, replace(correction, shares=alone, network=network)))
+        losses = self.loss.value(self._base[:SAMPLE] + self._unseen[0], self.targets[:SAMPLE])
+        rival = float(np.mean(self.weights[:SAMPLE] * losses)) if correction.kernels else np.inf
+        correction.network, self._unseen[1], self.interrupted = fit_ensemble(
+            correction.encoder,
+            self.cells,
+            self._base,
+            self.targets,
+            self.weights,
+            self.loss,
+            self.recipe,
+            rival,
+            report,
+        )
 
     def _blend(self) -> None:
         correction, judged = self.correction, np.flatnonzero(np.isfinite(self._unseen).all(axis=(0, 2)))

@@ -108,7 +108,9 @@ class Calibration:
             other = self._descend(misfit, start * factors + (start == 0) * np.log(factors), 40, 1e-6)
             if _gain(misfit, misfit.cost(best), other.cost) > RESTART_EVIDENCE:
                 best = other.unknowns
-        return best
+        # Where signs cancel, as in a/b, the user's own are meant.
+        signed = np.where(start == 0, best, np.copysign(best, start))
+        return signed if misfit.cost(signed) <= misfit.cost(best) else best
 
     def _polish(self, start: np.ndarray) -> None:
         misfit = Misfit(self.physics, self.rows, self.loss)

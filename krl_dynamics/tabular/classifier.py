@@ -55,7 +55,7 @@ class KRLClassifier(ClassifierMixin, KRLEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The chance of each of `classes_`, shape (rows, classes)."""
-        return probabilities(_every_class(self._scores(X)))
+        return probabilities(every_class(self._scores(X)))
 
     def _targets(self, y: Any, index: pd.Index, weights: np.ndarray) -> tuple[np.ndarray, Loss]:
         check_choice("loss", self.loss, LOSSES)
@@ -91,8 +91,9 @@ class KRLClassifier(ClassifierMixin, KRLEstimator):
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
-        return self.classes_[_every_class(scores).argmax(axis=1)]
+        return self.classes_[every_class(scores).argmax(axis=1)]
 
 
-def _every_class(scores: np.ndarray) -> np.ndarray:
+def every_class(scores: np.ndarray) -> np.ndarray:
+    """A logit for each class, where two classes have only that of the second."""
     return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores

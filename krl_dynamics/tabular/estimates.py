@@ -16,6 +16,7 @@ from krl_dynamics.tabular.physics import Physics
 from krl_dynamics.tabular.rows import Rows
 
 FAR = 3.0  # A value that ends this many times larger or smaller than the user's is pointed out.
+HIDDEN = 3.0  # The most by which the absorbed part of a missing term is thought to exceed the rest, in size.
 _PRIOR_ROWS = 3000
 
 
@@ -61,14 +62,19 @@ class Errors:
             curved = loss.curve(physics.scores(chunk), misfit.rows.targets[chunk.rows], slopes)
             pieces.append((physics.jacobian(chunk, curved) @ inverse).reshape(*curved.shape[:2], -1))
         influence = np.concatenate(pieces)  # (rows, outputs, unknowns) how a change in each score moves the fit
-        self.variance = self.variance + np.square(correction.line[1] @ influence.sum(axis=0))
+        added = np.square(correction.line[1] @ influence.sum(axis=0))
         if priors := learner.choose_priors():
             inputs = correction.inputs(learner.cells[:_PRIOR_ROWS], learner.moves[:_PRIOR_ROWS])
             learned = correction.groups()[:, 0] >= 0  # The others are the formula's own slopes.
             for prior, (part, _) in zip(priors, loss.parts(), strict=True):
                 mixes = influence[:, part].reshape(len(influence), -1)
-                variances = replace(prior, sizes=prior.sizes * learned).variances(inputs, mixes)
-                self.variance = self.variance + variances.reshape(-1, len(self.values)).sum(axis=0)
+                variances = replace(prior, spreads=prior.spreads * learned).variances(inputs, mixes)
+                added += variances.reshape(-1, len(self.values)).sum(axis=0)
+        # The data hardly limit the size of a very smooth term, so the hidden part is limited by the part that shows.
+        judged = len(learner.held_out)
+        shown = np.nanmean(np.square(learner.held_out - learner.known.scores[:judged]), axis=0)
+        most = HIDDEN**2 * len(influence) * np.einsum("o,rou->u", shown, np.square(influence))
+        self.variance = self.variance + np.minimum(added, most)
 
     def estimates(self, keys: Mapping[str, Mapping[str, Any]]) -> dict[str, Estimate]:
         """Every parameter. `keys` gives, for each group column, the user's own value for each label."""

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -89,7 +90,7 @@ class KRLEstimator(BaseEstimator):
         vars(self).pop("fitted_", None)
         targets, loss = self._targets(y, frame.index, weights)
         parameters = setup.parameters(self.parameters, frame)
-        self._remember(list(frame.columns) if named else setup.array_names(self.knowledge, parameters, frame), named)
+        self.name_columns(list(frame.columns) if named else setup.array_names(self.knowledge, parameters, frame), named)
         frame = frame.set_axis(self.columns_, axis=1)
         start = setup.physics(
             self.knowledge, parameters, frame, named, self._outputs(), getattr(self, "classes_", None)
@@ -99,15 +100,16 @@ class KRLEstimator(BaseEstimator):
         grouping = {parameter.per for parameter in parameters.values()} - set(start.knowledge.columns)
         frame = typed(frame[read], [name for name in read if name in grouping])
         check_finite(frame)
-        rows = shuffled(frame, targets, weights, read)
+        order, summed = shuffled(frame, targets, weights)
+        rows = Rows.of(frame.iloc[order], targets[order], summed)
         if self.knowledge is None:
             start = setup.constant(loss.constant(rows.targets, rows.weights))
 
         def report(epoch: int, hybrid: Hybrid) -> bool | None:
             return watch(epoch, lambda X: self._predictions(np.add(*hybrid(self._frame(X))))) if watch else None
 
-        fitted = fit_hybrid(start, features, Rows.of(frame, targets, weights), rows, loss, recipe, report)
-        self.fitted_ = Fitted(**{**vars(fitted), "notes": (*notes, *fitted.notes)})
+        fitted = fit_hybrid(start, features, Rows.of(frame, targets, weights), rows, loss, recipe, watch and report)
+        self.fitted_ = replace(fitted, notes=[*notes, *fitted.notes])
         for note in setup.warnings(self.fitted_):
             warnings.warn(note, FitWarning, stacklevel=2)
         return self
@@ -164,7 +166,8 @@ class KRLEstimator(BaseEstimator):
     def _scores(self, X: Any) -> np.ndarray:
         return np.add(*self._fitted().hybrid(self._frame(X)))
 
-    def _remember(self, columns: list[str], named: bool) -> None:
+    def name_columns(self, columns: list[str], named: bool) -> None:
+        """Record the training columns, and whether the user named them."""
         self.columns_, self.n_features_in_ = columns, len(columns)
         vars(self).pop("feature_names_in_", None)
         if named:

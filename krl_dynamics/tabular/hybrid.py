@@ -20,6 +20,10 @@ from krl_dynamics.tabular.region import MAX_POINTS, Region
 from krl_dynamics.tabular.rows import Rows
 
 INTERRUPTED = "Ctrl-C stopped the fit. This is the best model found until then."
+WIDENED = (
+    "The formula misses something, which may have pulled its parameters, and the standard errors allow for that. "
+    "With the residual 'none' they are the textbook ones."
+)
 NOT_CONVERGED = "The parameters were still moving when the fit ended. Give better starting values, or bounds."
 
 
@@ -33,7 +37,7 @@ class Hybrid:
 
     def __call__(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """The knowledge's scores, and what is added to them."""
-        known = _known(self.physics, self.features, frame, bool(self.correction.kernels))
+        known = _known(self.physics, self.features, frame, bool(self.correction.directions.columns))
         return known.scores, self.correction(known)
 
 
@@ -71,6 +75,7 @@ def fit_hybrid(
         errors.add_missing_term(rows, learner)
     estimates = errors.estimates({p.per: _keys(given.frame[p.per]) for p in physics.parameters.values() if p.per})
     notes = list(dict.fromkeys(estimate.note for estimate in estimates.values() if estimate.note))
+    notes += [WIDENED] * bool(learner.correction.kept and physics.free)
     notes += [INTERRUPTED] * (calibration.interrupted or learner.interrupted)
     notes += [NOT_CONVERGED] * (not calibration.converged)
     if recipe.kind != "none" and not learner.correction.kept:

@@ -52,7 +52,7 @@ class Intervals:
 
         def scale(gaps: np.ndarray, nearest: np.ndarray, leverages: np.ndarray, beyond: np.ndarray) -> np.ndarray:
             local = 0.85 * errors[nearest].mean(axis=1) + 0.15 * typical
-            # One standard deviation away from the data, the error is taken to be as large as all that the formula missed.
+            # One standard deviation from the data, the error is taken to be as large as all that the formula missed.
             away = np.maximum(gaps - usual, beyond)[:, None] * self.misfit
             return np.sqrt(local**2 * (1 + leverages) + away**2)
 

@@ -53,7 +53,7 @@ class Region:
         return np.sqrt(total)
 
     def outside(self, frame: pd.DataFrame) -> np.ndarray:
-        """Whether each row is out of range, or in a hole: clearly further from the points than they are from each other."""
+        """Whether each row is out of range, or much further from the points than they are from each other."""
         cells = self.encoder.compact(frame)
         usual = np.quantile(self.neighbours(None)[0], 0.99, method="higher")
         return (self.beyond(cells) > 0) | (self.neighbours(self.encoder.positions(cells))[0] > max(1.5 * usual, 0.25))

@@ -1,6 +1,6 @@
 """Users' tables, targets and weights, checked and brought to one form."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,18 +118,18 @@ class Rows:
         return Rows.of(self.frame.iloc[rows], self.targets[rows], self.weights[rows])
 
 
-def shuffled(frame: pd.DataFrame, targets: np.ndarray, weights: np.ndarray, columns: Sequence[str]) -> Rows:
-    """The weighted rows in a random order that does not depend on the order in which they came.
+def shuffled(frame: pd.DataFrame, targets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The positions and weights of the weighted rows, in a random order that is the same however they came.
 
     A row that was pasted twice would be trained on and held out at once, so such copies become one row with their
-    summed weight. Where `columns` have so few values that rows repeat by chance, each repeat is an observation.
+    summed weight. Where the columns have so few values that rows repeat by chance, each repeat is an observation.
     """
     kept = np.flatnonzero(weights > 0)
     codes = [
         pd.factorize((numbers if is_quantity(frame[name]) else labels)(frame[name])[kept], sort=True)[0].astype(
             np.int32
         )
-        for name in columns
+        for name in frame.columns
     ]
     chance = np.prod([np.square(np.bincount(code + 1) / len(kept)).sum() for code in codes])
     order = np.lexsort([weights[kept], *targets[kept].T, *codes])
@@ -139,5 +139,4 @@ def shuffled(frame: pd.DataFrame, targets: np.ndarray, weights: np.ndarray, colu
     copies = repeats.sum() > 10 * chance * len(kept) ** 2
     firsts = np.flatnonzero(np.r_[True, ~(repeats & copies)])
     mixed = np.random.default_rng(0).permutation(len(firsts))
-    rows = kept[firsts][mixed]
-    return Rows.of(frame.iloc[rows], targets[rows], np.add.reduceat(weights[kept], firsts)[mixed])
+    return kept[firsts][mixed], np.add.reduceat(weights[kept], firsts)[mixed]

@@ -1,5 +1,6 @@
 """An estimator's options, checked against the table and turned into the parts of a fit."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -76,8 +77,8 @@ def features(given: Any, frame: pd.DataFrame, y: Any) -> tuple[list[str], list[s
     for name, column in frame.items():
         if name in targets and np.array_equal(labels(column), labels(pd.Series(targets[name]))):
             reasons[name] = "it is the target"
-        elif not is_quantity(column) and len(column) > 20 and _is_identifier(column):
-            reasons[name] = "nearly every row has its own label"
+        elif len(column) > 20 and _is_identifier(str(name), column):
+            reasons[name] = "it only labels the rows"
     notes = [f"The residual does not see the column {name!r}: {reason}." for name, reason in reasons.items()]
     return [name for name in frame.columns if name not in reasons], notes
 
@@ -93,7 +94,11 @@ def warnings(fitted: Fitted) -> list[str]:
     return [note for note in fitted.notes if note in {*urgent, INTERRUPTED, NOT_CONVERGED}]
 
 
-def _is_identifier(column: pd.Series) -> bool:
+def _is_identifier(name: str, column: pd.Series) -> bool:
+    if is_quantity(column):  # A row number gives the target away in a table that is sorted by it.
+        return (
+            bool(re.fullmatch(r"(?i)id|index|row|unnamed: 0", name)) and column.is_unique and column.dtype.kind == "i"
+        )
     texts = pd.Series(labels(column))
     return bool(texts.nunique() > 0.9 * len(texts) and pd.to_numeric(texts, errors="coerce").notna().mean() <= 0.5)
 

@@ -1,0 +1,143 @@
+"""The steps of `krl table` once its options are read. Importing this loads the numerics."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from krl_dynamics.base.errors import DataError, FitError, KRLError, listing
+from krl_dynamics.cli.terminal import Terminal
+from krl_dynamics.data import find_column
+from krl_dynamics.report.table import PARAMETER_HEADER, parameter_rows, score_table, table_page, verdict
+from krl_dynamics.residual.encoding import is_quantity, numbers
+from krl_dynamics.storage.models import model_bytes
+from krl_dynamics.tabular import files
+from krl_dynamics.tabular.classifier import KRLClassifier
+from krl_dynamics.tabular.comparison import compare
+from krl_dynamics.tabular.estimator import FitWarning, KRLEstimator
+from krl_dynamics.tabular.regressor import KRLRegressor
+from krl_dynamics.tabular.rows import need, row_weights
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that options give, each by name or position."""
+
+    targets: list[str]
+    features: list[str] | None
+    ignored: list[str]
+    categories: list[str]
+    weight: str | None
+    group: str | None
+
+
+class TableFit:
+    """A file's rows, and the roles of its columns."""
+
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        given: Columns,
+        formulas: list[str],
+        parameters: dict[str, dict[str, Any]],
+        drop: bool,
+    ) -> None:
+        def find(*names: str | None) -> list[str]:
+            return list(dict.fromkeys(find_column(table, name) for name in names if name is not None))
+
+        self.formulas, self.targets, self.source = formulas, find(*given.targets), table.attrs["source"]
+        self.parameters = {n: p | {"per": find(p["per"])[0]} if "per" in p else p for n, p in parameters.items()}
+        per = [fields["per"] for fields in self.parameters.values() if "per" in fields]
+        needed = [*files.formula_columns(formulas, table.columns), *per]
+        weight, group = find(given.weight), find(given.group)
+        unseen = {*self.targets, *find(*given.ignored), *weight}
+        seen = (
+            [name for name in table.columns if name not in unseen] if given.features is None else find(*given.features)
+        )
+        if leaks := [name for name in self.targets if name in {*needed, *seen}]:
+            raise KRLError(f"The target {leaks[0]!r} cannot also be an input. Take it out of the formula and features.")
+        self.inputs = list(dict.fromkeys([*seen, *needed]))
+        if not self.inputs:
+            raise DataError(f"{self.source} has no column to predict {self.targets[0]!r} from. Check the file.")
+        # None lets the estimator leave out columns that only label the rows.
+        self.features = None if given.features is None and len(seen) == len(self.inputs) else seen
+        labelled = [*find(*given.categories), *(name for name in per if not is_quantity(table[name]))]
+        frame, self.notes = files.usable(table, [*self.inputs, *self.targets, *weight], labelled)
+        self.frame, dropped = files.complete_rows(frame, [*self.targets, *needed, *weight], drop)
+        self.notes += dropped + files.giveaways(self.frame, [name for name in seen if name not in needed], self.targets)
+        self.weights = row_weights(numbers(self.frame[weight[0]]) if weight else None, self.frame.index)
+        self.groups = self.frame[group[0]] if group else None
+
+    def fit(self, terminal: Terminal, classify: bool, loss: str | None, residual: str, seed: int) -> KRLEstimator:
+        """The model of all the rows."""
+        first = self.frame[self.targets[0]]
+        options = {"parameters": self.parameters, "residual": residual, "features": self.features, "random_state": seed}
+        knowledge = self.formulas[0] if len(self.formulas) == 1 else self.formulas or None
+        model: KRLEstimator
+        if classify or loss or first.dtype.kind == "b" or not is_quantity(first):
+            if len(self.targets) > 1:
+                raise KRLError(f"Only one target of classes can be fitted at a time, not {listing(self.targets)}.")
+            self.y = first.convert_dtypes().astype(object).infer_objects()  # Files give 1.0 for the class 1.
+            model = KRLClassifier(knowledge, loss=loss or "logistic", **options)
+        else:
+            self.y = pd.DataFrame({name: numbers(self.frame[name]) for name in self.targets}, self.frame.index)
+            model = KRLRegressor(knowledge, **options)
+            if len(first) > 10 and first.nunique() == 2:
+                self.notes.append(f"{self.targets[0]!r} has only two values. If they are classes, add --classify.")
+        with terminal.progress("Fitting"), warnings.catch_warnings(action="ignore", category=FitWarning):
+            return model.fit(self.frame[self.inputs], self.y, self.weights)
+
+    def report(
+        self, terminal: Terminal, model: KRLEstimator, folds: int, level: float
+    ) -> tuple[dict[str, Any], dict[str, bytes | str]]:
+        """Cross-validate and print. Gives the summary, and the contents of files by name."""
+        notes, comparison = self.notes + model.notes_, None
+        try:
+            with terminal.progress("Cross-validating") as update:
+                if folds and not model.interrupted_:
+                    comparison = compare(
+                        model, self.frame[self.inputs], self.y, self.weights, folds, self.groups, level, update
+                    )
+        except (FitError, DataError) as error:
+            notes.append(f"There is no comparison. {error}")
+        except KeyboardInterrupt:
+            notes.append("Ctrl-C stopped the comparison. The model is complete.")
+        subtitle = f"{len(self.frame):,} rows from {self.source}"
+        terminal.say(subtitle + (f"; the residual sees {listing(model.features_)}" if model.features_ else "") + "\n")
+        if rows := parameter_rows(model):
+            terminal.table(PARAMETER_HEADER, rows)
+        scores = {}
+        for output, name in enumerate(self.targets):
+            if comparison is not None:
+                header, rows = score_table(comparison, output)
+                terminal.table(header, rows, f"{name}, on {len(comparison.rows):,} held-out rows", len(rows) - 1)
+                scores[name] = comparison.scores(output)
+        for note in notes:
+            terminal.warn(note)
+        words = verdict(model, comparison, self.targets)[0]
+        terminal.say(words)
+        summary = {
+            "rows": len(self.frame),
+            "targets": self.targets,
+            "classes": getattr(model, "classes_", None),
+            "formulas": self.formulas,
+            "features": model.features_,
+            "parameters": model.parameters_,
+            "residual_kept": model.residual_kept_,
+            "scores": scores,
+            "interval_coverage": None if comparison is None else comparison.covered,
+            "verdict": words,
+            "notes": notes,
+        }
+        page = table_page(model, self.frame[self.weights > 0], self.targets, comparison, notes, subtitle, level)
+        return summary, {"model.krl": model_bytes(model), "report.html": page.html()}
+
+
+def new_rows(model: KRLEstimator, table: pd.DataFrame, drop: bool) -> tuple[pd.DataFrame, list[str]]:
+    """The rows of a file to predict, and notes on them."""
+    read = model.fitted_.region.encoder.columns
+    need(table, [column.name for column in read], f"To predict {table.attrs['source']}, the model")
+    frame, notes = files.usable(table, [column.name for column in read if not column.levels], [])
+    frame, dropped = files.complete_rows(frame, model.fitted_.hybrid.physics.knowledge.columns, drop)
+    return frame, [f"{table.attrs['source']}: {note}" for note in notes + dropped]
