@@ -78,6 +78,7 @@ def audit_of(track: Track, measured: bool) -> EnergyAudit:
     equations = track.model.equations
     energy = energy_of(equations)
     level, rate = np.moveaxis(track.values([energy, equations.rate_of(energy)]), -1, 0)
+    level = np.where(np.isfinite(level), level, np.nan)
     work = _works(track, np.fmax.reduce(np.abs(level), axis=1))
     if depends_on([energy], equations.u):  # An input that jumps changes H at once.
         work[0] += level - track.values([energy], before=True)[..., 0]
@@ -91,23 +92,27 @@ def _works(track: Track, scale: np.ndarray) -> np.ndarray:
     """The four works in the interval before each sample, shape (4, rows, time)."""
     equations = track.model.equations
     energy, power = energy_of(equations), power_of(equations)
-    powers = [power.input + dot(gradient(energy, equations.u), input_rates(track)), *power[1:]]
+    powers = _acting(track, [power.input + dot(gradient(energy, equations.u), input_rates(track)), *power[1:]])
     switched = _switched(equations)
     work = np.zeros((*track.x.shape[:2], len(powers)))
-    if switched is not energy or not _vanish(track, powers):
-        for steps in Retrace(track, powers, scale).intervals():
-            work[steps.row, steps.index + 1] += (steps.after - steps.before)[:, -len(powers) :]
+    if switched is not energy or any(node is not ZERO for node in powers):
+        retrace = Retrace(track, powers, scale)
+        following = np.searchsorted(track.t, retrace.track.t, side="right")
+        for steps in retrace.intervals():
+            done = (steps.after - steps.before)[:, -len(powers) :]
             if switched is not energy:
-                work[steps.row, steps.index + 1, -1] += _jump(track, steps, switched - energy)
+                done[:, -1] += _jump(retrace.track, steps, switched - energy)
+            np.add.at(work, (steps.row, following[steps.index]), done)
     return np.moveaxis(work, -1, 0)
 
 
-def _vanish(track: Track, powers: list[Node]) -> bool:
-    """Whether no work can be done, because the inputs and the coefficients of the forces are all zero."""
+def _acting(track: Track, powers: list[Node]) -> list[Node]:
+    """The powers, with zero for any whose inputs or coefficients are all zero. Often nothing is left to integrate."""
     equations = track.model.equations
     idle = ~track.held.any(axis=(0, 1, 2))
     zero = zip([*equations.u, *input_rates(track), *equations.theta], [*idle, *idle, *~track.theta.any(0)], strict=True)
-    return all(node is ZERO for node in substitute(powers, {name: ZERO for name, absent in zero if absent}))
+    left = substitute(powers, {name: ZERO for name, absent in zero if absent})
+    return [ZERO if rest is ZERO else power for power, rest in zip(powers, left, strict=True)]
 
 
 def _switched(equations: Equations) -> Node:

@@ -50,9 +50,12 @@ def poincare(path: Rollout, surface: str, direction: int = 1) -> Section:
     model, n = track.model, track.x.shape[-1]
     node = model.equations.formula(surface, "the section")
     function = evaluator(model, [node])
-    sampled = track.values([node], before=True)[..., 0]
     # Integrating the formula's rate makes the steps resolve it, as well as the state.
-    retrace = Retrace(track, [model.equations.rate_of(node)], np.fmax.reduce(np.abs(sampled), axis=1))
+    retrace = Retrace(
+        track, [model.equations.rate_of(node)], np.fmax.reduce(np.abs(track.values([node])[..., 0]), axis=1)
+    )
+    track = retrace.track
+    sampled = track.values([node], before=True)[..., 0]
 
     def arguments(steps: Steps, h: np.ndarray | float, y: np.ndarray) -> np.ndarray:
         return track.arguments(steps.row, steps.index, track.t[steps.index] + (steps.start + h), y[:, :n])

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.integrate import DOP853
 
 from krl_dynamics.analysis.evaluator import evaluator
+from krl_dynamics.analysis.filling import filled
 from krl_dynamics.analysis.track import Track
 from krl_dynamics.base.graph import Node, depends_on, variables
 from krl_dynamics.simulation.holds import value_at
@@ -42,10 +43,13 @@ class Retrace:
     Args:
         integrands: Nodes to integrate from the start of each interval.
         scale: Shape (rows,). The size against which the integrals' error is judged.
+
+    Attributes:
+        track: The track with any further samples that make it quicker to retrace. `Steps` refer to this one.
     """
 
     def __init__(self, track: Track, integrands: Sequence[Node] = (), scale: np.ndarray | None = None) -> None:
-        equations = track.model.equations
+        equations, track = track.model.equations, filled(track)
         nodes = [*equations.rates, *integrands]
         self.track, self.states, self.width = track, len(equations.rates), len(nodes)
         self._rates = evaluator(track.model, nodes, input_rates(track))
@@ -58,7 +62,8 @@ class Retrace:
     def intervals(self) -> Iterator[Steps]:
         """Every step from each sample to the next, or to an event."""
         track = self.track
-        row, index = np.nonzero(np.isfinite(track.x[:, 1:]).all(-1) & (track.t[:-1] < track.stop[:, None]))
+        sound = np.isfinite(track.x).all(-1)
+        row, index = np.nonzero(sound[:, :-1] & sound[:, 1:] & (track.t[:-1] < track.stop[:, None]))
         size = 1 + _BLOCK // self.width
         for first in range(0, len(row), size):
             rows, indices = row[first : first + size], index[first : first + size]
@@ -112,8 +117,8 @@ class Retrace:
         while len(lanes):
             start, before, left = done[lanes], y[lanes], span[lanes] - done[lanes]
             # Where dry friction sticks no step is short enough, so an interval that falls behind is pushed on.
-            behind = tries > PATIENCE + 16 * start / track.step
-            least = np.where(behind, track.step / 8, shortest[lanes])
+            behind = tries > PATIENCE + 8 * start / track.step
+            least = np.where(behind, track.step / 4, shortest[lanes])
             pieces = np.ceil(left / np.maximum(np.minimum(wish[lanes], longest[lanes]), least) - 1e-9).clip(1)
             h, forced = left / pieces, wish[lanes] <= least
             after, error = self.step(row[lanes], index[lanes], start, h, before)

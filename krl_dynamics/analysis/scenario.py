@@ -1,4 +1,4 @@
-"""Setting up a simulation from a few words: inputs as formulas, starts at one energy, and a step that is checked."""
+"""Setting up a simulation from a few words: inputs as formulas, and starts from a log or at one energy."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,20 +8,16 @@ import torch
 from scipy.optimize.elementwise import bracket_root, find_root
 from torch import Tensor
 
-from krl_dynamics.analysis.retrace import Retrace
-from krl_dynamics.analysis.track import Track
+from krl_dynamics.analysis.track import with_values
 from krl_dynamics.base.errors import KRLError, check_choice, listing
 from krl_dynamics.base.formula import parse_formula
 from krl_dynamics.base.graph import Program, evaluate, variable
 from krl_dynamics.data.run import Run
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.simulation.rollout import Rollout, rollout
 
 MAX_ROWS = 10_000
 INPUT_TOLERANCE = 1e-5  # Of an input's largest value.
-MAX_INPUT_SAMPLES = 2_000_000
-STATE_TOLERANCE = 1e-7  # Of a state's largest value: the errors of all intervals, summed.
-MAX_CHECKED_STEPS = 4_000_000
+MAX_INPUT_SAMPLES = 500_000
 
 
 def values_of(text: str, where: str) -> np.ndarray:
@@ -36,7 +32,8 @@ def values_of(text: str, where: str) -> np.ndarray:
     parts = [number(part) for part in text.split(":")]
     if len(parts) != 3 or not parts[2].is_integer() or not 1 <= parts[2] <= MAX_ROWS:
         raise KRLError(f"In {where}, write a range as first:last:count, with a whole count from 1 to {MAX_ROWS:,}.")
-    return np.linspace(parts[0], parts[1], int(parts[2]))
+    values = np.linspace(parts[0], parts[1], int(parts[2]))
+    return np.where(np.abs(values) < 1e-15 * np.abs(values).max(), 0, values)  # A range through zero meets it exactly.
 
 
 def inputs_over(
@@ -58,9 +55,9 @@ def inputs_over(
         return t, function(t), "linear" if varying else "zero"
     if varying or formulas.keys() & logged:
         raise KRLError(f"The log gives {listing(logged)}. Beside that, --input can only hold another input constant.")
-    from krl_dynamics.fitting.record import make_record  # Here, so that a rollout does not wait for the fitter.
+    from krl_dynamics.fitting.states import inputs_of  # Here, so that a rollout does not wait for the fitter.
 
-    return t, function(t) + make_record(system, [run], model.hold, system.state[:1]).inputs[:, 0], model.hold
+    return t, function(t) + inputs_of(model, run), model.hold
 
 
 def _resolved(function: Program, t: np.ndarray) -> np.ndarray:
@@ -82,6 +79,19 @@ def _resolved(function: Program, t: np.ndarray) -> np.ndarray:
             return t
         t = np.insert(t, split, (t[split - 1] + t[split]) / 2)
     raise KRLError(f"The inputs vary too fast to follow with {MAX_INPUT_SAMPLES:,} samples. Simulate a shorter time.")
+
+
+def logged_start(model: Model, run: Run, parameters: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The coordinates and velocities, or the states, that a run's first measurements point to."""
+    from krl_dynamics.fitting.predict import predict
+
+    system = model.system
+    opening = run[:100]
+    prediction = predict(with_values(model, {name: value.mean() for name, value in parameters.items()}), opening)
+    if not np.isfinite(prediction.x[0]).all():
+        raise KRLError("The log's first row has no measurement to start from. Trim it with --between, or give --start.")
+    names = [*system.coordinates, *system.velocities] if system.mechanical else system.state
+    return {name: prediction[name][0] for name in names}
 
 
 def state_at_energy(model: Model, energy: float, adjust: str, /, **values: Any) -> Tensor:
@@ -107,36 +117,3 @@ def state_at_energy(model: Model, energy: float, adjust: str, /, **values: Any) 
             f"{np.ravel(excess(least, *others))[failed[0]] + energy:.6g}. Change the start or the energy."
         )
     return model.state(**{**given, adjust: root.x})
-
-
-def checked_rollout(model: Model, x0: Any, t: np.ndarray, u: Any = None, **options: Any) -> tuple[Rollout, float]:
-    """An rk4 rollout whose step is cut until all of it is accurate, and the relative error that is left.
-
-    That error is the sum over the output intervals of what each adds; chaos may magnify it.
-    """
-
-    def attempt(dt: float | None) -> tuple[Rollout, float]:
-        with torch.no_grad():
-            path = rollout(model, x0, t, u, "rk4", dt, on_failure="flag", **options)
-        return path, _error(path) if path.ok.all() else np.inf
-
-    path, error = attempt(None)
-    shortest = (t[-1] - t[0]) * max(1, path.ok.numel() / 16) / MAX_CHECKED_STEPS
-    while error > STATE_TOLERANCE and (dt := Track.of(path).step) > 2 * shortest:
-        cuts = min(8, np.ceil(1.2 * (error / STATE_TOLERANCE) ** 0.25), dt // shortest)
-        coarse, (path, error) = error, attempt(dt / cuts)
-        if coarse / cuts**2 < error < 1e-3:  # A force jumps, so shorter steps gain little.
-            break
-    if not path.ok.all():
-        rollout(model, x0, t, u, "rk4", path.dt, **options)  # Raises, with the time and the row.
-    return path, error
-
-
-def _error(path: Rollout) -> float:
-    track = Track.of(path)
-    retrace = Retrace(track)
-    total = np.zeros_like(retrace.scale)
-    for steps in retrace.intervals():
-        row, index = steps.row[steps.last], steps.index[steps.last]
-        np.add.at(total, row, np.abs(steps.after[steps.last] - track.x[row, index + 1]))
-    return float(np.nan_to_num(total / (retrace.scale + 1e-300), nan=np.inf).max())

@@ -33,6 +33,7 @@ class Track:
     theta: np.ndarray  # (rows, parameters)
     stop: np.ndarray  # (rows,) [s]: the time of a row's event, or else the last time
     step: float  # A step [s] that is known to be short enough to be stable.
+    method: str = ""  # What made the states from this model, if a rollout did.
 
     @classmethod
     def of(cls, path: Rollout, model: Model | None = None) -> "Track":
@@ -54,20 +55,21 @@ class Track:
         x, theta = by_row(_plain(path.x), 2), by_row(_plain(model.theta(path.parameters)), 1)
         step = (t[-1] - t[0]) / 20_000 if path.method in ADAPTIVE or path.dt is None else path.dt
         stop = np.fmin(t[-1], _plain(path.event_t).ravel())
-        return cls(model, batch, t, x, by_row(held, 3), theta, stop, min(step, np.diff(t).max(initial=0)))
+        step, method = min(step, np.diff(t).max(initial=0)), path.method if model is path.model else ""
+        return cls(model, batch, t, x, by_row(held, 3), theta, stop, step, method)
 
     @classmethod
     def measured(cls, model: Model, run: Run, parameters: Mapping[str, Any] | None = None) -> "Track":
-        """A measured run, with states estimated so that they follow its measurements."""
+        """A measured run from its first measurement on, with states estimated so that they follow the measurements."""
         from krl_dynamics.fitting.record import make_record  # Here, so that a rollout does not wait for the fitter.
         from krl_dynamics.fitting.states import estimate_states
 
-        if parameters:
-            model = copy.copy(model)
-            model.system = model.system.with_values(parameters)
-        held, x = make_record(model.system, [run], model.hold).inputs, estimate_states(model, run)
+        model = with_values(model, parameters or {})
+        record = make_record(model.system, [run], model.hold)
+        first = record.measured[0]
+        t, x, held = run.t[first:], estimate_states(model, run)[first:], record.inputs[first:]
         step = model.dt or (float(np.median(np.diff(run.t))) if len(run) > 1 else 0.0)
-        return cls(model, (), run.t, x[None], held[None], _plain(model.theta())[None], run.t[-1:], step)
+        return cls(model, (), t, x[None], held[None], _plain(model.theta())[None], t[-1:], step)
 
     def arguments(self, row: np.ndarray, index: np.ndarray, t: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Rows for an `evaluator` at times `t` and states `x`, with the inputs that hold from the samples `index`."""
@@ -96,6 +98,13 @@ class Track:
     def shaped(self, values: np.ndarray) -> Tensor:
         """An array (rows, time) as a tensor with the rollout's own batch axes."""
         return torch.from_numpy(np.ascontiguousarray(values).reshape(*self.batch, len(self.t)))
+
+
+def with_values(model: Model, parameters: Mapping[str, Any]) -> Model:
+    """A model that shares this one's residual, and has other values for some parameters."""
+    other = copy.copy(model)
+    other.system = model.system.with_values(parameters) if parameters else model.system
+    return other
 
 
 def _plain(tensor: Tensor) -> np.ndarray:

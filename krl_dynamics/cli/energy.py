@@ -69,9 +69,13 @@ def command(
             _refuse_simulation(reading, compare)
             report, table, summary = _measured(model, runs, numbers("--set", reading.set), invariants)
         else:
-            simulation = reading.simulate(model, runs, terminal)
+            simulation = reading.simulate(model, runs)
             path = simulation.path
             audit, drifts = energy_audit(model, path), [drift(path, formula) for formula in invariants]
+            if audit.energy[..., 0].isnan().any():
+                raise KRLError(
+                    "The energy is not finite at the start. Choose another with --start; what it omits is zero."
+                )
             report = EnergyReport(model.system.name, simulation.how, simulation.notes)
             report.add(audit, drifts, simulation.labels())
             table, summary = simulation.table(report.columns(audit, drifts)), simulation.summary()

@@ -1,23 +1,22 @@
 """The options that say what to simulate, which `krl simulate` and `krl energy` share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from krl_dynamics.base.errors import KRLError, check_choice, listing
+from krl_dynamics.base.errors import KRLError, RolloutError, check_choice, listing
 from krl_dynamics.cli.options import numbers, pairs
-from krl_dynamics.cli.reading import LogOptions, _option
-from krl_dynamics.cli.terminal import Terminal
+from krl_dynamics.cli.reading import LogOptions
 
 if TYPE_CHECKING:
     import numpy as np
 
     from krl_dynamics.data import Run
     from krl_dynamics.dynamics.model import Model
-    from krl_dynamics.simulation.rollout import Rollout
+    from krl_dynamics.report.simulation import Simulation
 
 Source = Annotated[
     str, typer.Argument(metavar="MODEL", help="A model file, a system file, or a built-in name such as fput:50.")
@@ -31,90 +30,42 @@ class Motion:
 
     start: Annotated[
         list[str] | None,
-        _option(
+        typer.Option(
             "--start",
-            "NAME=VALUE",
-            "A start value; others are zero. A list (q=1,2,3) or a range (q=0:pi:5) runs several. Repeatable.",
+            metavar="NAME=VALUE",
+            help="A start value; others are zero. A list (q=1,2,3) or a range (q=0:pi:5) runs several. Repeatable.",
         ),
     ] = None
     set: Annotated[
-        list[str] | None, _option("--set", "NAME=VALUE", "A parameter's value, list or range. Repeatable.")
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A parameter's value, list or range. Repeatable."),
     ] = None
     input: Annotated[
-        list[str] | None, _option("--input", "NAME=FORMULA", "An input: a number or a formula in t. Repeatable.")
+        list[str] | None,
+        typer.Option("--input", metavar="NAME=FORMULA", help="An input: a number or a formula in t. Repeatable."),
     ] = None
     energy: Annotated[
-        str | None, _option("--energy", "NAME=ENERGY", "Raise this start value until the energy is as given.")
+        str | None,
+        typer.Option("--energy", metavar="NAME=ENERGY", help="Raise this start value until the energy is as given."),
     ] = None
-    duration: Annotated[float | None, _option("--duration", "SECONDS", "How long to simulate. [default: 10]")] = None
-    samples: Annotated[int | None, _option("--samples", "N", "The number of output times.")] = None
-    method: Annotated[str, typer.Option(metavar="NAME", help="Or verlet, gauss2, gauss4, dopri5 and so on.")] = "rk4"
-    dt: Annotated[float | None, _option("--dt", "SECONDS", "The largest step. By default one is found.")] = None
-    hold: Annotated[str | None, _option("--hold", "KIND", "A logged input between samples: zero, linear, cubic.")] = (
-        None
-    )
-    stop: Annotated[str | None, _option("--stop", "FORMULA", "End where this crosses zero.")] = None
+    duration: Annotated[
+        float | None, typer.Option("--duration", metavar="SECONDS", help="How long to simulate; 10 s by default.")
+    ] = None
+    samples: Annotated[int | None, typer.Option("--samples", metavar="N", help="The number of output times.")] = None
+    method: Annotated[str, typer.Option(metavar="NAME", help="rk4, verlet, gauss2, gauss4, dopri5 and others.")] = "rk4"
+    dt: Annotated[
+        float | None, typer.Option("--dt", metavar="SECONDS", help="The largest step. By default one is found.")
+    ] = None
+    hold: Annotated[
+        str | None, typer.Option("--hold", metavar="KIND", help="A logged input between samples: zero, linear, cubic.")
+    ] = None
+    stop: Annotated[str | None, typer.Option("--stop", metavar="FORMULA", help="End where this crosses zero.")] = None
     direction: Annotated[
-        str | None, _option("--direction", "WAY", "Which crossings count for --stop and --section: up, down or both.")
+        str | None,
+        typer.Option(
+            "--direction", metavar="WAY", help="Which crossings count for --stop and --section: up, down or both."
+        ),
     ] = None
-
-
-@dataclass(frozen=True, eq=False)
-class Simulation:
-    """A rollout, the positions of the times that the user asked for, and sentences on how it was made."""
-
-    path: "Rollout"
-    shown: "np.ndarray"
-    varied: dict[str, "np.ndarray"]  # The values that differ by row.
-    notes: list[str]
-
-    @property
-    def how(self) -> str:
-        """The method, the step and the span, in a few words."""
-        path = self.path
-        step = "" if path.dt is None else f", steps of at most {path.dt:.3g} s"
-        rows = f"{path.ok.numel():,} runs of " if path.ok.ndim else ""
-        return f"{rows}{float(path.t[-1] - path.t[0]):.6g} s by {path.method}{step}"
-
-    def labels(self) -> list[str]:
-        """What tells each run from the others."""
-        return [
-            ", ".join(f"{name}={values[row]:.4g}" for name, values in self.varied.items())
-            for row in range(self.path.ok.numel())
-        ]
-
-    def summary(self) -> dict[str, Any]:
-        """How it was made, for programs."""
-        path = self.path
-        system = path.model.system
-        return {
-            "system": system.name,
-            **{name: getattr(path, name) for name in ("method", "dt", "hold", "event_t")},
-            "duration": float(path.t[-1] - path.t[0]),
-            "start": dict(zip(system.state, path.x[..., 0, :].unbind(-1), strict=True)),
-            "parameters": {**path.model.values, **path.parameters},
-            "notes": self.notes,
-        }
-
-    def by_run(self, values: Mapping[str, Any], names: Sequence[str]) -> tuple[list[str], list[list[Any]]]:
-        """The header and rows of a table of the first runs' end times, and of some values of shape (...)."""
-        path = self.path
-        columns = {"run": self.labels()} if self.varied else {}
-        columns["t"] = path.event_t.nan_to_num(float(path.t[-1])).ravel().tolist()
-        columns |= {name: values[name].ravel().tolist() for name in names}
-        return list(columns), [list(row) for row in zip(*columns.values(), strict=True)][:20]
-
-    def table(self, columns: Mapping[str, Any]) -> dict[str, "np.ndarray"]:
-        """Arrays of shape (..., time) as the columns of a CSV file, in which a row ends at its event."""
-        import numpy as np
-
-        t, ends = self.path.t.numpy()[self.shown], self.path.event_t.numpy().reshape(-1, 1)
-        row, index = np.nonzero(~(np.r_[-np.inf, t[:-1]] >= ends))
-        table = {"run #": row + 1} if self.path.ok.ndim else {}
-        table["t"] = np.fmin(t[index], ends[row, 0])
-        for name, values in columns.items():
-            table[name] = np.asarray(values).reshape(len(ends), -1)[row, self.shown[index]]
-        return table
 
 
 @dataclass(frozen=True)
@@ -141,6 +92,8 @@ class Scenario(LogOptions, Motion):
         """The runs in some logs, with only the channels that the system has."""
         from krl_dynamics.data import Run
 
+        if not logs and (self.column or self.time or self.between or self.hold):
+            raise KRLError("--column, --time, --between and --hold are for a log. Name its file after the model.")
         known = [*model.system.measurable, *model.system.inputs]
         for name in pairs("--column", self.column):
             check_choice("variable", name, known)
@@ -167,12 +120,14 @@ class Scenario(LogOptions, Motion):
         check_choice("direction", self.direction, ways)
         return ways[self.direction]
 
-    def simulate(self, model: "Model", runs: "Sequence[Run]", terminal: Terminal) -> Simulation:
+    def simulate(self, model: "Model", runs: "Sequence[Run]") -> "Simulation":
         """Run what the options describe."""
         import numpy as np
         import torch
 
         from krl_dynamics.analysis import scenario
+        from krl_dynamics.analysis.checked import checked_rollout
+        from krl_dynamics.report.simulation import Simulation
         from krl_dynamics.simulation.request import checked_positive
         from krl_dynamics.simulation.rollout import rollout
 
@@ -199,9 +154,7 @@ class Scenario(LogOptions, Motion):
         if idle := [name for name in system.inputs if name not in formulas and not (run and name in run)]:
             notes.append(f"Inputs left at zero: {listing(idle)}.")
         if not start and run is not None and set(run.channels) - set(system.inputs):
-            from krl_dynamics.fitting.predict import predict
-
-            start = dict(zip(system.state, predict(model, run).x[0], strict=True))
+            start = scenario.logged_start(model, run, parameters)
             notes.append("The start is estimated from the log's first samples.")
         elif not start:
             start = {name: np.asarray(value) for name, value in system.start.items()}
@@ -213,13 +166,14 @@ class Scenario(LogOptions, Motion):
             x0 = model.state(**values)
             for name, level in numbers("--energy", [self.energy] if self.energy else None).items():
                 x0 = scenario.state_at_energy(model, level, name, **values)
-            if self.method == "rk4" and self.dt is None:
-                path, error = scenario.checked_rollout(model, x0, t, u, **options)
-                if error > 1e-3:
-                    terminal.warn(f"The steps' errors add up to {error:.2g} of the motion. Try a shorter --dt.")
-            else:
-                dt = None if self.dt is None else checked_positive("--dt", self.dt)
-                path = rollout(model, x0, t, u, self.method, dt, **options)
+            try:
+                if self.method == "rk4" and self.dt is None:
+                    path = checked_rollout(model, x0, t, u, **options)
+                else:
+                    dt = None if self.dt is None else checked_positive("--dt", self.dt)
+                    path = rollout(model, x0, t, u, self.method, dt, **options)
+            except RolloutError as error:  # The last remedy in its message is for Python alone.
+                raise RolloutError(str(error).partition("; or pass on_failure")[0].rstrip(".") + ".") from None
         return Simulation(path, np.searchsorted(t, wanted), varied, notes)
 
     def _times(self, run: "Run | None", width: int) -> "np.ndarray":

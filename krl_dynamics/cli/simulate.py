@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from krl_dynamics.base.errors import KRLError
+from krl_dynamics.base.errors import KRLError, listing
 from krl_dynamics.base.files import check_outputs, csv_text, json_text, write_files
 from krl_dynamics.cli.options import Force, Json, Out, Quiet
 from krl_dynamics.cli.reading import with_reading
@@ -50,6 +50,8 @@ def command(
     names += ["section.csv", "section.png"] * (section is not None) + ["animation.gif"] * animate
     check_outputs([out / name for name in names], force, [source, *([log] if log else [])])
 
+    import numpy as np
+
     from krl_dynamics.analysis.poincare import poincare
     from krl_dynamics.analysis.track import Track
     from krl_dynamics.report import motion, plots
@@ -67,13 +69,17 @@ def command(
                 model.equations.formula(formula, option)
         if model.equations.energy is not None:
             nodes.setdefault("energy", model.equations.energy)
-        simulation = reading.simulate(model, runs, terminal)
+        simulation = reading.simulate(model, runs)
         path = simulation.path
 
         update("Drawing")
         values = Track.of(path).values(list(nodes.values()))
+        if singular := [
+            name for name, value in zip(nodes, values[:, 0].T, strict=True) if not np.isfinite(value).all()
+        ]:
+            terminal.warn(f"Not finite at the start: {listing(singular)}. Check --start; what it omits is zero.")
         files["rollout.csv"] = csv_text(simulation.table(dict(zip(nodes, values.transpose(2, 0, 1), strict=True))))
-        figure = motion.rollout_figure(path, show or (), runs[0] if runs else None)
+        figure = motion.rollout_figure(path, show or (), runs[0] if runs else None, simulation.labels())
         files["rollout.png"] = plots.png(figure)
         page = Page(f"Simulation of {system.name}", simulation.how)
         page.notes(simulation.notes)

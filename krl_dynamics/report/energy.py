@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, LogLocator
 from torch import Tensor
 
 from krl_dynamics.analysis.audit import EnergyAudit
@@ -14,7 +15,7 @@ from krl_dynamics.report import plots
 # Each term's label, its sign in the balance, and its colour.
 _TERMS = {
     "input_work": ("input work", 1, plots.CYCLE[2]),
-    "dissipated": ("dissipated", -1, plots.COLORS["formula"]),
+    "dissipated": ("− dissipated", -1, plots.COLORS["formula"]),
     "residual_work": ("residual work", 1, plots.COLORS["hybrid"]),
     "explicit_work": ("explicit time", 1, plots.CYCLE[3]),
     "integrator_error": ("integrator error", 1, plots.CYCLE[4]),
@@ -34,7 +35,7 @@ def audit_figure(audit: EnergyAudit, row: int = 0) -> Figure:
     figure, axes = plots.figure(2 + bool(works), size=(9, 4.2 + 2 * bool(works)), sharex=True)
     axes[0].plot(t, energy, color=plots.INK, linewidth=1.4)
     axes[0].set_ylabel("energy")
-    if np.nanmax(energy) - np.nanmin(energy) < 1e-3 * np.nanmax(np.abs(energy)):  # Else round-off fills the panel.
+    if np.ptp(energy) < 1e-3 * abs(energy[0]):  # Else round-off fills the panel.
         axes[0].set_ylim(sorted([0.9 * energy[0], 1.1 * energy[0]]))
     if works:
         axes[1].plot(t, energy - energy[0], **{**plots.style("measured"), "label": "change in energy"})
@@ -50,12 +51,19 @@ def audit_figure(audit: EnergyAudit, row: int = 0) -> Figure:
 
 def audit_caption(audit: EnergyAudit, row: int = 0) -> str:
     """The balance in a few plain sentences."""
-    energy = _rows(audit.energy)[row]
+    known = np.isfinite(_rows(audit.integrator_error)[row])
+
+    def pick(term: Tensor) -> np.ndarray:
+        return _rows(term)[row, known]
+
+    if not known.any():
+        return "The energy is not finite here. Check the start against the formula's domain."
+    energy = pick(audit.energy)
     causes = {
-        "The inputs": _rows(audit.input_work)[row],
-        "The formula's friction": -_rows(audit.dissipated)[row],
-        "The learned residual": _rows(audit.residual_work)[row],
-        "Dependence on time": _rows(audit.explicit_work)[row],
+        "The inputs": pick(audit.input_work),
+        "The formula's own forces": -pick(audit.dissipated),
+        "The learned residual": pick(audit.residual_work),
+        "Dependence on time": pick(audit.explicit_work),
     }
     told = [
         f"{cause} {'added' if work[-1] > 0 else 'took'} {abs(work[-1]):.4g}."
@@ -64,7 +72,7 @@ def audit_caption(audit: EnergyAudit, row: int = 0) -> str:
     ]
     first, last = f"{energy[0]:.4g}", f"{energy[-1]:.4g}"
     opening = f"The energy starts and ends at {first}." if first == last else f"The energy goes from {first} to {last}."
-    remainder, share = _rows(audit.integrator_error)[row], remainder_share(audit)[row]
+    remainder, share = pick(audit.integrator_error), remainder_share(audit)[row]
     closing = (
         f"The integrator's error is at most {np.abs(remainder).max():.2g}, which is {share:.1e} of the largest term."
     )
@@ -78,20 +86,24 @@ def audit_caption(audit: EnergyAudit, row: int = 0) -> str:
 
 def remainder_share(audit: EnergyAudit) -> np.ndarray:
     """For each row, the largest remainder over the largest energy or work."""
-    *terms, remainder = (np.abs(_rows(term)).max(-1) for term in (audit.energy, *audit.terms().values()))
+    *terms, remainder = (
+        np.fmax.reduce(np.abs(_rows(term)), axis=-1) for term in (audit.energy, *audit.terms().values())
+    )
     return remainder / np.maximum(np.max(terms, axis=0), 1e-300)
 
 
 def rate_figure(audit: EnergyAudit) -> Figure:
     """Histograms of dH/dt: as the model's equations give it, and from one sample to the next."""
     figure, axes = plots.figure(1, 2, size=(9, 3))
-    stepwise = np.diff(_rows(audit.energy)) / np.diff(audit.t.numpy())
+    gaps = np.diff(audit.t.numpy())
+    rates = _rows(audit.rate)[:, :-1], np.diff(_rows(audit.energy)) / gaps
     titles = "dH/dt by the equations", "ΔH/Δt between samples"
-    for ax, values, title in zip(axes, (audit.rate.numpy(), stepwise), titles, strict=True):
+    for ax, values, title in zip(axes, rates, titles, strict=True):
+        weights = np.broadcast_to(gaps / gaps.sum() / len(values), values.shape)[np.isfinite(values)]
         values = values[np.isfinite(values)]
         reach = np.abs(values).max(initial=0) or 1.0
-        ax.hist(values, np.linspace(-reach, reach, 62), color=plots.CYCLE[0])
-        ax.set(xlabel=title, ylabel="samples")
+        ax.hist(values, np.linspace(-reach, reach, 62), weights=weights, color=plots.CYCLE[0])
+        ax.set(xlabel=title, ylabel="share of the time")
         ax.ticklabel_format(axis="x", scilimits=(-2, 4))
     return figure
 
@@ -120,9 +132,12 @@ def methods_figure(by_step: Sequence[Trial], at_equal_cost: Sequence[Trial]) -> 
         so_far = _positive(np.maximum.accumulate(trial.drift.error.abs().numpy()))
         axes[2].plot(trial.drift.t.numpy(), so_far, color=_METHODS[trial.method], linewidth=1.3, label=trial.method)
     if any(np.isfinite(line.get_ydata()).any() for ax in axes for line in ax.lines):
-        axes[0].set_yscale("log")
-    axes[0].set(xscale="log", xlabel="step [s]", ylabel=f"largest error in {at_equal_cost[0].drift.name[:30]}")
-    axes[1].set(xscale="log", xlabel="evaluations of the field")
+        axes[0].set(xscale="log", yscale="log")
+        axes[1].set(xscale="log")
+        for ax, formatter in zip(axes, ("{x:g}", EngFormatter(sep="")), strict=False):
+            ax.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter=formatter)
+    axes[0].set(xlabel="step [s]", ylabel=f"largest error in {at_equal_cost[0].drift.name[:30]}")
+    axes[1].set(xlabel="evaluations of the field")
     axes[2].set(xlabel="time [s], at equal cost")
     for ax in axes[:2]:
         ax.tick_params(axis="x", which="minor", labelbottom=False)
@@ -136,7 +151,7 @@ def _rows(term: Tensor) -> np.ndarray:
 
 def _matters(work: np.ndarray, energy: np.ndarray) -> bool:
     """Whether a work is more than round-off."""
-    return bool(np.nanmax(np.abs(work)) > 1e-12 * np.nanmax(np.abs(energy)))
+    return bool(np.fmax.reduce(np.abs(work)) > 1e-12 * np.fmax.reduce(np.abs(energy)))
 
 
 def _positive(values: "Sequence[float] | np.ndarray") -> np.ndarray:

@@ -12,8 +12,8 @@ from krl_dynamics.analysis.drift import Drift
 from krl_dynamics.base.files import csv_text
 from krl_dynamics.report import energy, plots
 from krl_dynamics.report.page import Page
+from krl_dynamics.report.simulation import MOST_LINES
 
-MOST_LINES = 20  # Of a table on the page or the terminal; the files have all.
 _MOST_FIGURES = 4
 _GROWTH = (
     "Growth is the largest error in the last tenth over that in the first: near 1 if bounded, 10 for a steady drift."
@@ -35,7 +35,8 @@ class EnergyReport:
         """Add an audit, with a label for each of its rows."""
         ends = {"energy_start": audit.energy[..., 0], "energy_end": audit.energy[..., -1]}
         ends |= {name: term[..., -1] for name, term in audit.terms().items()}
-        errors = {drift.name: (drift.worst, drift.growth) for drift in [Drift.of(audit), *drifts]}
+        own = [] if audit.measured else [Drift.of(audit)]
+        errors = {drift.name: (drift.worst, drift.growth) for drift in [*own, *drifts]}
         shares = energy.remainder_share(audit)
         for row, label in enumerate(labels):
             record = {name: float(values.ravel()[row]) for name, values in ends.items()}
@@ -77,7 +78,7 @@ class EnergyReport:
             rows = [list(_record(trial).values()) for trial in self.trials[1]]
             rows = [[*row[:3], row[3] if np.isfinite(row[3]) else "failed", row[4]] for row in rows]
             tables["Methods at equal cost"] = ["method", "step [s]", "evaluations", "largest error", "growth"], rows
-        return tables
+        return {title: table for title, table in tables.items() if table[1]}
 
     def summary(self) -> dict[str, Any]:
         """Everything in the tables, for programs."""
@@ -93,7 +94,7 @@ class EnergyReport:
         page = Page(f"Energy audit of {self.system}", self.subtitle, self.verdict, "warning" if poor else "good")
         files: dict[str, bytes | str] = {"energy.png": plots.png(energy.audit_figure(audit, row))}
         page.notes(self.notes)
-        balance, drift, *methods = self.tables().items()
+        balance, *others = self.tables().items()
         page.section(
             balance[0], "Change in energy = input work − dissipated + residual work + explicit work + remainder."
         )
@@ -101,16 +102,17 @@ class EnergyReport:
         for number in dict.fromkeys([self._worst, *range(min(len(self._runs), _MOST_FIGURES))]):
             label, one, at, _ = self._runs[number]
             page.figure(energy.audit_figure(one, at), label if len(self._runs) > 1 else "")
-        page.section(drift[0], _GROWTH)
-        page.table(*drift[1])
+        if others:
+            page.section(others[0][0], _GROWTH)
+            page.table(*others[0][1])
         if drifts:
             page.figure(energy.drift_figure(drifts))
         page.section("Rate of change", "Equations that conserve energy put all of the left histogram at zero.")
         page.figure(energy.rate_figure(audit))
         if self.trials:
             figure = energy.methods_figure(*self.trials)
-            page.section(methods[0][0], "Cost is evaluations of the field, with an implicit method's iterations.")
-            page.table(*methods[0][1])
+            page.section(others[1][0], "Cost is evaluations of the field, with an implicit method's iterations.")
+            page.table(*others[1][1])
             page.figure(figure)
             studies = zip(("by_step", "equal_cost"), self.trials, strict=True)
             files["methods.csv"] = csv_text(

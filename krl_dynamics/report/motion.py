@@ -18,8 +18,14 @@ _MOST_PANELS = 6
 _MOST_ROWS = 8
 
 
-def rollout_figure(path: Rollout, show: Sequence[str] = (), measured: Run | None = None) -> Figure:
-    """The motion, the inputs that act and any further formulas against time, with measurements where there are some."""
+def rollout_figure(
+    path: Rollout, show: Sequence[str] = (), measured: Run | None = None, labels: Sequence[str] = ()
+) -> Figure:
+    """The motion, the inputs that act and any further formulas against time, with measurements where there are some.
+
+    Args:
+        labels: What to call each row of a batch.
+    """
     track, system = Track.of(path), path.model.system
     names = [*system.coordinates, *system.velocities] if system.mechanical else list(system.state)
     if len(names) > _MOST_PANELS:
@@ -45,10 +51,10 @@ def rollout_figure(path: Rollout, show: Sequence[str] = (), measured: Run | None
         if measured is not None and name in measured and name not in system.inputs:
             known = np.isfinite(measured[name])
             ax.plot(measured.t[known], measured[name][known], **plots.style("measured"))
-            ax.plot(track.t, values[0], linewidth=1.1, label="simulated")
-        else:
-            steps = "steps-post" if name in system.inputs and path.hold == "zero" else "default"
-            ax.plot(track.t, values.T, linewidth=1.1, drawstyle=steps)
+        steps = "steps-post" if name in system.inputs and path.hold == "zero" else "default"
+        for row, line in enumerate(values):
+            label = (labels[row] if labels else "") or ("" if measured is None else "simulated")
+            ax.plot(np.minimum(track.t, track.stop[row]), line, linewidth=1.1, drawstyle=steps, label=label[:40])
         ax.set_ylabel(name if len(name) < 20 else name[:18] + "…")
     if any(ax.get_legend_handles_labels()[1] for ax in axes):
         plots.legend(figure)

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from krl_dynamics.analysis.evaluator import evaluator
+from krl_dynamics.base.graph import depends_on
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.report.plots import CYCLE, INK, MUTED, RULE
 
@@ -30,7 +31,10 @@ class Sketch:
         self.system, self.size, self._values = model.system, size, model.values
         self._names = (self.system.coordinates or self.system.state)[:MAX_GAUGES]
         texts = [text for points in self.system.drawing.values() for point in points for text in point] or self._names
-        self._place = evaluator(model, [model.equations.formula(text, "the [drawing]") for text in texts])
+        equations = model.equations
+        nodes = [equations.formula(text, "the [drawing]") for text in texts]
+        self._place, moving = evaluator(model, nodes), {equations.t, *equations.x, *equations.u}
+        self._fixed = [not depends_on(nodes[i : i + 2], moving) for i in range(0, len(nodes), 2)]
         # Points share one view, while each bar has a scale of its own that takes in zero.
         self._low = np.full(2, np.inf) if self.system.drawing else np.zeros(len(texts))
         self._high = -self._low
@@ -48,7 +52,7 @@ class Sketch:
         theta = [np.broadcast_to(value, len(x)) for value in {**self._values, **(parameters or {})}.values()]
         values = self._place(np.column_stack([np.broadcast_to(t, len(x)), x, inputs, *theta]))
         seen = np.where(np.isfinite(values), values, np.nan).reshape(-1, len(self._low))
-        self._low, self._high = np.fmin.reduce([self._low, *seen]), np.fmax.reduce([self._high, *seen])
+        self._low, self._high = np.fmin.reduce(np.r_[[self._low], seen]), np.fmax.reduce(np.r_[[self._high], seen])
         return values
 
     def frame(self, x: Any, t: float = 0.0, u: Any = None, parameters: Mapping[str, Any] | None = None) -> np.ndarray:
@@ -73,12 +77,13 @@ class Sketch:
         if len(self._trail) > 1:
             pen.line(pixels(np.array(self._trail)), "#b9d2ee", _FINE * 2, joint="curve")
         spots, radius = pixels(points), side / max(40, min(2.5 * len(points), 160))
+        own = slice(0, 0)
         for part in self.system.drawing.values():
-            own, spots = spots[: len(part)], spots[len(part) :]
+            own = slice(own.stop, own.stop + len(part))
             if len(part) > 3 and part[0] == part[-1]:
-                pen.polygon(own, RULE, MUTED, _FINE)
+                pen.polygon(spots[own], RULE, MUTED, _FINE)
             else:
-                _rods(pen, own, radius, [point == ("0", "0") for point in part])
+                _rods(pen, spots[own], radius, self._fixed[own])
 
     def _gauges(self, pen: ImageDraw.ImageDraw, values: np.ndarray) -> None:
         side, count = _FINE * self.size, len(values)
