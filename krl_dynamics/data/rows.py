@@ -5,7 +5,7 @@ import numpy as np
 from krl_dynamics.base.errors import DataError
 from krl_dynamics.data.cells import matches
 from krl_dynamics.data.grid import Grid
-from krl_dynamics.data.header import Header, is_unit_row, names_a_quantity
+from krl_dynamics.data.header import Header, names_a_quantity
 
 _SUMMARY = r"(?i)(grand )?(total|sum|mean|average|avg|median|std\.?( ?dev)?|count|min|max)s?:?"
 
@@ -125,8 +125,8 @@ class Rows:
         grid = self.grid
         keep = self.live.copy()
         keep[:first] = keep[stop:] = False
-        if head.rows and keep.any() and is_unit_row(grid.row(int(keep.argmax()))) and self.heading[keep.argmax()]:
-            keep[keep.argmax()] = False
+        if head.rows and keep.any() and set(grid.row(int(keep.argmax()))) - {""} == {"-"}:
+            keep[keep.argmax()] = False  # A row of units for columns that have none.
         width = commonest(grid.widths[keep])
         lead, alone = grid.leading(grid.words), grid.per_row(grid.filled) == 1
         last = int(np.flatnonzero(keep & self.data).max(initial=-1))

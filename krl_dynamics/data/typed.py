@@ -1,6 +1,6 @@
 """Columns of text as numbers, dates, truth values or text."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ def typed_frame(
     whole = {name: column for name, column in numeric.items() if not column.strangers.any()}
     marks = {name: set() if decimal else column.marks() for name, column in whole.items()}
     in_file = set().union(*marks.values())
+    if separator == ";" and not in_file and not decimal:
+        in_file = _marks_beside_ungrouped(whole.values())
     typed: dict[str, Any] = {}
     remarks, problems = {}, {}
     for name, cells in columns.items():
@@ -66,6 +68,17 @@ def _has_numbers(cells: pa.Array, missing: tuple[str, ...]) -> bool:
     sample = cells.take(np.linspace(0, len(cells) - 1, min(len(cells), 50)).astype(int))
     column = NumberColumn(sample, missing)
     return not column.strangers.all()
+
+
+def _marks_beside_ungrouped(columns: Collection[NumberColumn]) -> set[str]:
+    """Where one column passes 1000 with no grouping, the mark that every cell of another has is a decimal mark."""
+    plain = [c for c in columns if matches(c.text, r"-?\d+").all()]
+    if not any(matches(c.text, r"-?[1-9]\d\d").any() and matches(c.text, r"-?\d{4,}").any() for c in plain):
+        return set()
+    others = [c for c in columns if c not in plain]
+    if not all((c.doubtful() | c.absent).all() for c in others):
+        return set()
+    return {mark for mark in ".," for c in others if matches(c.text, f".*[{mark}].*").any()}
 
 
 def _decimal_mark(name: str, column: NumberColumn, proven: set[str], lines: np.ndarray, separator: str) -> str:
