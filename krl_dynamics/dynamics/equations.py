@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from krl_dynamics.base.errors import check_choice
 from krl_dynamics.base.formula import names_in, parse_formula
-from krl_dynamics.base.graph import Node, Program, Weight, apply, constant, gradient
+from krl_dynamics.base.graph import Node, Program, Weight, apply, constant, gradient, variables
 from krl_dynamics.base.graph.node import make, pack, stored, substitute
 from krl_dynamics.dynamics.structures import Part
 from krl_dynamics.physics.mechanics import Mechanics, dot, symplectic_gradient
@@ -80,6 +80,8 @@ class Equations(Field):
             self.learned = [*nothing[:n], *self._network(named["force"], moving)]
         elif "rates" in named:
             self.learned = self._network(named["rates"], moving)
+        elif "lag" in named:
+            self.learned = _lagging(_add(flow, self.forces), mechanics)
         self.residual = _add(self.learned_flow, self.learned)
         rates = _add(_add(flow, self.forces), self.learned)
         super().__init__(mechanics.t, mechanics.x, mechanics.u, mechanics.theta, rates)
@@ -138,6 +140,27 @@ def _damping_force(z: Sequence[Node], velocities: Sequence[Node]) -> list[Node]:
     factor = [[scale[i] * (z[i * n + j] + float(i == j)) for j in range(n)] for i in range(n)]
     projected = [dot(column, velocities) for column in zip(*factor, strict=True)]
     return [-gain * dot(row, projected) for row in factor]
+
+
+def _lagging(rates: Sequence[Node], mechanics: Mechanics) -> list[Node]:
+    """What changes, to second order, when each velocity is the mean over the last two lags.
+
+    A velocity that is a backward difference is such a mean, and so is that of semi-implicit Euler. The motion then
+    looks like a kick followed by a drift, and the Baker–Campbell–Hausdorff series gives the field that does the same.
+    """
+    (lag,), n, z = stored(Weight("lag", (1,))).items(), len(rates) // 2, [mechanics.t, *mechanics.x]
+    drift, kick = [constant(1), *rates[:n], *[ZERO] * n], [*[ZERO] * (n + 1), *rates[n:]]
+
+    def along(flow: Sequence[Node], direction: Sequence[Node]) -> list[Node]:
+        picks = variables("pick", len(flow))  # Two reverse passes give a directional derivative of any length.
+        return gradient(dot(gradient(dot(picks, flow), z), direction), picks)
+
+    def bracket(a: Sequence[Node], b: Sequence[Node]) -> list[Node]:
+        return [one - other for one, other in zip(along(a, b), along(b, a), strict=True)]
+
+    first = bracket(drift, kick)
+    second = bracket([a - b for a, b in zip(drift, kick, strict=True)], first)
+    return [lag * (a + lag / 3 * b) for a, b in zip(first[1:], second[1:], strict=True)]
 
 
 @dataclass(frozen=True)

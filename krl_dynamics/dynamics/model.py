@@ -25,8 +25,8 @@ class Model(nn.Module):
 
     Args:
         system: A `System`, a built-in name, or the path of a system file.
-        residual: "none", "conservative", "hamiltonian", "dissipative", "force" or "free"; or your own module, which
-            then adds its output to every rate.
+        residual: "none", "timing", "conservative", "hamiltonian", "dissipative", "force" or "free"; or your own
+            module, which then adds its output to every rate.
         hidden: The widths of the network's tanh layers.
         sees: The names or formulas that the network takes in. By default: coordinates, velocities and inputs, with
             an angle as its cosine and sine. Your own module gets the plain state, then the inputs.
@@ -54,7 +54,7 @@ class Model(nn.Module):
         super().__init__()
         if isinstance(residual, nn.Module):
             residual, network = "free", residual
-        if network is not None and (residual == "none" or not isinstance(network, nn.Module)):
+        if network is not None and (residual in ("none", "timing") or not isinstance(network, nn.Module)):
             raise KRLError("network= takes an nn.Module, and a structure to put it in, such as residual='force'.")
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise KRLError(f"seed must be a whole number, zero or more; got {seed!r}.")

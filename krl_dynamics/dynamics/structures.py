@@ -14,6 +14,7 @@ from krl_dynamics.residual.network import Network
 # Each structure's networks, from the most constrained structure to the least.
 STRUCTURES = {
     "none": (),
+    "timing": (),  # No network, but one number: the time by which the velocities lag the coordinates.
     "conservative": ("potential",),
     "hamiltonian": ("hamiltonian",),
     "dissipative": ("potential", "damping"),
@@ -55,7 +56,7 @@ def plan_parts(
         "force": ((*motion, *system.inputs), anything, n),
         "rates": ((*motion, *system.inputs), anything, len(system.state)),
     }
-    parts = []
+    parts = [Part("lag", (), 0, ())] if structure == "timing" else []
     for name in STRUCTURES[structure]:
         usual, allowed, outputs = kinds[name]
         last = name == STRUCTURES[structure][-1]
@@ -83,6 +84,9 @@ class Residual(nn.Module):
     def __init__(self, parts: Sequence[Part], coordinates: int, seed: int, own: nn.Module | None) -> None:
         super().__init__()
         for i, part in enumerate(parts):
+            if part.name == "lag":
+                self.lag = nn.Parameter(torch.zeros(1, dtype=torch.float64))
+                continue
             network = (
                 own if part.hidden is None else Network(len(part.features), part.outputs, part.hidden, 2 * seed + i)
             )
