@@ -33,7 +33,7 @@ def polynomials(t: np.ndarray, u: Tensor, hold: str) -> Tensor:
     return torch.stack([start, left, (3 * chord - 2 * left - right) / gap, (left + right - 2 * chord) / gap**2], -2)
 
 
-def value_at(coefficients: Tensor, since: Any) -> Tensor:
+def value_at(coefficients: Any, since: Any) -> Any:
     """The input, shape (..., input), from one interval's (..., powers, input) and the time since its start."""
     value = coefficients[..., -1, :]
     for power in reversed(range(coefficients.shape[-2] - 1)):
