@@ -131,12 +131,14 @@ def _conclude(course: Course, runs: list[Run], others: list[Run] | None, interru
         parameters=assessed.parameters,
         scores=scores,
         horizon=horizon,
-        candidates={name: contender.error for name, contender in course.compared.items()},
+        candidates=course.errors(),
         held_out=held_out,
         runs=tuple(runs),
         notes=tuple(dict.fromkeys(notes)),
         interrupted=interrupted,
-        evidence=Evidence(final["hybrid"], ladder, plan.roles, assessed.covariance),
+        evidence=Evidence(
+            final["hybrid"], ladder, plan.roles, assessed.covariance, course.search, course.horizon, exam, scored
+        ),
     )
 
 

@@ -1,15 +1,18 @@
 """`predict`: a free run over a log, from a start that its first samples set."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 
 import numpy as np
 
 from krl_dynamics.base.errors import DataError, KRLError, RolloutError
 from krl_dynamics.data.run import Run
+from krl_dynamics.dynamics import region
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.fitting import screening
 from krl_dynamics.fitting import starts as start_states
+from krl_dynamics.fitting.interval_sources import Sources
+from krl_dynamics.fitting.intervals import Band, Calibration, checked_level
 from krl_dynamics.fitting.ladder import amplification_times
 from krl_dynamics.fitting.record import make_record
 from krl_dynamics.fitting.result import Fit
@@ -27,22 +30,43 @@ class Prediction:
     x: np.ndarray  # (time, state); NaN before the first measurement
     warmup: int
     trial: Trial = field(repr=False)
+    band: Band | None = field(default=None, repr=False)
 
     def __getitem__(self, formula: str) -> np.ndarray:
         node = self.trial.model.equations.formula(formula, "the name")
         return self.trial.evaluate([node], np.arange(len(self.t)), self.x)[:, 0]
 
+    @property
+    def outside(self) -> np.ndarray:
+        """Whether each sample lies beyond the states and inputs that the model was fitted on, shape (time,)."""
+        return region.outside(self.trial.model, self.__getitem__, self.t.shape)
 
-def predict(model: Model | Fit, run: Run, warmup: int = 100) -> Prediction:
+    def interval(self, formula: str) -> tuple[np.ndarray, np.ndarray]:
+        """The low and high ends, each of shape (time,), between which it lies with the chance `level` at each time.
+
+        For a channel that the fit measured, this holds a new measurement, sensor noise included.
+        """
+        if self.band is None:
+            raise KRLError("This prediction has no interval. Ask for one: krl.predict(fit, run, level=0.95).")
+        centre, node = self[formula], self.trial.model.equations.formula(formula, "the name")
+        half = self.band.half_widths(formula.strip(), node, centre)
+        return centre - half, centre + half
+
+
+def predict(model: Model | Fit, run: Run, warmup: int = 100, level: float | None = None) -> Prediction:
     """Estimate the state from the first `warmup` samples, then run freely on the inputs alone.
 
     No measurement after the warm-up is read. Angles go on from the log's first value, and are not wrapped.
+
+    Args:
+        level: The chance, such as 0.95, with which `Prediction.interval` is to hold a measurement. It needs a `Fit`.
     """
     hybrid = model.model if isinstance(model, Fit) else model
     if not isinstance(hybrid, Model) or not isinstance(run, Run):
         raise KRLError("predict takes a Model or a Fit, and then one Run, such as runs[0].")
     if not isinstance(warmup, Integral) or warmup < 1:
         raise KRLError(f"warmup must be a whole number of samples, one or more; got {warmup!r}.")
+    calibration = None if level is None else _calibration(model, checked_level(level))
     system, end = hybrid.system, min(int(warmup), len(run))
     late = np.arange(len(run)) >= end
     shown = {name: v if name in system.inputs else np.where(late, np.nan, v) for name, v in run.channels.items()}
@@ -62,7 +86,23 @@ def predict(model: Model | Fit, run: Run, warmup: int = 100) -> Prediction:
             f"The prediction diverged at t = {run.t[first + failed.argmax()]:.6g} s. "
             "Check that the run has the units and the range of the data that the model was fitted on."
         )
-    return Prediction(run.t, trial.states_at(np.arange(len(run)), points), end, trial)
+    prediction = Prediction(run.t, trial.states_at(np.arange(len(run)), points), end, trial)
+    if calibration is None or level is None:
+        return prediction
+    excess = np.column_stack(list(region.excess(hybrid, prediction.__getitem__).values()))[first:]
+    sources = Sources(trial, calibration.doubt, Windows.of([(first, len(run))]), np.array([end]), start, excess)
+    return replace(prediction, band=Band(calibration, sources, first, level))
+
+
+def _calibration(fit: Model | Fit, level: float) -> Calibration:
+    if not isinstance(fit, Fit):
+        raise KRLError(
+            "An interval is calibrated on the data of the fit, which a Model or a model file does not hold. "
+            "Pass what krl.fit returned: krl.predict(fit, run, level=0.95)."
+        )
+    calibration = Calibration.of(fit.evidence)
+    calibration.usable(level)
+    return calibration
 
 
 def _start(trial: Trial, smoother: Smoother, timescale: float, points: np.ndarray) -> tuple[int, np.ndarray]:

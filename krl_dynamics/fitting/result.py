@@ -11,6 +11,8 @@ from krl_dynamics.base.parameter import Estimate
 from krl_dynamics.data.run import Run
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.fitting.ladder import Ladder
+from krl_dynamics.fitting.scoring import Exam
+from krl_dynamics.fitting.search import Search
 from krl_dynamics.fitting.trial import Trial
 
 LABELS = {"formula": "formula, calibrated", "network": "network alone", "hybrid": "hybrid"}
@@ -34,6 +36,16 @@ class Evidence:
     ladder: Ladder  # Fits on all usable samples.
     roles: np.ndarray  # (sample,) TRAIN, CHOOSE or TEST, as they were before the final fit.
     covariance: np.ndarray  # Of the trial's unknowns, in the order of `Layout`.
+    search: Search  # Fits on the training samples, and judges on the choosing ones.
+    horizon: float  # How far ahead the models were meant to predict [s].
+    exam: Exam | None  # The test, or the validation runs.
+    scored: Mapping[str, Trial]  # The models that sat it, on its record.
+    cache: dict[str, Any] = field(default_factory=dict)  # What is worked out from all this on first use.
+
+    @property
+    def validated(self) -> bool:
+        """Whether the exam is on validation runs, which the final models sat."""
+        return self.exam is not None and self.exam.smoother is not self.ladder.smoother
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,7 +10,7 @@ from krl_dynamics.fitting.smoothing import Smoother
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.windows import Windows
 
-PIECES = 12
+PIECES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +52,15 @@ class Exam:
     def scored(self) -> Windows:
         return Windows(self.split, self.windows.last)
 
-    def predict(self, trial: Trial) -> np.ndarray:
-        """The channels at the scored samples, shape (samples, channel); NaN after a run has failed."""
+    def starts(self, trial: Trial) -> np.ndarray:
+        """Where each window starts, as its warm-up sets it."""
         warmups = Windows(self.windows.first, self.split.copy())
         guess = start_states.first_guess(trial, self.smoother, warmups, self.timescale)
-        seen = trial.simulate(self.windows, start_states.refine(trial, warmups, guess)[0]).seen
+        return start_states.refine(trial, warmups, guess)[0]
+
+    def predict(self, trial: Trial) -> np.ndarray:
+        """The channels at the scored samples, shape (samples, channel); NaN after a run has failed."""
+        seen = trial.simulate(self.windows, self.starts(trial)).seen
         return seen[self.windows.samples() >= np.repeat(self.split, self.windows.sizes), : len(trial.record.channels)]
 
     def losses(self, trial: Trial) -> np.ndarray:
@@ -67,8 +71,7 @@ class Exam:
         measured = np.isfinite(record.y[samples])
         squares = np.where(measured, np.fmin(squares, 100.0), 0)  # A run that fails is very wrong, not infinitely so.
         cuts = np.linspace(0, len(samples), min(PIECES, len(samples)), endpoint=False).astype(int)
-        used = measured.any(axis=0)
-        return (np.add.reduceat(squares, cuts) * len(cuts))[:, used] / measured.sum(axis=0)[used] + 1e-14
+        return np.add.reduceat(squares, cuts) * len(cuts) / np.maximum(measured.sum(axis=0), 1) + 1e-14
 
 
 def rmse(record: Record, predicted: np.ndarray, samples: np.ndarray) -> dict[str, float]:

@@ -2,31 +2,21 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from krl_dynamics.base.errors import KRLError, RolloutError, check_choice
-from krl_dynamics.base.graph import depends_on
+from krl_dynamics.base.errors import KRLError, check_choice
+from krl_dynamics.dynamics import region
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.simulation import events, methods, request, torch_engine
-from krl_dynamics.simulation.compiled import engine as compiled_engine
+from krl_dynamics.simulation import driver, methods, request
 from krl_dynamics.simulation.holds import HOLDS, polynomials
-from krl_dynamics.simulation.job import DIVERGED, EVENT, FINISHED, NOT_CONVERGED, STALLED, Job, Outcome, steps_in
-from krl_dynamics.simulation.step_size import choose_step
+from krl_dynamics.simulation.job import Job
 
 MAX_STEPS = {"torch": 10**7, "compiled": 10**10}
-_FAILURES = {
-    DIVERGED: "diverged at t = {t:.6g} s ({how}). Reduce dt if the step is too large, or else check the formula there",
-    NOT_CONVERGED: "had an implicit step that did not converge at t = {t:.6g} s ({how}). Reduce dt, use 'rk4' if a "
-    "force jumps, or else check the formula there",
-    STALLED: "needed more than max_steps from t = {t:.6g} s ({how}). The model is stiff or a force jumps, as dry "
-    "friction does: use method='rk4' with a dt, or loosen rtol",
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +41,12 @@ class Rollout:
         return self.model.observe(
             formula, self.x, self.t, self.u, dict(zip(self.model.values, theta.unbind(-1), strict=True))
         )
+
+    @property
+    def outside(self) -> Tensor:
+        """Whether each point lies beyond the states and inputs that the model was fitted on; shape (..., time)."""
+        beyond = region.outside(self.model, lambda name: self[name].numpy(force=True), tuple(self.x.shape[:-1]))
+        return torch.as_tensor(beyond, device=self.x.device)
 
 
 def rollout(
@@ -128,7 +124,7 @@ def rollout(
 
     trainable = (isinstance(x0, Tensor) or engine == "torch") and any(w.requires_grad for w in model.parameters())
     given = any(tensor.requires_grad for tensor in (start, inputs, theta))
-    engine = _pick_engine(model, engine, method, start, torch.is_grad_enabled() and given, trainable)
+    engine = driver.pick_engine(model, engine, method, start, torch.is_grad_enabled() and given, trainable)
     tracking = torch.is_grad_enabled() and engine == "torch" and (given or trainable)
     if method == "scipy_solver" and tracking:
         if given or adjoint:
@@ -151,8 +147,8 @@ def rollout(
         max_steps=int(request.checked_positive("max_steps", MAX_STEPS[engine] if max_steps is None else max_steps)),
     )
     with torch.set_grad_enabled(tracking):
-        job = _with_step(model, job, engine)
-        x, ok, event_t = _run(model, job, engine, batch if on_failure == "raise" else None)
+        job = driver.with_step(model, job, engine)
+        x, ok, event_t = driver.run(model, job, engine, batch if on_failure == "raise" else None)
     return Rollout(
         t=torch.from_numpy(times.copy()).to(start.device),
         x=x.reshape(*batch, *x.shape[1:]),
@@ -166,90 +162,3 @@ def rollout(
         engine=engine,
         model=model,
     )
-
-
-def _pick_engine(model: Model, engine: str, method: str, start: Tensor, given: bool, trainable: bool) -> str:
-    obstacles = {
-        f"has no method {method!r}, only {', '.join(methods.FIXED)}": method not in methods.FIXED,
-        "cannot run your own nn.Module": not model.compilable,
-        "runs only on the CPU": start.device.type != "cpu",
-        "gives no gradients, and an argument requires one": given,
-    }
-    found = [text for text, applies in obstacles.items() if applies]
-    if engine == "compiled" and found:
-        raise KRLError(f"The compiled engine {found[0]}. Use engine='torch'.")
-    if engine != "auto":
-        return engine
-    return "torch" if found or (trainable and torch.is_grad_enabled()) else "compiled"
-
-
-def _integrate(model: Model, engine: str, job: Job) -> Outcome:
-    if engine == "torch":
-        return torch_engine.integrate(model, job)
-    return compiled_engine.integrate(model.equations, model.weights(), job)
-
-
-def _with_step(model: Model, job: Job, engine: str) -> Job:
-    if len(job.t) < 2:
-        return job
-    dt, equations = job.dt, model.equations
-    if dt is None:
-        # An event or a brief force in t may fall between two long steps.
-        longest = job.t[-1] / 500 if job.event is not None or depends_on(equations.rates, [equations.t]) else None
-        if job.method in methods.ADAPTIVE:
-            dt = longest
-        elif model.dt is not None and job.method == "rk4":
-            dt = model.dt
-        else:
-            fast = model.compilable and job.x0.device.type == "cpu"
-            dt = choose_step(job, partial(_integrate, model, "compiled" if fast else "torch"), longest, fast)
-    if dt is None:
-        return job
-    steps = steps_in(job.t[1:] - job.t[:-1] if job.method not in methods.ADAPTIVE else job.t[-1:], dt).sum(dtype=float)
-    if steps > job.max_steps:
-        raise RolloutError(
-            f"This rollout needs {steps:.3g} steps of {dt:.3g} s, and the {engine} engine's limit is "
-            f"{job.max_steps:.3g}. Raise dt or max_steps, or simulate a shorter time."
-        )
-    if engine == "torch":
-        # A gradient keeps each operation of a step: its values, and about 60 numbers' worth of bookkeeping.
-        kept = 4 * sum(60 + len(job.x0) * max(node.size, 1) for node in equations.program(equations.rates).nodes)
-        if torch.is_grad_enabled() and not job.adjoint:
-            request.check_memory(steps * kept, "If you want no gradient, use torch.no_grad(); or pass adjoint=True")
-        request.check_memory(steps * (job.x0.numel() + 60), "Raise dt, use the compiled engine")
-    return replace(job, dt=dt)
-
-
-def _run(model: Model, job: Job, engine: str, batch: tuple[int, ...] | None) -> tuple[Tensor, np.ndarray, Tensor]:
-    """The states, which rows are sound, and the event times. A failure raises, unless `batch` is None."""
-    outcome = _integrate(model, engine, job)
-    x, fired = outcome.x, outcome.status == EVENT
-    sound = np.isfinite(job.x0.numpy(force=True)).all(-1)
-    ok = sound & (fired | (outcome.status == FINISHED))
-    event_t = x.new_full((len(x),), torch.nan)
-    if not ok.all() and batch is not None:
-        row = int(ok.argmin())
-        how = job.method + (f", dt={job.dt:.3g} s" if job.dt else "")
-        problem = "started from a state that is not finite. Check x0"
-        if sound[row]:
-            problem = _FAILURES[outcome.status[row]].format(t=job.origin + outcome.start[row], how=how)
-        place = tuple(map(int, np.unravel_index(row, batch))) if len(batch) > 1 else row
-        raise RolloutError(
-            f"{(~ok).sum()} of {len(ok)} trajectories failed. Row {place} {problem}; "
-            "or pass on_failure='flag' and inspect Rollout.ok."
-        )
-    if ok.all() and not fired.any():
-        return x, ok, event_t
-    after = torch.as_tensor(np.arange(len(job.t)) > outcome.interval[:, None], device=x.device)[..., None]
-    failed = torch.as_tensor(~ok, device=x.device)[:, None, None]
-    if not ok.all() and x.requires_grad:
-        # A NaN in one row would reach the gradient of every shared weight, so the sound rows run again alone.
-        x = torch.where(after & failed, torch.nan, x.detach())
-        if ok.any():
-            x[ok], _, event_t[ok] = _run(model, job.rows(ok), engine, None)
-        return x, ok, event_t
-    ends = torch.full_like(job.x0, torch.nan)
-    if fired.any():
-        event_t[fired], ends[fired] = events.locate(model, job, outcome)
-    stopped = failed | torch.as_tensor(fired, device=x.device)[:, None, None]
-    return torch.where(after & stopped, ends[:, None], x), ok, event_t
