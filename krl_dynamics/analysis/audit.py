@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -21,6 +21,10 @@ from krl_dynamics.dynamics.power import energy_of, power_of
 from krl_dynamics.physics.mechanics import dot
 from krl_dynamics.simulation.rollout import Rollout
 
+if TYPE_CHECKING:
+    from krl_dynamics.fitting.result import Fit
+
+_WORKS = ("input_work", "dissipated", "residual_work", "explicit_work")
 _LATER = variable("later")
 
 
@@ -48,21 +52,26 @@ class EnergyAudit:
 
     def terms(self) -> dict[str, Tensor]:
         """The five terms by name, with the remainder under the name that fits its source."""
-        names = ["input_work", "dissipated", "residual_work", "explicit_work"]
-        return {name: getattr(self, name) for name in [*names, "unexplained" if self.measured else "integrator_error"]}
+        return {name: getattr(self, name) for name in [*_WORKS, "unexplained" if self.measured else "integrator_error"]}
 
 
-def energy_audit(model: Model, path: Rollout | Run, parameters: Mapping[str, Any] | None = None) -> EnergyAudit:
+def energy_audit(model: "Model | Fit", path: Rollout | Run, parameters: Mapping[str, Any] | None = None) -> EnergyAudit:
     """Split the change in energy along a rollout or a measured run into its causes.
 
     Each work is the integral of its own power along the exact motion from each sample to the next, so the remainder
     is a real check, however far apart the samples are. The result is on the CPU, and carries no gradient.
 
     Args:
-        model: A `Model`, or a fit for its hybrid model.
+        model: A `Model`, or a fit for its hybrid model; one of the fit's runs then gets its own per-run values.
         parameters: For a measured run, values in place of the model's own. A rollout remembers its own.
     """
-    model = model if isinstance(model, Model) else getattr(model, "model", model)
+    if not isinstance(model, Model):
+        from krl_dynamics.fitting.result import Fit  # Here, so that a rollout does not wait for the fitter.
+
+        if isinstance(model, Fit):
+            places = [i for i, run in enumerate(model.runs) if run is path]
+            own = {name: one.groups[i].value for name, one in model.parameters.items() for i in places if one.groups}
+            model, parameters = model.model, {**own, **(parameters or {})}
     if not isinstance(model, Model):
         raise KRLError(f"energy_audit takes a Model, not a {type(model).__name__}. Pass krl.Model(system) or a fit.")
     energy_of(model.equations)  # A system with none fails now, before any states are estimated.
@@ -84,8 +93,9 @@ def audit_of(track: Track, measured: bool) -> EnergyAudit:
         work[0] += level - track.values([energy], before=True)[..., 0]
     work = np.where(np.isnan(level), np.nan, work.cumsum(-1))
     remainder = level - level[:, :1] - (work[0] - work[1] + work[2] + work[3])
+    names = ["energy", *_WORKS, "integrator_error", "rate"]
     fields = map(track.shaped, [level, *work, remainder, rate])
-    return EnergyAudit(torch.tensor(track.t), *fields, measured=measured)  # type: ignore[misc]
+    return EnergyAudit(torch.tensor(track.t), **dict(zip(names, fields, strict=True)), measured=measured)
 
 
 def _works(track: Track, scale: np.ndarray) -> np.ndarray:
@@ -102,7 +112,7 @@ def _works(track: Track, scale: np.ndarray) -> np.ndarray:
             done = (steps.after - steps.before)[:, -len(powers) :]
             if switched is not energy:
                 done[:, -1] += _jump(retrace.track, steps, switched - energy)
-            np.add.at(work, (steps.row, following[steps.index]), done)
+            np.add.at(work, (steps.row, following[steps.sample]), done)
     return np.moveaxis(work, -1, 0)
 
 
@@ -110,7 +120,9 @@ def _acting(track: Track, powers: list[Node]) -> list[Node]:
     """The powers, with zero for any whose inputs or coefficients are all zero. Often nothing is left to integrate."""
     equations = track.model.equations
     idle = ~track.held.any(axis=(0, 1, 2))
-    zero = zip([*equations.u, *input_rates(track), *equations.theta], [*idle, *idle, *~track.theta.any(0)], strict=True)
+    zero = zip(
+        [*equations.u, *input_rates(track), *equations.theta], np.r_[idle, idle, ~track.theta.any(0)], strict=True
+    )
     left = substitute(powers, {name: ZERO for name, absent in zero if absent})
     return [ZERO if rest is ZERO else power for power, rest in zip(powers, left, strict=True)]
 
@@ -125,8 +137,8 @@ def _switched(equations: Equations) -> Node:
 
 def _jump(track: Track, steps: Steps, change: Node) -> np.ndarray:
     """What switches add to H within each step. ∂H/∂t does not see them, but the steps close in on them."""
-    origin = track.t[steps.index]
-    end = np.minimum(track.t[steps.index + 1], track.stop[steps.row])
+    origin = track.t[steps.sample]
+    end = np.minimum(track.t[steps.sample + 1], track.stop[steps.row])
     later = np.where(steps.last, end, origin + (steps.start + steps.length))
-    rows = track.arguments(steps.row, steps.index, origin + steps.start, steps.before[:, : track.x.shape[-1]])
+    rows = track.arguments(steps.row, steps.sample, origin + steps.start, steps.before[:, : track.x.shape[-1]])
     return evaluator(track.model, [change], [_LATER])(np.column_stack([rows, later]))[:, 0]

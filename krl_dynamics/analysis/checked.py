@@ -54,6 +54,6 @@ def _error(path: Rollout) -> float:
     retrace = Retrace(Track.of(path))
     total = np.zeros_like(retrace.scale)
     for steps in retrace.intervals():
-        row, index = steps.row[steps.last], steps.index[steps.last]
+        row, index = steps.row[steps.last], steps.sample[steps.last]
         np.add.at(total, row, np.abs(steps.after[steps.last] - retrace.track.x[row, index + 1]))
     return float(np.nan_to_num(total / (retrace.scale + 1e-300), nan=np.inf).max())

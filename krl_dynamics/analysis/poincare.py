@@ -58,14 +58,14 @@ def poincare(path: Rollout, surface: str, direction: int = 1) -> Section:
     sampled = track.values([node], before=True)[..., 0]
 
     def arguments(steps: Steps, h: np.ndarray | float, y: np.ndarray) -> np.ndarray:
-        return track.arguments(steps.row, steps.index, track.t[steps.index] + (steps.start + h), y[:, :n])
+        return track.arguments(steps.row, steps.sample, track.t[steps.sample] + (steps.start + h), y[:, :n])
 
     found = []
     for steps in retrace.intervals():
         then = function(arguments(steps, 0.0, steps.before))[:, 0]
         now = function(arguments(steps, steps.length, steps.after))[:, 0]
         # The rollout's own sample decides, so that a crossing close to it is counted by just one interval.
-        counted = np.where(steps.last, sampled[steps.row, steps.index + 1], now)
+        counted = np.where(steps.last, sampled[steps.row, steps.sample + 1], now)
         crossed = ((then < 0) & (counted >= 0) & (direction >= 0)) | ((then > 0) & (counted <= 0) & (direction <= 0))
         reach = steps.length * np.where(then * now < 0, 1, 2)
         if crossed.any():
@@ -77,7 +77,7 @@ def poincare(path: Rollout, surface: str, direction: int = 1) -> Section:
         def advance(fraction: np.ndarray, chosen: np.ndarray) -> np.ndarray:
             steps = Steps(*(item[chosen.astype(int)] for item in fields))
             h = fraction * steps.length
-            return arguments(steps, h, retrace.step(steps.row, steps.index, steps.start, h, steps.before)[0])
+            return arguments(steps, h, retrace.step(steps.row, steps.sample, steps.start, h, steps.before)[0])
 
         every = np.arange(len(swing))
         root = find_root(lambda *at: function(advance(*at))[:, 0], (0, 1), args=(every,), tolerances={"xatol": 1e-14})
@@ -85,4 +85,6 @@ def poincare(path: Rollout, surface: str, direction: int = 1) -> Section:
         rows, table = fields[0][real], advance(root.x[real], real)
     order = np.lexsort((table[:, 0], rows))
     rows, table = rows[order], table[order]
-    return Section(surface, *map(torch.tensor, (rows, table[:, 0], table[:, 1 : 1 + n])), model, table)
+    return Section(
+        surface, torch.tensor(rows), torch.tensor(table[:, 0]), torch.tensor(table[:, 1 : 1 + n]), model, table
+    )

@@ -24,7 +24,7 @@ class Steps(NamedTuple):
     """One accepted step in each of some intervals. `before` and `after` hold the state, then the integrals."""
 
     row: np.ndarray
-    index: np.ndarray  # The sample at which the interval starts.
+    sample: np.ndarray  # Where the interval starts.
     start: np.ndarray  # [s] since that sample
     length: np.ndarray  # [s]
     before: np.ndarray

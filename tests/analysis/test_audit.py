@@ -218,6 +218,16 @@ def test_a_measured_run_leaves_unexplained_what_the_model_lacks():
     assert late.t[0] == t[5] and late.unexplained.isfinite().all()
 
 
+def test_a_fits_run_is_audited_with_its_own_per_run_values():
+    fields = {"coordinates": ["q"], "momenta": ["p"], "hamiltonian": "p**2/2 + 2*q**2", "forces": {"q": "-c*q_dot"}}
+    system, t = krl.System(parameters={"c": {"value": 0.2, "per_run": True}}, **fields), np.linspace(0, 12, 241)
+    paths = krl.rollout(krl.Model(system), [1, 0], t, method="rk4", parameters={"c": np.array([0.1, 0.4])})
+    runs = [krl.Run(t, {"q": q}) for q in paths["q"]]
+    fit = krl.fit(system, runs, residual="none", baseline=False)
+    for run, energy in zip(runs, paths.model.energy(paths.x[:, -1]), strict=True):
+        assert float(krl.energy_audit(fit, run).dissipated[-1]) == pytest.approx(2 - float(energy), rel=1e-3)
+
+
 def test_what_cannot_be_audited_is_refused():
     tanks, spring = krl.Model("cascaded_tanks"), krl.Model("spring")
     path = krl.rollout(spring, [1, 0], [0, 1], method="rk4")
