@@ -133,7 +133,7 @@ def render(rows: list[Row]) -> str:
                 gain, seconds = f"{np.mean(hybrid - dijkstra):+.3f}", f"{np.median(select(own, 'seconds')):.0f}"
                 lines.append([label, *sizes, f"{dijkstra.mean():.3f}", network, spread(hybrid), gain, seconds])
     header = ["data", "edges", "training routes", "Dijkstra", "network alone", "hybrid", "gain", "CPU seconds a fit"]
-    return f"""The mean F1 of each test route's edges, with `KRLRouter`'s defaults; ± is the standard deviation over runs.
+    return f"""The mean F1 of each test route's edges, with `KRLRouter`'s defaults; ± is the spread over runs.
 
 {table(header, lines)}
 
