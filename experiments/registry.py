@@ -11,6 +11,8 @@ EXPERIMENTS: list[str] = [
     "figure3",
     "figure4",
     "data_needed",
+    "tables",
+    "table_coverage",
     "routes",
     "speed",
 ]

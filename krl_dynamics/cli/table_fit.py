@@ -72,17 +72,18 @@ class TableFit:
     def fit(self, terminal: Terminal, classify: bool, loss: str | None, residual: str, seed: int) -> KRLEstimator:
         """The model of all the rows."""
         first = self.frame[self.targets[0]]
-        options = {"parameters": self.parameters, "residual": residual, "features": self.features, "random_state": seed}
+        options: dict[str, Any] = {"residual": residual, "features": self.features, "random_state": seed}
         knowledge = self.formulas[0] if len(self.formulas) == 1 else self.formulas or None
         model: KRLEstimator
+        self.y: pd.Series | pd.DataFrame
         if classify or loss or first.dtype.kind == "b" or not is_quantity(first):
             if len(self.targets) > 1:
                 raise KRLError(f"Only one target of classes can be fitted at a time, not {listing(self.targets)}.")
             self.y = first.convert_dtypes().astype(object).infer_objects()  # Files give 1.0 for the class 1.
-            model = KRLClassifier(knowledge, loss=loss or "logistic", **options)
+            model = KRLClassifier(knowledge, self.parameters, loss=loss or "logistic", **options)
         else:
             self.y = pd.DataFrame({name: numbers(self.frame[name]) for name in self.targets}, self.frame.index)
-            model = KRLRegressor(knowledge, **options)
+            model = KRLRegressor(knowledge, self.parameters, **options)
             if len(first) > 10 and first.nunique() == 2:
                 self.notes.append(f"{self.targets[0]!r} has only two values. If they are classes, add --classify.")
         with terminal.progress("Fitting"), warnings.catch_warnings(action="ignore", category=FitWarning):

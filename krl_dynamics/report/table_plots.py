@@ -84,7 +84,8 @@ def residuals(model: KRLEstimator, frame: pd.DataFrame, output: int, target: str
     """The residual, and for a quantity what the formula missed, against the three columns that explain most of it."""
     sample = _sample(frame)
     added = model.predict_residual(sample).reshape(len(sample), -1)[:, output]
-    names = sorted(model.features_, key=lambda name: -_explained(sample[name], added))[:3]
+    explained = {name: _explained(sample[name], added) for name in model.features_}
+    names = sorted(explained, key=lambda name: -explained[name])[:3]
     made, grid = plots.figure(1, len(names), (9, 3.3), sharey=True, squeeze=False)
     for axes, name in zip(grid[0], names, strict=True):
         at = sample[name].to_numpy() if sample[name].dtype.kind == "M" else _positions(sample[name])

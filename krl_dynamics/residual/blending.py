@@ -46,9 +46,17 @@ def fit_line(loss: Loss, scores: np.ndarray, targets: np.ndarray, weights: np.nd
     varies = reach > 1e-12 * np.abs(mean)
     terms = np.stack([(scores - mean) * varies, np.broadcast_to(shift, scores.shape)], axis=-1)
     mixture = Mixture(loss, scores, terms, targets, weights)
-    # The start is the best constant. Separable classes would send the weight to infinity.
-    limit = np.array([np.inf if isinstance(loss, Squared) else 10.0, np.inf])
-    shares = levenberg_marquardt(mixture, np.array([-1.0, 1.0]), -limit, limit, damping=1e-9, tolerance=1e-12).unknowns
+
+    def best(low: float, high: float) -> np.ndarray:
+        start, lower, upper = np.array([[-1.0, 1.0], [low, -np.inf], [high, np.inf]])
+        return levenberg_marquardt(mixture, start, lower, upper, damping=1e-9, tolerance=1e-12).unknowns
+
+    limit = np.inf if isinstance(loss, Squared) else 10.0  # Separable classes would send the weight to infinity.
+    free = best(-limit, limit)
+    sharper = replace(mixture, loss=loss.rescaled(scores + terms @ free, targets, weights))
+    # The knowledge is kept whole if the rows allow that, or else dropped whole if they allow that.
+    options = (best(0.0, 0.0), np.array([-1.0, 1.0]), free)
+    shares = next(option for option in options if not sharper.cost(option) > sharper.cost(free) + HELD_OUT_EVIDENCE)
     gain, move = shares * mixture.supports(shares, LINE_EVIDENCE)
     gain = gain * varies
     return np.stack([gain, move * shift - gain * mean, scores.min(axis=0) - reach, scores.max(axis=0) + reach])

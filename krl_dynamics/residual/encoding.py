@@ -45,6 +45,11 @@ def labels(column: pd.Series) -> np.ndarray:
     return np.array([*texts, ""], dtype=object)[codes]
 
 
+def find(column: pd.Series, levels: Sequence[str]) -> np.ndarray:
+    """Each cell's position among `levels`, or -1."""
+    return pd.Index(np.array(levels, dtype=object)).get_indexer(pd.Index(labels(column)))
+
+
 @dataclass(frozen=True)
 class Column:
     """What training showed of one column. It holds categories if it has `levels`, and otherwise numbers."""
@@ -74,7 +79,7 @@ class Column:
     def compact(self, column: pd.Series) -> np.ndarray:
         """Standardised numbers with NaN where empty, or each category's position with -1 for an unknown one."""
         if self.levels:
-            return pd.Index(self.levels, dtype=object).get_indexer(pd.Index(labels(column), dtype=object)).astype(float)
+            return find(column, self.levels).astype(float)
         return (numbers(column) - self.mean) / self.spread
 
 
@@ -95,10 +100,9 @@ class Encoder:
             features += [(i, "bin", knots[j], knots[j + 1]) for j in range(len(knots) - 1) if len(knots) > 2]
             features += [(i, "gap", 0, 0)] * column.gaps
         self.width = len(features)
-        self.source, self.kinds, self._low, self._high = (
-            np.array([feature[i] for feature in features], dtype=kind)
-            for i, kind in enumerate((int, str, float, float))
-        )
+        self.source = np.array([feature[0] for feature in features], dtype=int)
+        self.kinds = np.array([feature[1] for feature in features], dtype=str)
+        self._low, self._high = np.array([feature[2:] for feature in features], dtype=float).reshape(-1, 2).T
         self._levels, self._gaps, ramps = (self.kinds == kind for kind in ("level", "gap", "bin"))
         self.axes = self.source[~ramps]  # The column behind each coordinate of `positions`.
         self._middle = np.where(ramps, (self._low + self._high) / 2, 0)

@@ -1,6 +1,6 @@
 """Learning a `Correction` from rows, with the knowledge frozen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -33,7 +33,7 @@ class Learner:
     # The results of `run`.
     correction: Correction = field(init=False)
     held_out: np.ndarray = field(init=False)  # (sample, outputs) the scores of the first rows, unseen; NaN if never
-    priors: list[Prior] = field(default_factory=list, init=False)  # One for each part of the loss, if any.
+    priors: list[Prior] = field(default_factory=list, init=False)  # One for each part of the loss.
     interrupted: bool = field(default=False, init=False)
 
     def run(self) -> "Learner":
@@ -54,7 +54,7 @@ class Learner:
         self._unseen = np.zeros((2, *self.held_out.shape))
         try:
             self._encode()
-            if self.correction.encoder.width and recipe.kind != "network":
+            if recipe.kind != "network":
                 self._fit_kernels()
             if self.correction.encoder.width and recipe.kind != "kernel" and not self.interrupted:
                 self._fit_network()
@@ -63,18 +63,18 @@ class Learner:
         self._blend()
         return self
 
-    def choose_priors(self) -> list[Prior]:
-        """The kernels' priors, which also say how large the formula's missing part may be."""
-        if not self.priors and not self.interrupted and self.correction.encoder.width:
-            inputs, groups = self.correction.inputs(self.cells[:SAMPLE], self.moves[:SAMPLE]), self.correction.groups()
-            priors = []
-            for wanted, weights in self._regressions():
-                prior, self.interrupted = choose_prior(inputs, self.correction.encoder.axes, groups, wanted, weights)
-                if self.interrupted:
-                    return []
-                priors.append(prior)
-            self.priors = priors
-        return self.priors
+    def choose_priors(self) -> None:
+        """Fill `priors`, once. They also say how large the formula's missing part may be, whatever is kept."""
+        correction, priors = self.correction, []
+        if self.priors or self.interrupted or not correction.encoder.width:
+            return
+        inputs = correction.inputs(self.cells[:SAMPLE], self.moves[:SAMPLE])
+        for problem in self._regressions():
+            prior, self.interrupted = choose_prior(inputs, correction.encoder.axes, correction.groups(), *problem)
+            if self.interrupted:
+                return
+            priors.append(prior)
+        self.priors = priors
 
     def _encode(self) -> None:
         given, frame = self.known.frame, self.known.columns()
@@ -84,7 +84,8 @@ class Learner:
             for name in frame.columns[given.shape[1] :]
             if not any(np.array_equal(frame[name], column) for _, column in given.items())
         ]
-        frame = frame[[*given.columns, *news]] if self.recipe.shrink else given
+        useful = self.recipe.shrink and not (self.correction.line[0] == -1).all()
+        frame = frame[[*given.columns, *news]] if useful else given
         # A wide table gets fewer bins, which keeps the inputs to about a thousand.
         encoder = Encoder.fit(frame, min(self.recipe.bins, 1000 // max(frame.shape[1], 1)))
         if encoder.width > MAX_INPUTS:
@@ -92,29 +93,28 @@ class Learner:
                 f"The columns and their categories make {encoder.width:,} inputs; the limit is {MAX_INPUTS:,}. "
                 "Name the columns that matter as features."
             )
-        self.correction.encoder, self.correction.directions = encoder, Encoder.fit(self.known.directions(), 0)
+        self.correction.encoder = encoder
+        self.correction.directions = Encoder.fit(self.known.directions(), 0) if useful else Encoder([])
         self.cells, self.moves = self.correction.cells(self.known)
 
-    def _regressions(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        problems = [
-            loss.as_regression(self._base[:SAMPLE, part], self.targets[:SAMPLE, part])
-            for part, loss in self.loss.parts()
-        ]
-        return [(wanted, precision * self.weights[:SAMPLE]) for wanted, precision in problems]
+    def _regressions(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The kernel's targets and weights for each part of the loss."""
+        for part, loss in self.loss.parts():
+            wanted, precision = loss.as_regression(self._base[:SAMPLE, part], self.targets[:SAMPLE, part])
+            yield wanted, precision * self.weights[:SAMPLE]
 
     def _fit_kernels(self) -> None:
-        if priors := self.choose_priors():
+        self.choose_priors()
+        if self.priors:
             inputs = self.correction.inputs(self.cells[:SAMPLE], self.moves[:SAMPLE])
-            solved = [
-                solve(prior, inputs, *problem) for prior, problem in zip(priors, self._regressions(), strict=True)
-            ]
-            self.correction.kernels = [kernel for kernel, _ in solved]
+            solved = [solve(prior, inputs, *rest) for prior, rest in zip(self.priors, self._regressions(), strict=True)]
             self._unseen[0] = np.hstack([unseen for _, unseen in solved])
+            self.correction.kernels = [kernel for kernel, _ in solved]
 
     def _fit_network(self) -> None:
         correction, watch = self.correction, self.watch
         alone = np.outer([0.0, 1.0], np.ones(self.targets.shape[1]))
-        report = watch and (lambda epoch, network: watch(epoch, replace(correction, shares=alone, network=network)))
+        report = (lambda epoch, net: watch(epoch, replace(correction, shares=alone, network=net))) if watch else None
         losses = self.loss.value(self._base[:SAMPLE] + self._unseen[0], self.targets[:SAMPLE])
         rival = float(np.mean(self.weights[:SAMPLE] * losses)) if correction.kernels else np.inf
         correction.network, self._unseen[1], self.interrupted = fit_ensemble(

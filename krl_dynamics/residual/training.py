@@ -80,7 +80,7 @@ def train(
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(seed)  # For modules that draw random numbers, such as dropout.
         try:
-            mark, waited, known = np.inf, 0, None
+            mark, waited, known = np.array(np.inf), 0, None
             for epoch in range(epochs + 1):
                 module.eval()
                 reuse = known is not None and held_out is None and indices.ndim == 1

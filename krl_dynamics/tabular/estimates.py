@@ -1,7 +1,6 @@
 """The fitted parameters' standard errors, and what else the user should know about them."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,24 +8,17 @@ import numpy as np
 from krl_dynamics.base.errors import listing
 from krl_dynamics.base.parameter import Estimate, Parameter
 from krl_dynamics.residual.identifiability import Curvature
-from krl_dynamics.residual.learning import Learner
 from krl_dynamics.residual.losses import Exponential, Loss, Squared
 from krl_dynamics.tabular.calibration import Misfit, dense
 from krl_dynamics.tabular.physics import Physics
 from krl_dynamics.tabular.rows import Rows
 
 FAR = 3.0  # A value that ends this many times larger or smaller than the user's is pointed out.
-HIDDEN = 3.0  # The most by which the absorbed part of a missing term is thought to exceed the rest, in size.
-_PRIOR_ROWS = 3000
+SEPARATED = "The formula separates the classes perfectly, so its parameters grow without limit. Bound them."
 
 
 class Errors:
-    """The uncertainty of the unknowns.
-
-    If the formula is complete, this is the textbook covariance. If not, the fit has also absorbed whatever part of
-    the missing term looks like the formula's own slopes. No data can show that part, but the kernel's prior says how
-    large it is likely to be, and `add_missing_term` adds its variance.
-    """
+    """The textbook uncertainty of the unknowns, which holds if the formula is complete."""
 
     def __init__(self, physics: Physics, rows: Rows, loss: Loss) -> None:
         self.physics, self.values = physics, physics.values[physics.unknowns()]
@@ -52,30 +44,6 @@ class Errors:
             total = total + dense(physics.jacobian(chunk, slopes).T @ physics.jacobian(chunk, spread))
         return total
 
-    def add_missing_term(self, rows: Rows, learner: Learner) -> None:
-        """Widen the errors by what a missing term like the one that `learner` found on `rows` can do to the fit."""
-        physics, correction, loss = self.physics, learner.correction, self.misfit.loss
-        misfit = Misfit(physics, rows.take(slice(_PRIOR_ROWS)), loss)
-        inverse, pieces = Curvature.of(misfit.linearize(self.values).curvature).inverse, []
-        for chunk in misfit.chunks:
-            slopes = physics.slopes(chunk) * misfit.rows.weights[chunk.rows, None, None]
-            curved = loss.curve(physics.scores(chunk), misfit.rows.targets[chunk.rows], slopes)
-            pieces.append((physics.jacobian(chunk, curved) @ inverse).reshape(*curved.shape[:2], -1))
-        influence = np.concatenate(pieces)  # (rows, outputs, unknowns) how a change in each score moves the fit
-        added = np.square(correction.line[1] @ influence.sum(axis=0))
-        if priors := learner.choose_priors():
-            inputs = correction.inputs(learner.cells[:_PRIOR_ROWS], learner.moves[:_PRIOR_ROWS])
-            learned = correction.groups()[:, 0] >= 0  # The others are the formula's own slopes.
-            for prior, (part, _) in zip(priors, loss.parts(), strict=True):
-                mixes = influence[:, part].reshape(len(influence), -1)
-                variances = replace(prior, spreads=prior.spreads * learned).variances(inputs, mixes)
-                added += variances.reshape(-1, len(self.values)).sum(axis=0)
-        # The data hardly limit the size of a very smooth term, so the hidden part is limited by the part that shows.
-        judged = len(learner.held_out)
-        shown = np.nanmean(np.square(learner.held_out - learner.known.scores[:judged]), axis=0)
-        most = HIDDEN**2 * len(influence) * np.einsum("o,rou->u", shown, np.square(influence))
-        self.variance = self.variance + np.minimum(added, most)
-
     def estimates(self, keys: Mapping[str, Mapping[str, Any]]) -> dict[str, Estimate]:
         """Every parameter. `keys` gives, for each group column, the user's own value for each label."""
         physics, scores = self.physics, self.misfit.scores(self.values)
@@ -87,6 +55,8 @@ class Errors:
             return bool(np.abs(self.misfit.scores(values) - scores).max() <= 1e-7 * np.abs(scores).max())
 
         loose = self.curvature.notes(names, self.values, same)
+        if not isinstance(self.misfit.loss, Squared) and self.misfit.cost(self.values) < 1e-6:
+            loose = dict.fromkeys(range(len(names)), SEPARATED)
         found: dict[str, dict[Any, Estimate]] = {name: {} for name in physics.parameters}
         for i, (name, group) in enumerate(slots):
             given, value = physics.parameters[name], float(self.values[i])

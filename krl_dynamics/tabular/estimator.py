@@ -87,7 +87,7 @@ class KRLEstimator(BaseEstimator):
         if y is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         weights = row_weights(sample_weight, frame.index)
-        vars(self).pop("fitted_", None)
+        self.__dict__.pop("fitted_", None)
         targets, loss = self._targets(y, frame.index, weights)
         parameters = setup.parameters(self.parameters, frame)
         self.name_columns(list(frame.columns) if named else setup.array_names(self.knowledge, parameters, frame), named)
@@ -169,7 +169,7 @@ class KRLEstimator(BaseEstimator):
     def name_columns(self, columns: list[str], named: bool) -> None:
         """Record the training columns, and whether the user named them."""
         self.columns_, self.n_features_in_ = columns, len(columns)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if named:
             self.feature_names_in_ = np.array(columns, dtype=object)
 

@@ -59,7 +59,8 @@ def giveaways(frame: pd.DataFrame, features: Collection[str], targets: Sequence[
 
 def predictions(model: KRLEstimator, frame: pd.DataFrame, level: float) -> tuple[pd.DataFrame, list[str]]:
     """The rows with their predictions as further columns, and notes on them."""
-    added, notes = {}, []
+    added: dict[str, np.ndarray] = {}
+    notes = []
     if isinstance(model, KRLRegressor):
         parts = {"predicted": model.predict(frame), "formula": model.predict_physics(frame)}
         try:

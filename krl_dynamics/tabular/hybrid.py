@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from krl_dynamics.base.errors import listing
 from krl_dynamics.base.parameter import Estimate
 from krl_dynamics.residual.correction import Correction, Known
 from krl_dynamics.residual.encoding import labels
@@ -15,11 +16,12 @@ from krl_dynamics.residual.losses import Loss, Squared
 from krl_dynamics.tabular.calibration import Calibration
 from krl_dynamics.tabular.estimates import Errors
 from krl_dynamics.tabular.intervals import Intervals, leverage
+from krl_dynamics.tabular.missing_term import pull_variance
 from krl_dynamics.tabular.physics import Physics
 from krl_dynamics.tabular.region import MAX_POINTS, Region
 from krl_dynamics.tabular.rows import Rows
 
-INTERRUPTED = "Ctrl-C stopped the fit. This is the best model found until then."
+INTERRUPTED = "Ctrl-C stopped the fit. This is the best model so far, and its standard errors may be too small."
 WIDENED = (
     "The formula misses something, which may have pulled its parameters, and the standard errors allow for that. "
     "With the residual 'none' they are the textbook ones."
@@ -67,15 +69,24 @@ def fit_hybrid(
     physics = calibration.physics
     recipe = Recipe("none") if calibration.interrupted else recipe
     known = _known(physics, features, rows.frame, recipe.kind != "none")
-    report = watch and (lambda epoch, correction: watch(epoch, Hybrid(physics, features, correction)))
+    report = (lambda epoch, correction: watch(epoch, Hybrid(physics, features, correction))) if watch else None
     learner = Learner(known, rows.targets, rows.weights, loss, recipe, report).run()
 
     errors = Errors(physics, given, loss)
-    if learner.correction.kept and physics.free:
-        errors.add_missing_term(rows, learner)
+    widened = learner.correction.kept and bool(physics.free) and not learner.interrupted
+    try:
+        if widened:
+            errors.variance = errors.variance + pull_variance(physics, rows, learner)
+    except KeyboardInterrupt:
+        widened, learner.interrupted = False, True
     estimates = errors.estimates({p.per: _keys(given.frame[p.per]) for p in physics.parameters.values() if p.per})
     notes = list(dict.fromkeys(estimate.note for estimate in estimates.values() if estimate.note))
-    notes += [WIDENED] * bool(learner.correction.kept and physics.free)
+    if (gains := learner.correction.line[0]).any():
+        notes.append(
+            f"The formula does not fit as it stands: the model weighs it by {listing(f'{1 + g:.3g}' for g in gains)}, "
+            "not 1. Check its form, signs and units."
+        )
+    notes += [WIDENED] * widened
     notes += [INTERRUPTED] * (calibration.interrupted or learner.interrupted)
     notes += [NOT_CONVERGED] * (not calibration.converged)
     if recipe.kind != "none" and not learner.correction.kept:

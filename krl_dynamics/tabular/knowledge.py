@@ -1,6 +1,7 @@
 """The knowledge ρ(x) of a table model: formulas in the column names, or a function that we cannot look into."""
 
 import copy
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -79,6 +80,8 @@ class Function:
                 "The knowledge must be a formula, a list of formulas, a callable, a torch module, a fitted estimator "
                 f"or None, and is of type {type(source).__name__}."
             )
+        else:
+            _check_signature(source, parameters)
         self.source = source
 
     def prepare(self, frame: pd.DataFrame) -> Any:
@@ -123,6 +126,18 @@ class Function:
 
 
 Knowledge = Formulas | Function
+
+
+def _check_signature(function: Callable[..., Any], parameters: Sequence[str]) -> None:
+    try:
+        inspect.signature(function).bind(None, **dict.fromkeys(parameters))
+    except TypeError as error:
+        call = ", ".join(["X", *(f"{name}=..." for name in parameters)])
+        raise FormulaError(
+            f"The knowledge cannot be called as f({call}): {error}. Match it to the parameters."
+        ) from None
+    except ValueError:
+        pass  # A compiled function need not have a signature.
 
 
 def _fitted(estimator: Any, classes: Any) -> Any:

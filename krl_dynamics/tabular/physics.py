@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from krl_dynamics.base.parameter import Parameter
-from krl_dynamics.residual.encoding import labels
+from krl_dynamics.residual.encoding import find
 from krl_dynamics.tabular.knowledge import Knowledge
 from krl_dynamics.tabular.rows import refuse_rows
 
@@ -72,7 +72,7 @@ class Physics:
             part = frame.iloc[start : start + size]
             slots, first = {name: np.array(i) for i, name in enumerate(self.parameters)}, len(self.parameters)
             for name, groups in self.groups.items():
-                found = pd.Index(groups, dtype=object).get_indexer(labels(part[self.parameters[name].per]))
+                found = find(part[self.parameters[name].per], groups)
                 slots[name], first = np.where(found < 0, slots[name], first + found), first + len(groups)
             yield Chunk(slice(start, start + len(part)), self.knowledge.prepare(part), list(slots.values()))
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from krl_dynamics.base.errors import FormulaError, KRLError, listing
+from krl_dynamics.base.errors import DataError, FormulaError, KRLError, listing
 from krl_dynamics.base.formula import names_in, parse_formula
 from krl_dynamics.base.parameter import Parameter
 from krl_dynamics.residual.encoding import is_quantity, labels
+from krl_dynamics.residual.learning import MAX_INPUTS
 from krl_dynamics.tabular.hybrid import INTERRUPTED, NOT_CONVERGED, Fitted
 from krl_dynamics.tabular.knowledge import Formulas, Function, Knowledge
 from krl_dynamics.tabular.physics import Physics
@@ -70,8 +71,11 @@ def features(given: Any, frame: pd.DataFrame, y: Any) -> tuple[list[str], list[s
     if given is not None:
         if isinstance(given, str) or not np.iterable(given):
             raise KRLError(f"features must be a list of column names, and is {given!r}.")
-        need(frame, given, "features")
-        return list(dict.fromkeys(map(str, given))), []
+        names = list(dict.fromkeys(map(str, given)))
+        need(frame, names, "features")
+        return names, []
+    if frame.shape[1] > MAX_INPUTS:
+        raise DataError(f"There are {frame.shape[1]:,} columns; the limit is {MAX_INPUTS:,}. Name fewer as features.")
     targets = dict(y.items()) if isinstance(y, pd.DataFrame) else {getattr(y, "name", None): y}
     reasons = {}
     for name, column in frame.items():

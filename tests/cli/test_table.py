@@ -1,0 +1,101 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import krl_dynamics as krl
+from krl_dynamics.cli import table_fit
+from krl_dynamics.tabular.comparison import compare
+
+RANDOM = np.random.default_rng(0)
+ROWS = pd.DataFrame({"t": RANDOM.uniform(0, 2, 50).round(4)})
+ROWS["y"] = (5 * np.exp(-ROWS.t) + 0.5 * np.sin(6 * ROWS.t) + 0.02 * RANDOM.normal(size=50)).round(4)
+FORMULA = ("--target", "y", "--formula", "a*exp(-k*t)", "-p", "a=4", "-p", "k=1")
+QUICK = ("--residual", "kernel", "--folds", "2")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ROWS.to_csv("rows.csv", index=False, sep=";", decimal=",")
+    (tmp_path / "new.csv").write_text("t,note\n1.0,=1+1\n5.0,far\n")
+    return tmp_path
+
+
+def test_it_compares_writes_and_predicts_again_from_the_saved_model(run_krl, folder):
+    code, out, err = run_krl("table", "rows.csv", *FORMULA, *QUICK, "--predict", "new.csv")
+    assert code == 0 and "The residual helps" in out and "outside the training data (line 3)" in err
+    scores = json.loads((folder / "table/summary.json").read_text())["scores"]["y"]
+    assert list(scores) == ["formula", "network", "hybrid"] and scores["hybrid"]["RMSE"] < scores["formula"]["RMSE"] / 3
+    assert (folder / "table/report.html").read_text().count("data:image/png") == 3
+    predicted = pd.read_csv("table/predictions.csv")
+    assert predicted["low y"][0] < 5 * np.exp(-1) + 0.5 * np.sin(6) < predicted["high y"][0]
+    assert predicted["outside"].tolist() == [False, True] and predicted["note"][0] == "'=1+1"
+
+    assert run_krl("table", "table/model.krl", "--predict", "new.csv", "--out", "later")[0] == 0
+    assert pd.read_csv("later/predictions.csv").equals(predicted)
+    assert "would be overwritten" in run_krl("table", "rows.csv", *FORMULA)[2]
+
+
+def test_text_classes_are_classified_and_names_stay_text(run_krl, folder):
+    name, classes = "<script>[bold]$x^$", np.where(ROWS.t > 1, "<b>late", "=early")
+    pd.DataFrame({name: ROWS.t, "<i>": classes}).to_csv("classes.csv", index=False)
+    code, out, _ = run_krl("table", "classes.csv", "--target", "<i>", *QUICK, "--predict", "classes.csv")
+    page = (folder / "table/report.html").read_text()
+    assert code == 0 and name in out and "accuracy" in out and "<script>" not in page and "<i>" not in page
+    predicted = pd.read_csv("table/predictions.csv")["predicted"]
+    assert set(predicted) == {"<b>late", "'=early"} and np.mean(predicted.str.lstrip("'") == classes) > 0.95
+
+
+def test_options_reach_the_parameters(run_krl):
+    rows = pd.DataFrame({"t": ROWS.t, "rig": np.resize([1, 2], 50), "w": np.arange(50) % 7})
+    rows.assign(y=(rows.rig * rows.t + 3).where(rows.w > 0, 99)).to_csv("rigs.csv", index=False)
+    options = "--target y --formula k*t+c -p k=1 --fix c=3 --per k=rig --max k=1.5 --weight w --residual none --json"
+    summary = json.loads(run_krl("table", "rigs.csv", *options.split())[1])
+    groups = summary["parameters"]["k"]["groups"]
+    assert [groups[rig]["value"] for rig in "12"] == pytest.approx([1, 1.5]) and groups["2"]["at_bound"]
+    assert list(summary["scores"]["y"]) == ["formula"]
+
+
+def test_rows_are_dropped_only_on_request_and_are_named_by_line(run_krl):
+    ROWS.assign(y=ROWS.y.where(ROWS.index != 4), copy=2 * ROWS.y).to_csv("gap.csv", index=False)
+    code, _, err = run_krl("table", "gap.csv", *FORMULA)
+    assert code == 1 and "1 of 50 rows have no 'y' (line 6)" in err and "--drop-empty" in err
+    code, out, err = run_krl("table", "gap.csv", *FORMULA, "--drop-empty", "--residual", "kernel", "--folds", "0")
+    assert code == 0 and "49 rows" in out and "left out" in err and "'copy' is almost a copy of 'y'" in err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "--target"),
+        ("--target yy", "Did you mean 'y'"),
+        ("--target y --formula 2*y", "cannot also be an input"),
+        ("--target y --formula log(t-0.05)", "not finite in 2 of 50 rows (line 5, 13)"),
+        ("--target y --formula k*t -p k=1 --min kk=0", "Did you mean 'k'"),
+        ("--target y --ignore t", "no column to predict 'y' from"),
+        ("--target y --level 95", "between 0 and 1"),
+        ("--predict new.csv", "not a model file"),
+    ],
+)
+def test_a_fault_is_named_and_nothing_is_written(run_krl, folder, options, message):
+    code, _, err = run_krl("table", "rows.csv", *options.split())
+    assert code == 1 and message in err and not (folder / "table").exists()
+
+
+def test_ctrl_c_in_the_comparison_keeps_the_model(run_krl, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(table_fit, "compare", interrupt)
+    assert "Ctrl-C stopped the comparison" in run_krl("table", "rows.csv", *FORMULA, "--residual", "none")[2]
+    assert krl.load("table/model.krl").parameters_["k"].value == pytest.approx(1, abs=0.2)
+
+
+def test_the_comparison_predicts_each_group_from_the_others():
+    y, groups = pd.DataFrame({"y": np.resize([0.0, 1, 5], 50)}), pd.Series(np.resize([*"abc"], 50))
+    model = krl.KRLRegressor("c + 0*t", {"c": 0}, residual="none").fit(ROWS[["t"]], y)
+    found = compare(model, ROWS[["t"]], y, np.ones(50), 3, groups)
+    expected = [y["y"][groups != groups[row]].mean() for row in found.rows]
+    assert len(expected) == 50 and found.predictions["formula"][:, 0] == pytest.approx(expected)
