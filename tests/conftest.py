@@ -39,3 +39,19 @@ def run_krl(capsys):
         return Printed(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def scrambled():
+    """Make a `Model` whose weights and scales are random and frozen, as if it had been fitted."""
+    import krl_dynamics as krl
+
+    def make(system, residual="none", hidden=(5,), seed=0, size=0.3, **options):
+        model = krl.Model(system, residual, hidden, seed, **options).requires_grad_(False)
+        generator = torch.Generator().manual_seed(seed)
+        for name, tensor in model.residual.state_dict().items():
+            noise = torch.randn(tensor.shape, generator=generator, dtype=tensor.dtype)
+            tensor.copy_(1 + 0.2 * noise.tanh() if name.endswith("scale") else size * noise)
+        return model
+
+    return make

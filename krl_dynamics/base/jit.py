@@ -21,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def jit(function: Function) -> Function:
     """Compile on first use. Division by zero gives inf or NaN, as in NumPy."""
     # Numba's own threads do not survive a fork, and full fastmath would make isfinite(nan) true.
-    dispatcher = numba.njit(function, nogil=True, fastmath={"contract"}, error_model="numpy")
+    dispatcher: Any = numba.njit(function, nogil=True, fastmath={"contract"}, error_model="numpy")
     dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from numbers import Real
 from typing import Any
 
 from krl_dynamics.base.errors import FormulaError
@@ -27,7 +26,7 @@ class Parameter:
         """A checked parameter from a number, a table of fields, or a parameter."""
         if isinstance(given, Parameter):
             given = asdict(given)
-        fields = given if isinstance(given, Mapping) else {"value": float(given) if isinstance(given, Real) else given}
+        fields = given if isinstance(given, Mapping) else {"value": given}
         made = cls(**_Fields.checked(fields, f"Parameter {name!r}").model_dump())
         if not math.isfinite(made.value):
             raise FormulaError(f"Parameter {name!r} has the value {made.value}. Give it a finite number.")

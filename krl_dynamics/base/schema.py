@@ -43,5 +43,5 @@ def read_toml(path: str | Path) -> dict[str, Any]:
         return tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise FormulaError(f"{path} is not UTF-8 text, which TOML requires. Save it again as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise FormulaError(f"{path} is not valid TOML: {error}. Formulas and names need quotes.") from None

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from itertools import pairwise
 from typing import TypeVar
@@ -38,7 +38,7 @@ def spread(
         return [work(0, count)]
     parts = max(1, min(cores(), count)) if worthwhile else 1
     shares = list(pairwise(count * i // parts for i in range(parts + 1)))
-    own, futures = 0 if cancel else 1, []
+    own, futures = 0 if cancel else 1, list[Future[Result]]()
     try:
         futures += (_pool(os.getpid()).submit(work, *share) for share in shares[own:])
         while cancel and wait(futures, timeout=0.1).not_done:

@@ -53,7 +53,7 @@ class Model(nn.Module):
     ) -> None:
         super().__init__()
         if isinstance(residual, nn.Module):
-            residual, network = "free", residual
+            network, residual = residual, "free"
         if network is not None and (residual in ("none", "timing") or not isinstance(network, nn.Module)):
             raise KRLError("network= takes an nn.Module, and a structure to put it in, such as residual='force'.")
         if not isinstance(seed, int | np.integer) or seed < 0:

@@ -1,15 +1,15 @@
 """Graph programs on torch tensors."""
 
 import operator
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from krl_dynamics.base.errors import KRLError
-from krl_dynamics.base.graph import Program, Weight
+from krl_dynamics.base.graph import Program
+from krl_dynamics.dynamics.tensors import named_tensors
 
 
 def _on_tensors(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -32,33 +32,49 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "max": _on_tensors(torch.maximum),
     "less": _on_tensors(lambda a, b: (a < b).to(a.dtype)),
     "where": _on_tensors(lambda choice, a, b: torch.where(choice != 0, a, b)),
-    "item": lambda index, vector: vector[..., index : index + 1],
+    "item": lambda index, vector: vector if vector.shape[-1] == 1 else vector.narrow(-1, index, 1),
 }
 
 
 def run(program: Program, groups: list[Tensor], weights: nn.Module) -> Tensor:
     """The outputs, shape (..., outputs), from `groups` of shape (..., count) that together hold the inputs."""
-    like = groups[1]  # The state sets the device.
+    return bind(program, weights, groups[1])(groups)  # The state sets the device.
 
-    def fetch(weight: Weight) -> Tensor:
-        return reduce(getattr, weight.name.split("."), weights).to(like)  # type: ignore[arg-type, return-value]
+
+def bind(program: Program, weights: nn.Module, like: Tensor) -> Callable[[list[Tensor]], Tensor]:
+    """`run` as a function of the groups, for calling many times on the device of `like`."""
+    named = dict(named_tensors(weights)) if program.weights else {}
+    arrays = {weight: named[weight.name].to(like) for weight in program.weights}
 
     def join(columns: Any, *others: Tensor) -> Tensor:
         tensors = [column if isinstance(column, Tensor) else like.new_full((1,), column) for column in columns]
-        return torch.cat(torch.broadcast_tensors(*tensors, *others)[: len(tensors)], -1)
+        shapes = {item.shape[:-1] for item in tensors} | {item.shape[:-1] for item in others if item.ndim > 1}
+        if len(shapes) > 1:
+            tensors = torch.broadcast_tensors(*tensors, *(item[..., :1] for item in others))[: len(tensors)]
+        return torch.cat(tensors, -1)
 
-    operations = {
-        **_OPERATIONS,
-        "pack": lambda *columns: join(columns),
-        "weight": fetch,
-        "matvec": lambda weight, vector: nn.functional.linear(vector, fetch(weight)),
-        "matvec_t": lambda weight, vector: vector @ fetch(weight),
-        "module": lambda part, features: _call(weights, *part, features),
-        "module_gradient": lambda part, features: _gradient(weights, *part, features),
-    }
-    # A scalar keeps a last axis of one, so that it broadcasts against a vector.
-    columns = [column for group in groups if group.shape[-1] for column in group.split(1, -1)]
-    return join(program.run(columns, operations), *(group[..., :1] for group in groups if group.shape[-1]))
+    evaluate = program.bound(
+        {
+            **_OPERATIONS,
+            "pack": lambda *columns: join(columns),
+            "weight": arrays.__getitem__,
+            "matvec": lambda weight, vector: nn.functional.linear(vector, arrays[weight]),
+            "matvec_t": lambda weight, vector: vector @ arrays[weight],
+            "module": lambda part, features: _call(weights, part[0], part[1], features),
+            "module_gradient": lambda part, features: _gradient(weights, part[0], part[1], features),
+        }
+    )
+
+    def compute(groups: list[Tensor]) -> Tensor:
+        # A scalar keeps a last axis of one, so that it broadcasts against a vector.
+        groups = [group for group in groups if group.shape[-1]]
+        return join(evaluate([column for group in groups for column in _columns(group)]), *groups)
+
+    return compute
+
+
+def _columns(group: Tensor) -> Sequence[Tensor]:
+    return [group] if group.shape[-1] == 1 else group.split_with_sizes([1] * group.shape[-1], -1)
 
 
 def _call(weights: nn.Module, name: str, outputs: int, features: Tensor) -> Tensor:

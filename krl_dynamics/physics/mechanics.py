@@ -7,6 +7,7 @@ from itertools import accumulate
 import sympy
 
 from krl_dynamics.base.errors import FormulaError
+from krl_dynamics.base.formula import names_in
 from krl_dynamics.base.graph import Node, constant, evaluate, gradient, jacobian, ordered, variable, variables
 from krl_dynamics.base.graph.node import substitute
 from krl_dynamics.physics.system import System
@@ -41,6 +42,8 @@ class Mechanics:
             self._from_hamiltonian(system)
         else:
             self._from_lagrangian(system)
+        for output in system.outputs.values():  # A fault shows now, rather than at first use.
+            self.evaluate(output, {name: variable(name) for name in names_in(output)})
 
     def evaluate(self, expression: sympy.Expr, extra: Mapping[str, Node] | None = None) -> Node:
         """The node for a formula in the system's names and any `extra` ones."""
@@ -83,7 +86,7 @@ def _slopes(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[list[Node]]
 
 def _nonlinear(outputs: Sequence[Node], slopes: Sequence[Sequence[Node]], inputs: Sequence[Node]) -> list[int]:
     """The rows that are not linear in the inputs, or lack their own. A kink counts, though its slope is constant."""
-    moving, kinked = set(inputs), set()
+    moving, kinked = set(inputs), set[Node]()
     for node in ordered([*outputs, *(slope for row in slopes for slope in row)]):
         if not moving.isdisjoint(node.args):
             moving.add(node)

@@ -38,13 +38,17 @@ def _exp(x: Node) -> Node:
     return where(overflows, math.inf, apply("exp", where(overflows, 0, x)))
 
 
+def _side(x: Node) -> Node:
+    return where(less(x, 0), -1, 1)  # Unlike sign and abs, this leaves a smooth function its slopes at zero.
+
+
 def _cosh(x: Node) -> Node:
-    return (_exp(x) + _exp(-x)) / 2
+    grown = _exp(_side(x) * x)
+    return (grown + 1 / grown) / 2
 
 
 def _asinh(x: Node) -> Node:
-    side = where(less(x, 0), -1, 1)
-    return side * apply("log", side * x + apply("sqrt", x * x + 1))
+    return _side(x) * apply("log", _side(x) * x + apply("sqrt", x * x + 1))
 
 
 def _atan2(y: Node, x: Node) -> Node:

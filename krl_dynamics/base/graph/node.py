@@ -13,7 +13,7 @@ The operations, which are all that a backend has to implement:
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -205,13 +205,13 @@ def _simplified(op: str, args: list[Node]) -> Node | None:
     return None
 
 
-def ordered(outputs: Iterable[Node]) -> list[Node]:
-    """Every node that the outputs need, each after its arguments."""
+def ordered(outputs: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """Every node that the outputs need, each after its arguments; but none that is `known`, or only those need."""
     done: dict[Node, None] = {}
-    stack = list(outputs)[::-1]
+    stack = [node for node in outputs if node not in known][::-1]
     while stack:
-        waiting = [] if stack[-1] in done else [arg for arg in reversed(stack[-1].args) if arg not in done]
-        if waiting:
+        args = () if stack[-1] in done else stack[-1].args
+        if waiting := [arg for arg in reversed(args) if arg not in done and arg not in known]:
             stack += waiting
         else:
             done[stack.pop()] = None

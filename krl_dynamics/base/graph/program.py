@@ -1,7 +1,7 @@
 """A graph with its inputs and outputs in order: what a backend compiles."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,15 +21,28 @@ class Program:
 
     def run(self, inputs: Sequence[Any], operations: Mapping[str, Callable[..., Any]]) -> list[Any]:
         """Interpret the graph. An operation receives its node's `value`, if it has one, then its arguments."""
-        values = dict(zip(self.inputs, inputs, strict=True))
+        return self.bound(operations)(inputs)
+
+    def bound(self, operations: Mapping[str, Callable[..., Any]]) -> Callable[[Sequence[Any]], list[Any]]:
+        """`run` as a function of the inputs, with the constants and the weights fetched once."""
+        given, fixed, tape = set(self.inputs), {}, []
         for node, spent in zip(self.nodes, self.spent, strict=True):
-            if node not in values:
-                args = [values[arg] for arg in node.args]
-                operation = operations[node.op]
-                values[node] = operation(*args) if node.value is None else operation(node.value, *args)
-            for arg in spent:
-                del values[arg]
-        return [values[output] for output in self.outputs]
+            if node not in given:
+                operation = operations[node.op] if node.value is None else partial(operations[node.op], node.value)
+                if node.args:
+                    tape.append((node, operation, node.args, spent))
+                else:
+                    fixed[node] = operation()
+
+        def run(inputs: Sequence[Any]) -> list[Any]:
+            values = fixed | dict(zip(self.inputs, inputs, strict=True))
+            for node, operation, args, spent in tape:
+                values[node] = operation(*map(values.__getitem__, args))
+                for arg in spent:
+                    del values[arg]
+            return [values[output] for output in self.outputs]
+
+        return run
 
     def __call__(self, *inputs: Any) -> np.ndarray:
         """A graph of scalars on NumPy arrays that broadcast together. The outputs are stacked on a last axis."""
