@@ -37,11 +37,13 @@ class Job:
     rtol: float = 0.0
     atol: float = 0.0
     max_steps: int = 0
+    doomed: np.ndarray | None = None  # (rows,) a step [s] for each row that is known to fail; zero for the others
 
     def rows(self, chosen: Any) -> "Job":
         """The same job for some of the rows."""
         inputs, theta = (tensor if len(tensor) == 1 else tensor[chosen] for tensor in (self.inputs, self.theta))
-        return replace(self, x0=self.x0[chosen], inputs=inputs, theta=theta)
+        doomed = None if self.doomed is None else self.doomed[chosen]
+        return replace(self, x0=self.x0[chosen], inputs=inputs, theta=theta, doomed=doomed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +58,8 @@ class Outcome:
     before: Tensor  # (rows, state), at `start`
 
     @classmethod
-    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
-        """The parts' rows as one outcome."""
+    def joined(cls, parts: Sequence["Outcome"], order: Any = ...) -> "Outcome":
+        """The parts' rows as one outcome, in any given order."""
         columns = ([getattr(part, field.name) for part in parts] for field in fields(cls))
-        return cls(*(torch.cat(items) if isinstance(items[0], Tensor) else np.concatenate(items) for items in columns))
+        whole: Any = (torch.cat(items) if isinstance(items[0], Tensor) else np.concatenate(items) for items in columns)
+        return cls(*(column[order] for column in whole))

@@ -154,7 +154,7 @@ def rollout(
         x=x.reshape(*batch, *x.shape[1:]),
         ok=torch.as_tensor(ok, device=start.device).reshape(batch),
         u=inputs.expand(*batch, *inputs.shape[-2:]),
-        event_t=event_t.reshape(batch) + job.origin,
+        event_t=event_t.reshape(batch),
         parameters=dict(parameters or {}),
         method=method,
         dt=job.dt,

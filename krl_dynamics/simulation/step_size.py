@@ -8,46 +8,49 @@ import torch
 
 from krl_dynamics.simulation import methods
 from krl_dynamics.simulation.holds import shifted
-from krl_dynamics.simulation.job import FINISHED, Job, Outcome
+from krl_dynamics.simulation.job import EVENT, FINISHED, Job, Outcome
 
 WINDOW = 512  # Steps. Runs are compared a window at a time, since no step makes a long chaotic run converge.
 TOLERANCES = {1: 1e-3, 2: 1e-4, 3: 1e-5, 4: 1e-6}  # By order; a low order would crawl at a tight one.
 ROUGHLY = 1e-3  # Of the largest component.
-MAX_HALVINGS = 40
+MAX_HALVINGS = 64
 
 Integrate = Callable[[Job], Outcome]
 
 
-def choose_step(job: Job, integrate: Integrate, longest: float | None, fast: bool) -> float:
+def choose_step(job: Job, integrate: Integrate, longest: float | None, fast: bool) -> tuple[float, np.ndarray]:
     """Halve the longest gap until halving it again changes no window of any row by more than the tolerance.
 
     A jump in a force never meets a tolerance, and nor does a blow-up. So a row may ask for only so many halvings
-    beyond the step that gets its first window roughly right, and one that diverges even then has no say.
+    beyond the step that gets its first window roughly right, and one that fails even then has no say.
 
     Args:
         longest: A limit on the step [s].
         fast: Whether `integrate` is the compiled engine, which can afford more halvings.
+
+    Returns:
+        The step, and `Job.doomed`.
     """
-    method = job.method if job.method in methods.FIXED else "heun3"  # About as accurate as the multistep methods.
-    job = replace(job, method=method, event=None, adjoint=False)
-    dt = first = min(float(np.diff(job.t).max()), longest or np.inf)
-    patience, chosen, tried = np.full(len(job.x0), 8 if fast else 5), None, None
+    job, span = replace(job, adjoint=False), job.t[-1]
+    dt = min(float(np.diff(job.t).max()), longest or np.inf)
+    # This is for a row that fails at once, or chatters about zero, where no error is small beside the motion.
+    steps = np.full(len(job.x0), min(dt, span / min(job.max_steps, 1e5 if fast else 1e3)))
+    patience, passed = np.full(len(steps), 8 if fast else 5), np.zeros(len(steps), bool)
+    doomed, waiting = np.zeros(len(steps)), np.flatnonzero(job.x0.isfinite().all(-1).cpu().numpy())
     with torch.no_grad():
         for _ in range(MAX_HALVINGS):
-            affordable = job.t[-1] / dt <= job.max_steps
-            rough, passed = _trial(job, integrate, dt, job.t[-1] if affordable else min(job.t[-1], WINDOW * dt))
-            if rough.any() and not affordable:
-                return dt  # The caller refuses it, and says why.
-            patience -= rough
-            spent = ~passed & (patience < 0)
-            if passed.any() or (spent.any() and (integrate(replace(job.rows(spent), dt=dt)).status == FINISHED).any()):
-                chosen = dt
-            tried, waiting = dt if rough.any() else tried, ~(passed | spent)
-            if not waiting.any():
+            if not len(waiting):
                 break
-            job, patience, dt = job.rows(waiting), patience[waiting], dt / 2
-    # What is left fails at once, or chatters about zero, where no error is small beside the motion.
-    return chosen or tried or min(first, job.t[-1] / min(job.max_steps, 1e5 if fast else 1e3))
+            affordable, part = span / dt <= job.max_steps, replace(job.rows(waiting), event=None)
+            rough, passed[waiting] = _trial(part, integrate, dt, span if affordable else min(span, WINDOW * dt))
+            if rough.any() and not affordable:
+                return dt, doomed  # The caller refuses it, and says why.
+            steps[waiting[rough]], patience[waiting] = dt, patience[waiting] - rough
+            waiting, dt = waiting[~passed[waiting] & (patience[waiting] >= 0)], dt / 2
+        for step in np.unique(steps[~passed]):
+            rows = ~passed & (steps == step)
+            doomed[rows] = step * ~np.isin(integrate(replace(job.rows(rows), dt=step)).status, (FINISHED, EVENT))
+    return float(steps.min() if doomed.all() else steps[doomed == 0].min()), doomed
 
 
 def _trial(job: Job, integrate: Integrate, dt: float, until: float) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +70,7 @@ def _trial(job: Job, integrate: Integrate, dt: float, until: float) -> tuple[np.
         close = finished & (error <= tolerance * (size + 1e-6 * largest)).all(-1).cpu().numpy()
         passed[passed.copy()] = close
         begin, x, size = end, fine.x[close, -1], size[close]
-    return rough, passed
+    return rough, rough & passed
 
 
 def _between(job: Job, begin: float, end: float) -> Job:

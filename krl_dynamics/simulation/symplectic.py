@@ -18,7 +18,7 @@ def symplectic_step(
     rule = methods.FIXED[method]
     momenta = (torch.arange(x.shape[-1], device=x.device) >= x.shape[-1] // 2).to(x.dtype)
     guess = [torch.zeros_like(x)] * rule.guesses
-    changes, settled = [np.inf, np.inf], np.full(len(x), not implicit)
+    changes, settled = [np.full(len(x), np.inf)] * 2, np.full(len(x), not implicit)
     for iteration in range(methods.MAX_ITERATIONS):
         after, better = rule.step(lambda share, state: rate(x.new_tensor(t + share * h), state), x, h, guess, momenta)
         if not implicit:

@@ -15,7 +15,9 @@ from krl_dynamics.dynamics.model import Model
 from krl_dynamics.simulation import methods
 from krl_dynamics.simulation.job import NOT_CONVERGED, Job, Outcome, steps_in
 from krl_dynamics.simulation.symplectic import symplectic_step
-from krl_dynamics.simulation.watched import WatchedField
+from krl_dynamics.simulation.watched import Stopped, WatchedField
+
+SPELL = 256  # Steps.
 
 
 def integrate(model: Model, job: Job) -> Outcome:
@@ -32,9 +34,7 @@ def integrate(model: Model, job: Job) -> Outcome:
         elif job.method in methods.ADAPTIVE:
             path = _adaptive(field, x, t)[1:]
         else:
-            counts = steps_in(np.diff(t), job.dt or np.inf)
-            ends = np.r_[0, np.cumsum(counts)]
-            path = _fixed(field, x, np.interp(np.arange(ends[-1] + 1), ends, t))[ends[1:]]
+            path = _fixed(field, x, t)
         x = field.visit(t[-1], path[-1])
         states.append(path)
     return field.rows.outcome(torch.cat(states).transpose(0, 1))
@@ -64,21 +64,37 @@ def _solve(field: WatchedField, x: Tensor, t: np.ndarray, **settings: Any) -> Te
 
 def _adaptive(field: WatchedField, x: Tensor, t: np.ndarray) -> Tensor:
     job = field.job
-    options = {"solver": "RK45", "max_step": job.dt or np.inf}
+    options = {"solver": "LSODA", "max_step": job.dt or np.inf}
     if job.method != "scipy_solver":
         options = {"norm": field.worst_row, "max_step": job.dt or np.inf}
         # Ending on a step keeps the solver from looking past the input's interval. Between steps, only dopri5
         # interpolates about as well as it integrates, so the others step onto every output.
         options["step_t"] = torch.tensor(t[[0, -1]] if job.method == "dopri5" else t, device=x.device)
         options["first_step"] = min(field.rows.step_size or 1e-3 * (t[1] - t[0]), t[-1] - t[0], job.dt or np.inf)
-    path = _solve(field, x, t, rtol=job.rtol, atol=job.atol, options=options)
+    try:
+        path = _solve(field, x, t, rtol=job.rtol, atol=job.atol, options=options)
+    except Stopped:
+        path = x[None]
     if len(path) < len(t):  # SciPy returns what it has when it gives up.
         path = torch.cat([path, path.new_full((len(t) - len(path), *x.shape), torch.nan)])
     field.screen(t, path)
     return path
 
 
-def _fixed(field: WatchedField, x: Tensor, grid: np.ndarray) -> Tensor:
+def _fixed(field: WatchedField, x: Tensor, t: np.ndarray) -> Tensor:
+    """The states at `t[1:]`. It goes in spells, so as to keep no other states, and to end once no row is left."""
+    ends, kept = np.r_[0, np.cumsum(steps_in(np.diff(t), field.job.dt or np.inf))], []
+    for first in range(0, ends[-1], SPELL):
+        last = min(first + SPELL, ends[-1])
+        path = _steps(field, x, np.interp(np.arange(first, last + 1), ends, t))
+        kept.append(path[ends[slice(*np.searchsorted(ends, [first, last], side="right"))] - first])
+        x = path[-1] if field.rows.alive.all() else path[-1].nan_to_num(0, 0, 0)
+        if not field.rows.alive.any():
+            break
+    return torch.cat([*kept, x.expand(len(t) - 1 - sum(map(len, kept)), -1, -1)])
+
+
+def _steps(field: WatchedField, x: Tensor, grid: np.ndarray) -> Tensor:
     method = field.job.method
     if method in methods.MULTISTEP:  # Their default order of 11 is stable only at tiny steps.
         path = _solve(field, x, grid, rtol=field.job.rtol, atol=field.job.atol, options={"max_order": 5})

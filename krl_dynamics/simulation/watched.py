@@ -14,7 +14,11 @@ from krl_dynamics.simulation.holds import value_at
 from krl_dynamics.simulation.job import DIVERGED, EVENT, FINISHED, HUGE, STALLED, Job, Outcome
 from krl_dynamics.simulation.methods import ADAPTIVE, SYMPLECTIC
 
-PACE_STEPS = 500  # An adaptive solver's pace is judged over this many steps.
+PACE_STEPS = 250  # An adaptive solver's pace is judged over this many steps.
+
+
+class Stopped(Exception):
+    """Ends a solver that nothing else would."""
 
 
 class Rows:
@@ -50,10 +54,14 @@ class WatchedField:
 
     def __init__(self, model: Model, job: Job) -> None:
         self.model, self.job, self.rows = model, job, Rows(job)
-        self.rates = model.equations.program(model.equations.rates)
-        self.held, self.since = job.inputs, 0.0
+        self.held, self.steady, self.since = job.inputs, job.inputs, 0.0
+        equations = model.equations
+        rates = equations.program(equations.rates)
+        self.rates = torch_backend.bind(rates, model.residual, job.x0)
         if job.event is not None:
-            self.opening = Program(self.rates.inputs, [opening(model.equations, job.event, job.dt or 0.0)])
+            start = Program(rates.inputs, [opening(equations, job.event, job.dt or 0.0)])
+            self.opening = torch_backend.bind(start, model.residual, job.x0)
+            self.event = torch_backend.bind(equations.program([job.event]), model.residual, job.x0)
         self.adaptive = job.method in ADAPTIVE and job.method != "scipy_solver"
         if self.adaptive or (job.event is not None and job.method not in SYMPLECTIC):
             self.callback_step = self._before_step  # torchdiffeq looks for this name.
@@ -62,26 +70,34 @@ class WatchedField:
         """A field with that interval's input. It is a new object, since the adjoint calls each one again later."""
         field = copy.copy(self)
         field.held, field.since = self.job.inputs[:, index], self.job.t[index]
+        field.steady = field.held[:, 0]
         if hasattr(self, "callback_step"):
             field.callback_step = field._before_step
         return field
 
     def _arguments(self, t: Tensor, x: Tensor) -> list[Tensor]:
-        return [(t + self.job.origin)[None], x, value_at(self.held, t - self.since), self.job.theta]
+        u = self.steady if self.held.shape[-2] == 1 else value_at(self.held, t - self.since)
+        return [t.reshape(1) + self.job.origin, x, u, self.job.theta]
 
     def __call__(self, t: Tensor, x: Tensor) -> Tensor:
-        rate = torch_backend.run(self.rates, self._arguments(t, x), self.model.residual)
+        rate = self.rates(self._arguments(t, x))
         moving = self.rows.alive
-        if self.adaptive:
-            valid = (rate.detach().abs().amax(-1) < HUGE).cpu().numpy()
+        if self.job.method in ADAPTIVE:
+            valid = np.abs(rate.numpy(force=True)).max(-1) < HUGE
             self.rows.invalid |= ~valid
             moving = moving & valid
+        if self.job.method == "scipy_solver":  # It reports no steps, and cannot back off from a NaN.
+            self.rows.stop(self.rows.invalid, DIVERGED, float(t))
+            if self._is_late(float(t), 4 * PACE_STEPS):
+                self.rows.stop(moving, STALLED, float(t))
+            if not self.rows.alive.any():
+                raise Stopped
         return rate if moving.all() else torch.where(torch.as_tensor(moving, device=x.device)[:, None], rate, 0)
 
     def worst_row(self, scaled: Tensor) -> Tensor:
         """The error norm. A mean over the batch would let quiet rows hide a busy one's error."""
         rows = self.rows
-        error = scaled.detach().square().mean(-1).sqrt().nan_to_num(1e9).clamp(max=1e9).cpu().numpy()
+        error = np.sqrt(np.square(np.fmin(np.abs(scaled.numpy(force=True)), 1e9)).mean(-1))
         rows.error = np.where(rows.alive, np.where(rows.invalid, 1e9, error), 0.0)
         return scaled.new_tensor(rows.error.max())
 
@@ -93,20 +109,25 @@ class WatchedField:
         worst = rows.error >= rows.error.max()
         if dt < max(16 * np.spacing(t), 1e-18 * job.t[-1]) and rows.error.any():
             rows.stop(worst, DIVERGED, t)
-        rows.steps += 1
-        if rows.steps % PACE_STEPS == 0:
-            late = (t - rows.milestone) * (job.max_steps - rows.steps) <= (job.t[-1] - t) * PACE_STEPS
-            if late and rows.steps > PACE_STEPS:
-                rows.stop(worst, DIVERGED if dt < 1e-2 * (t - rows.milestone) / PACE_STEPS else STALLED, t)
-            rows.milestone = t
+        usual = (t - rows.milestone) / PACE_STEPS
+        if self._is_late(t, PACE_STEPS):
+            rows.stop(worst, DIVERGED if dt < 1e-2 * usual else STALLED, t)
         rows.step_size, rows.invalid = dt, np.zeros_like(rows.invalid)
+
+    def _is_late(self, t: float, period: int) -> bool:
+        """Count a step. Once a period, say whether the end is out of reach at that period's pace."""
+        rows, job = self.rows, self.job
+        rows.steps += 1
+        if rows.steps % period:
+            return False
+        covered, rows.milestone = t - rows.milestone, t
+        return rows.steps > period and covered * (job.max_steps - rows.steps) <= (job.t[-1] - t) * period
 
     def visit(self, t: float, x: Tensor) -> Tensor:
         """Note an accepted state, and stop the rows whose event it has passed. Returns a state to go on from."""
         rows, job = self.rows, self.job
         if job.event is not None and (rows.last is None or t > rows.last[0]):
-            program = self.model.equations.program([job.event]) if rows.last else self.opening
-            value = torch_backend.run(program, self._arguments(x.new_tensor(t), x), self.model.residual)
+            value = (self.event if rows.last else self.opening)(self._arguments(x.new_tensor(t), x))
             now = value[:, 0].detach().cpu().numpy()
             if rows.last is not None:
                 start, before, then = rows.last
@@ -122,4 +143,4 @@ class WatchedField:
     def screen(self, t: np.ndarray, path: Tensor) -> None:
         """Stop the rows that are not finite somewhere on a path of shape (time, rows, state)."""
         bad = ~(path.detach().abs().amax(-1) < HUGE).cpu().numpy()
-        self.rows.stop(bad.any(0), DIVERGED, t[np.maximum(bad.argmax(0) - 1, 0)])
+        self.rows.stop(np.asarray(bad.any(0)), DIVERGED, t[np.maximum(bad.argmax(0) - 1, 0)])

@@ -28,7 +28,7 @@ class Generated:
 
     assembly: str
     layout: dict[tuple[Weight, bool], int]  # Where each array starts among the packed weights; True if transposed.
-    length: int  # Of the packed weights.
+    length: int  # Of the packed weights, with room for a load that runs past the last.
     stack: int  # Doubles of scratch space.
 
     def pack(self, weights: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -67,7 +67,7 @@ def generate(program: Program, shape: Shape) -> Generated:
             generator.write(node, code.offset("%out", target, lanes))
             generator.release(node)
     assembly = code.function("kernel", ["ptr noalias %in", "ptr noalias %weights", "ptr noalias %out"])
-    return Generated(assembly, generator.layout, generator.length, code.stack)
+    return Generated(assembly, generator.layout, generator.length + shape.register, code.stack)
 
 
 class _Generator:
@@ -134,7 +134,8 @@ class _Generator:
         if node.op.startswith("matvec") and node not in self.values:
             return self.product(node, start, count)
         if node not in self.values:
-            return VectorMath(code, count * lanes).apply(node.op, [self.read(arg, start, count) for arg in node.args])
+            args = [self.read(arg, start, count) for arg in node.args]
+            return VectorMath(code, count * lanes, in_network=True).apply(node.op, args)
         if not node.size:
             return code.tile(self.values[node], lanes, count)
         if node.op != "weight":

@@ -64,8 +64,7 @@ class Kernel:
         return result
 
 
-@intrinsic
-def call(typing: Any, address: Any, inputs: Any, weights: Any, outputs: Any) -> Any:
+def _call(typing: Any, address: Any, inputs: Any, weights: Any, outputs: Any) -> Any:
     """Run a kernel from a Numba loop. An address is a plain number, so the loop compiles once for all kernels."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -76,6 +75,9 @@ def call(typing: Any, address: Any, inputs: Any, weights: Any, outputs: Any) -> 
         return context.get_dummy_value()
 
     return numba.void(address, inputs, weights, outputs), build
+
+
+call: Any = intrinsic(_call)
 
 
 @jit

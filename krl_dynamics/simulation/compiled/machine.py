@@ -50,7 +50,8 @@ class Target(NamedTuple):
 @memoize
 def host() -> Target:
     """This processor. NUMBA_CPU_NAME and NUMBA_CPU_FEATURES override it, as they do for Numba."""
-    name, features = numba.config.CPU_NAME or llvm.get_host_cpu_name(), numba.config.CPU_FEATURES
+    settings: Any = numba.config
+    name, features = settings.CPU_NAME or llvm.get_host_cpu_name(), settings.CPU_FEATURES
     return Target(llvm.get_process_triple(), name, get_host_cpu_features() if features is None else features)
 
 

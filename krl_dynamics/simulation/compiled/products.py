@@ -28,8 +28,9 @@ def across_outputs(
     code: Assembly, shape: Shape, matrix: str, outputs: int, count: int, entries: Entries, inputs: int
 ) -> str:
     """`count` outputs for every lane, from a matrix that is laid out as [input][output]."""
-    # With one lane a sum spans the block's outputs; with more, each output has a sum across the lanes.
-    sums, width = (1, count) if shape.lanes == 1 else (count, shape.lanes)
+    # With several lanes each output has a sum across them. With one, a sum spans a whole register of outputs, since
+    # LLVM takes odd widths apart; the last may run past the row's end, and what it gathers there is dropped.
+    sums, width = (-(-count // shape.register), shape.register) if shape.lanes == 1 else (count, shape.lanes)
     # A sum waits for its last addition, so spare registers take turns with the inputs.
     turns = max(1, min(shape.accumulators // (sums * -(-width // shape.register)), inputs // 4))
     totals = [[code.buffer(width) for _ in range(turns)] for _ in range(sums)]
@@ -41,12 +42,13 @@ def across_outputs(
             entry, row = entries(index, 1), code.offset(matrix, index, outputs)
             for i, total in enumerate(group[j % turns] for group in totals):
                 if shape.lanes == 1:
-                    a, b = code.load(row, count), code.tile(entry, 1, count)
+                    a, b = code.load(code.offset(row, i, width), width), code.tile(entry, 1, width)
                 else:
                     a, b = code.repeat(code.offset(row, i), width), entry
                 code.store(code.intrinsic("fmuladd", width, a, b, code.load(total, width)), total, width)
     add = partial(code.arithmetic, "add", width=width)
-    return code.join([reduce(add, (code.load(total, width) for total in group)) for group in totals], width)
+    result = code.join([reduce(add, (code.load(total, width) for total in group)) for group in totals], width)
+    return code.shuffle(result, sums * width, list(range(count * shape.lanes)))
 
 
 def across_inputs(code: Assembly, matrix: str, count: int, entries: Entries, inputs: int) -> str:

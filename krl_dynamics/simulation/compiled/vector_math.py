@@ -15,8 +15,8 @@ _TANH_EVEN = (945.6457456839566, 420.27674154604944, 15.006147758714262)
 class VectorMath:
     """Emits operations on vectors of one width."""
 
-    def __init__(self, code: Assembly, width: int) -> None:
-        self.code, self.width = code, width
+    def __init__(self, code: Assembly, width: int, in_network: bool = False) -> None:
+        self.code, self.width, self.in_network = code, width, in_network
         self.real, self.whole = real(width), f"<{width} x i64>"
 
     def apply(self, op: str, args: Sequence[str]) -> str:
@@ -67,11 +67,12 @@ class VectorMath:
             value = self.fma(value, x, literal(coefficient))
         return value
 
-    def clamp(self, x: str, limit: float) -> str:
-        """NaN passes through."""
-        for test, bound in (("ogt", literal(limit)), ("olt", literal(-limit))):
-            x = self.code.choose(self.code.compare(test, x, bound, self.width), bound, x, self.width)
-        return x
+    def limit(self, x: str, beyond: str, bound: float) -> str:
+        """The bound where x is `beyond` it, "ogt" or "olt"; and else x, even if that is NaN."""
+        return self.code.choose(self.code.compare(beyond, x, literal(bound), self.width), literal(bound), x, self.width)
+
+    def cast(self, value: str, source: str, target: str) -> str:
+        return self.code.emit(f"bitcast {source} {value} to {target}")
 
     def bits(self, op: str, value: str, operand: int) -> str:
         return self.code.emit(f"{op} {self.whole} {value}, splat (i64 {operand})")
@@ -79,21 +80,23 @@ class VectorMath:
     def nearest(self, x: str, factor: float, bias: int = 0) -> tuple[str, str]:
         """The whole number n nearest to x × factor: as a double, and n + bias in the low bits of an integer."""
         shifted = self.fma(x, literal(factor), literal(_ROUNDER + bias))
-        whole = self.code.emit(f"bitcast {self.real} {shifted} to {self.whole}")
+        whole = self.cast(shifted, self.real, self.whole)
         return self.code.emit(f"fsub {self.real} {shifted}, {literal(_ROUNDER + bias)}"), whole
 
     def tanh(self, x: str) -> str:
         """With x = r + n·ln(2)/2 and tanh r = odd/even, it is (k + odd)/(k + even) for k = (2ⁿ − 1)(odd + even)/2."""
-        x = self.clamp(x, 20)  # tanh(20) rounds to 1.
+        x = self.limit(self.limit(x, "ogt", 20), "olt", -20)  # tanh(20) rounds to 1.
         n, exponent = self.nearest(x, 2 / math.log(2), 1022)
-        half_power = self.code.emit(f"bitcast {self.whole} {self.bits('shl', exponent, 52)} to {self.real}")
+        half_power = self.cast(self.bits("shl", exponent, 52), self.whole, self.real)
         r = self.fma(n, literal(-math.log(2) / 2), x)
         square = self.apply("mul", [r, r])
         # Not fused into the sums below, which leaves them to the processor's adders.
         odd = self.code.emit(f"fmul {self.real} {r}, {self.polynomial(square, _TANH_ODD)}")
         even = self.polynomial(square, _TANH_EVEN)
         k = self.apply("sub", [half_power, literal(0.5)]), self.apply("add", [odd, even])
-        return self.apply("div", [self.fma(*k, odd), self.fma(*k, even)])
+        value = self.apply("div", [self.fma(*k, odd), self.fma(*k, even)])
+        # Rounding can carry it past −1, which a formula's asin would mind, and a network's next layer does not.
+        return value if self.in_network else self.limit(value, "olt", -1)
 
     def sine(self, x: str, quarter_turns: int) -> str:
         """sin(x + quarter_turns·π/2), from the Taylor series on the nearest quarter turn. LLVM shares their work."""
@@ -101,7 +104,8 @@ class VectorMath:
         n, turns = self.nearest(x, 2 / math.pi)
         # This product must not be rounded, even where fusing it takes a call to the C library.
         r = self.fma(n, literal(-_HALF_PI[1]), code.intrinsic("fma", width, n, literal(-_HALF_PI[0]), x))
-        r = self.clamp(r, 1)  # Past 10¹⁵ rad an angle has no digits left, but its sine should stay bounded.
+        # Past 10¹⁵ rad an angle has no digits left, but its sine should stay bounded.
+        r = self.limit(self.limit(r, "ogt", 1), "olt", -1)
         square = self.apply("mul", [r, r])
         series = [(-1) ** (k // 2) / math.factorial(k) for k in range(18)]
         sine = self.fma(self.apply("mul", [r, square]), self.polynomial(square, series[3::2]), r)

@@ -1,0 +1,128 @@
+"""Running a checked job: its engine, its step, and what becomes of the rows that stop early."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from krl_dynamics.base.errors import KRLError, RolloutError
+from krl_dynamics.base.graph import depends_on
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.simulation import events, methods, request, torch_engine
+from krl_dynamics.simulation.compiled import engine as compiled_engine
+from krl_dynamics.simulation.job import DIVERGED, EVENT, FINISHED, NOT_CONVERGED, STALLED, Job, Outcome, steps_in
+from krl_dynamics.simulation.step_size import choose_step
+
+_FAILURES = {
+    DIVERGED: "diverged at t = {t:.6g} s ({how}). Reduce dt if the step is too large, or else check the formula there",
+    NOT_CONVERGED: "had an implicit step that did not converge at t = {t:.6g} s ({how}). Reduce dt, use 'rk4' if a "
+    "force jumps, or else check the formula there",
+    STALLED: "needed more than max_steps from t = {t:.6g} s ({how}). The model is stiff or a force jumps, as dry "
+    "friction does: use method='rk4' with a dt, or 'scipy_solver' if it is stiff, or loosen rtol",
+}
+
+
+def pick_engine(model: Model, engine: str, method: str, start: Tensor, given: bool, trainable: bool) -> str:
+    """The engine to use. `given` and `trainable` say whether an argument, or a weight, wants a gradient."""
+    obstacles = {
+        f"has no method {method!r}, only {', '.join(methods.FIXED)}": method not in methods.FIXED,
+        "cannot run your own nn.Module": not model.compilable,
+        "runs only on the CPU": start.device.type != "cpu",
+        "gives no gradients, and an argument requires one": given,
+    }
+    found = [text for text, applies in obstacles.items() if applies]
+    if engine == "compiled" and found:
+        raise KRLError(f"The compiled engine {found[0]}. Use engine='torch'.")
+    if engine != "auto":
+        return engine
+    return "torch" if found or (trainable and torch.is_grad_enabled()) else "compiled"
+
+
+def _quickest(model: Model, job: Job) -> str:
+    return "compiled" if model.compilable and job.x0.device.type == "cpu" and job.method in methods.FIXED else "torch"
+
+
+def _integrate(model: Model, engine: str, job: Job) -> Outcome:
+    if job.doomed is not None and job.doomed.any():
+        # The others' step might carry these rows over their singularity as if it were not there.
+        doomed, plain = job.doomed > 0, replace(job, doomed=None)
+        with torch.no_grad():
+            finer = replace(plain.rows(doomed), dt=job.doomed[doomed].min(), adjoint=False)
+            parts = [_integrate(model, _quickest(model, job), finer)]
+        parts += [] if doomed.all() else [_integrate(model, engine, plain.rows(~doomed))]
+        return Outcome.joined(parts, np.argsort(np.argsort(~doomed, kind="stable")))
+    if engine == "torch":
+        return torch_engine.integrate(model, job)
+    return compiled_engine.integrate(model.equations, model.weights(), job)
+
+
+def with_step(model: Model, job: Job, engine: str) -> Job:
+    """The job with its step settled, if it needs one; or an error if it would take too many, or too much memory."""
+    if len(job.t) < 2:
+        return job
+    dt, equations = job.dt, model.equations
+    if dt is None:
+        # An event or a brief force in t may fall between two long steps.
+        longest = job.t[-1] / 500 if job.event is not None or depends_on(equations.rates, [equations.t]) else None
+        if job.method in methods.ADAPTIVE:
+            dt = longest
+        elif model.dt is not None and job.method == "rk4":
+            dt = model.dt
+        else:
+            # The multistep methods are about as accurate as heun3, which can be compiled.
+            probe = replace(job, method=job.method if job.method in methods.FIXED else "heun3")
+            prober = _quickest(model, probe)
+            dt, doomed = choose_step(probe, partial(_integrate, model, prober), longest, prober == "compiled")
+            job = replace(job, doomed=doomed)
+    if dt is None:
+        return job
+    steps = steps_in(job.t[1:] - job.t[:-1] if job.method not in methods.ADAPTIVE else job.t[-1:], dt).sum(dtype=float)
+    if steps > job.max_steps:
+        raise RolloutError(
+            f"This rollout needs {steps:.3g} steps of {dt:.3g} s, and the {engine} engine's limit is "
+            f"{job.max_steps:.3g}. Raise dt or max_steps, or simulate a shorter time."
+        )
+    if torch.is_grad_enabled() and not job.adjoint:
+        # A gradient keeps each operation of a step: its values, and about 60 numbers' worth of bookkeeping.
+        kept = 4 * sum(60 + len(job.x0) * max(node.size, 1) for node in equations.program(equations.rates).nodes)
+        request.check_memory(steps * kept, "If you want no gradient, use torch.no_grad(); or pass adjoint=True")
+    return replace(job, dt=dt)
+
+
+def run(model: Model, job: Job, engine: str, batch: tuple[int, ...] | None) -> tuple[Tensor, np.ndarray, Tensor]:
+    """The states, which rows are sound, and the event times. A failure raises, unless `batch` is None."""
+    outcome = _integrate(model, engine, job)
+    x, fired = outcome.x, outcome.status == EVENT
+    sound = np.isfinite(job.x0.numpy(force=True)).all(-1)
+    ok = sound & (fired | (outcome.status == FINISHED))
+    event_t = torch.from_numpy(np.full(len(x), np.nan)).to(x.device)  # torch's threads would not survive a fork.
+    if not ok.all() and batch is not None:
+        row = int(ok.argmin())
+        dt = job.dt if job.doomed is None else job.doomed[row] or job.dt
+        how = job.method + (f", dt={dt:.3g} s" if dt else "")
+        problem = "started from a state that is not finite. Check x0"
+        if sound[row]:
+            problem = _FAILURES[outcome.status[row]].format(t=job.origin + outcome.start[row], how=how)
+        place = tuple(map(int, np.unravel_index(row, batch))) if len(batch) > 1 else row
+        raise RolloutError(
+            f"{(~ok).sum()} of {len(ok)} trajectories failed. Row {place} {problem}; "
+            "or pass on_failure='flag' and inspect Rollout.ok."
+        )
+    if ok.all() and not fired.any():
+        return x, ok, event_t
+    after = torch.as_tensor(np.arange(len(job.t)) > outcome.interval[:, None], device=x.device)[..., None]
+    failed = torch.as_tensor(~ok, device=x.device)[:, None, None]
+    if not ok.all() and x.requires_grad:
+        # A NaN in one row would reach the gradient of every shared weight, so the sound rows run again alone.
+        x = torch.where(after & failed, torch.nan, x.detach())
+        if ok.any():
+            x[ok], _, event_t[ok] = run(model, job.rows(ok), engine, None)
+        return x, ok, event_t
+    ends = torch.full_like(job.x0, torch.nan)
+    if fired.any():
+        since, ends[fired] = events.locate(model, job, outcome)
+        event_t[fired] = job.origin + since
+    stopped = failed | torch.as_tensor(fired, device=x.device)[:, None, None]
+    return torch.where(after & stopped, ends[:, None], x), ok, event_t

@@ -1,0 +1,116 @@
+"""Recorded inputs and their holds, output times, and the step that a rollout picks for itself."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.integrate import solve_ivp
+from scipy.interpolate import CubicSpline, make_interp_spline
+
+import krl_dynamics as krl
+from krl_dynamics.simulation import methods
+
+INTEGRAL = krl.Model(krl.System(inputs=["u"], rates={"x": "u"}))
+MASS = krl.Model(krl.System(coordinates=["q"], momenta=["p"], inputs=["u"], hamiltonian="p^2/2", forces={"q": "u"}))
+PENDULUM = krl.Model("pendulum")
+RUNS = [("dopri5", "torch"), ("rk4", "torch"), ("rk4", "compiled")]
+
+
+def jittered(count, seed=0):
+    rng = np.random.default_rng(seed)
+    return np.cumsum(rng.uniform(0.05, 0.3, count)), rng.normal(size=count)
+
+
+@pytest.mark.parametrize(
+    ("method", "engine"),
+    [*((name, "torch") for name in methods.METHODS), *((name, "compiled") for name in methods.FIXED)],
+)
+def test_a_held_input_integrates_to_its_running_sum(method, engine):
+    (t, u), start = jittered(6), [0] * (2 if method == "verlet" else 1)
+    for given in (u, u[:-1]):
+        path = krl.rollout(INTEGRAL if method != "verlet" else MASS, start, t, given, method, 0.06, engine)
+        np.testing.assert_allclose(path.x[1:, -1], np.cumsum(u[:-1] * np.diff(t)), atol=1e-13)
+
+
+@pytest.mark.parametrize(("method", "engine"), RUNS)
+@pytest.mark.parametrize("hold", ["linear", "cubic"])
+def test_a_hold_matches_scipys_spline(method, engine, hold):
+    t, u = jittered(9)
+    spline = CubicSpline(t, u) if hold == "cubic" else make_interp_spline(t, u, k=1)
+    path = krl.rollout(INTEGRAL, [0], t, u, method, 0.1, engine, hold=hold)
+    np.testing.assert_allclose(path.x[:, 0], [spline.integrate(t[0], end) for end in t], atol=1e-12)
+
+
+def test_a_model_remembers_its_hold_and_a_short_cubic_is_linear():
+    model = krl.Model(INTEGRAL.system)
+    model.hold = "cubic"
+    assert float(krl.rollout(model, [0], [0, 1], [0, 2]).x[-1]) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("method", ["dopri5", "rk4"])
+def test_a_brief_pulse_gives_the_same_impulse_wherever_it_starts(method):
+    t = np.linspace(0, 10, 201)
+    for start in (0, 77, 199):
+        assert float(krl.rollout(INTEGRAL, [0], t, np.eye(201)[start], method).x[-1]) == pytest.approx(0.05, rel=1e-10)
+
+
+@pytest.mark.parametrize("method", ["dopri5", "rk4"])
+def test_a_brief_force_in_a_formula_is_not_stepped_over(method):
+    model = krl.Model(krl.System(rates={"x": "exp(-((t - 7.3)/0.02)^2)"}))
+    assert float(krl.rollout(model, [0], [0, 10], method=method).x[-1]) == pytest.approx(0.02 * np.pi**0.5, rel=1e-5)
+
+
+def test_inputs_may_be_named_or_constant():
+    model = krl.Model(krl.System(inputs=["a", "b", "c"], rates={"x": "a + 10*b + 100*c"}))
+    path = krl.rollout(model, [[0], [1]], [0, 1, 2], {"a": [1, 2], "b": 3}, "rk4")
+    assert path.x[..., -1, 0].tolist() == [63, 64] and path.u.shape == (2, 3, 3)
+    assert path["x_dot - a"].tolist() == [[30] * 3] * 2
+    assert float(krl.rollout(INTEGRAL, [0], [0, 2], 1.5).x[-1]) == pytest.approx(3)
+
+
+@pytest.mark.parametrize(("method", "tolerance"), [("dopri5", 1e-8), ("rk4", 1e-4), ("gauss4", 1e-4)])
+def test_the_end_state_does_not_depend_on_the_output_times_or_the_clock(method, tolerance):
+    ends = [
+        krl.rollout(PENDULUM, [0.5, 0], t, method=method, parameters={"k": 0.3}).x[-1]
+        for t in ([0, 10], 1.7e9 + np.linspace(0, 10, 1001))  # Unix time.
+    ]
+    torch.testing.assert_close(*ends, rtol=0, atol=tolerance)
+
+
+def test_a_formula_sees_the_times_as_given():
+    model = krl.Model(krl.System(rates={"x": "t - 1.7e9"}))
+    for method, engine in RUNS:
+        end = krl.rollout(model, [0], [1.7e9 + 1, 1.7e9 + 3], None, method, 0.5, engine, rtol=1e-6).x[-1]
+        assert float(end) == pytest.approx(4, abs=1e-5)
+
+
+@pytest.mark.parametrize(("method", "end"), [("dopri5", 5), ("rk4", 500), ("verlet", 500), ("gauss4", 500)])
+def test_a_pendulum_released_at_179_degrees_never_passes_the_top(method, end):
+    path = krl.rollout(PENDULUM, [np.radians(179), 0], np.linspace(0, end, 20 * end), method=method)
+    assert np.radians(178) < -path.x[:, 0].min() < np.pi and path.x[:, 0].max() < np.pi
+
+
+@pytest.mark.parametrize("method", [*methods.FIXED, "explicit_adams"])
+def test_the_default_step_suits_the_method(method):
+    exact = solve_ivp(lambda t, x: (x[1], -9.81 * np.sin(x[0])), (0, 1), [1, 0], rtol=1e-10, atol=1e-10).y[:, -1]
+    error = np.abs(krl.rollout(PENDULUM, [1, 0], [0, 1], method=method).x[-1].numpy() - exact).max()
+    assert error < (0.05 if method == "euler" else 1e-3)
+
+
+def test_the_default_step_serves_a_late_kick_and_one_fast_row_among_many():
+    spring = krl.Model(krl.System(inputs=["u"], rates={"x": "w*y", "y": "u - w*x"}, parameters={"w": 1}))
+    t, w = np.arange(1_011) / 10, np.where(np.arange(200) == 77, 25.0, 1.0)
+    path = krl.rollout(spring, [0, 0], t, (t >= 100) * 1.0, "rk4", parameters={"w": w})
+    np.testing.assert_allclose(path.x[:, -1, 1], np.sin(w) / w, atol=1e-6)
+
+
+def test_the_default_step_copes_with_dry_friction():
+    block = krl.Model(MASS.system.replace(forces={"q": "u - sign(q_dot)"}))
+    assert float(krl.rollout(block, [0, 2], [0, 5], method="rk4").x[-1, 0]) == pytest.approx(2, abs=1e-3)
+    assert krl.rollout(block, [0, 0], [0, 5], 0.5, "rk4").x.abs().max() < 1e-3  # It sticks.
+
+
+def test_a_fitted_model_takes_its_own_step():
+    model = krl.Model("pendulum")
+    model.dt = 0.125
+    assert krl.rollout(model, [1, 0], [0, 1], method="rk4").dt == 0.125
+    assert krl.rollout(model, [1, 0], [0, 1], method="euler").dt < 0.01
