@@ -17,6 +17,8 @@ def pack(model: Model) -> Contents:
             "Cannot save a model whose residual is your own nn.Module: loading it would have to run your code. "
             "Keep model.residual.state_dict() with torch.save, or use a built-in network."
         )
+    if not all(weight.isfinite().all() for weight in model.residual.state_dict().values()):
+        raise StorageError("Cannot save a model whose weights are not finite. Fit it again.")
     description = {
         "system": model.system.to_dict(),
         "structure": model.structure,
@@ -41,6 +43,8 @@ def unpack(contents: Contents) -> Model:
     check_choice("hold", given["hold"], HOLDS)
     model.hold = given["hold"]
     model.dt = None if given["dt"] is None else checked_positive("dt", given["dt"])
-    model.noise = {name: checked_positive("noise", level) for name, level in given["noise"].items()}
+    model.noise = {
+        name: checked_positive("noise", level) if level != 0 else 0.0 for name, level in given["noise"].items()
+    }
     model.region = {name: (float(low), float(high)) for name, (low, high) in given["region"].items()}
     return model.requires_grad_(False)
