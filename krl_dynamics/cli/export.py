@@ -1,0 +1,41 @@
+"""`krl export`: a model's step as C or ONNX."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from krl_dynamics.base.files import check_outputs
+from krl_dynamics.cli.options import Force, Json, Quiet
+from krl_dynamics.cli.scenario import Scenario, Source
+from krl_dynamics.cli.terminal import Terminal
+
+EXAMPLES = [
+    "krl export swing/model.krl --out swing.c",
+    "krl export cartpole --dt 0.02 --out cartpole.onnx",
+]
+
+
+def command(
+    source: Source,
+    out: Annotated[
+        Path, typer.Option("--out", "-o", metavar="FILE", help="The file to write; it ends in .c or .onnx.")
+    ],
+    dt: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="The step. By default, the one that the fit used.")
+    ] = None,
+    substeps: Annotated[int, typer.Option(metavar="N", help="Cover the step with this many equal RK4 steps.")] = 1,
+    force: Force = False,
+    json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Write one step of a model as C99 or ONNX, to run without Python."""
+    check_outputs([out], force, [source])
+
+    from krl_dynamics.exporters.export import export
+
+    terminal, model = Terminal(json, quiet), Scenario().model(source)
+    exported = export(model, out, dt, substeps=substeps, force=force)
+    terminal.say(f"{exported.signature} advances {exported.dt:g} s")
+    terminal.say(f"x: {', '.join(exported.state)}; u: {', '.join(exported.inputs) or 'none'}")
+    terminal.finish(exported, [out])
