@@ -142,6 +142,7 @@ def render(rows: list[Row]) -> str:
 - Porto's 1,500 GPS trips, all from one morning, are matched by `KRLRouter.match` and dealt into five folds.
 - Porto's centre is the {PAPER_INTERSECTIONS} intersections nearest to {CENTRE}, with each trip's longest stretch
   among them. The paper has as many, and reports 0.76 against Dijkstra's 0.64 on 7,734 trips; it does not say
-  which intersections. Ours leave few alternatives, so Dijkstra is nearly right already.
+  which intersections. Ours leave few alternatives, so Dijkstra is nearly right, and the paper's gain of 0.12
+  cannot be had there.
 - The trips through the centre are predicted from end to end, by the routers of the whole city.
 """

@@ -73,12 +73,15 @@ def command(
     from krl_dynamics.routing.router import KRLRouter
     from krl_dynamics.storage.models import load
 
-    terminal, summary, contents = Terminal(json, quiet), {}, {}
+    terminal = Terminal(json, quiet)
+    summary: dict[str, Any] = {}
+    contents: dict[str, Any] = {}
     given = {"source": source, "target": target, "cost": cost, "id": id, "node-id": node_id, "path": path}
     given |= {"path-nodes": path_nodes, "trip": trip, "origin": origin, "destination": destination}
     requests = None if predict is None else reading.table(predict)
     tables = [reading.table(file) for file in (edges, trips, nodes) if file is not None and trips is not None]
-    with files.within(timed := tables[1] if tables else requests):
+    timed = next(table for table in [*tables[1:], requests] if table is not None)
+    with files.within(timed):
         given["departure"] = files.usual(timed, "departure", departure)  # By name, to find it in the requests too.
     if trips is None:
         if not isinstance(router := load(edges), KRLRouter):
@@ -116,7 +119,10 @@ def _fit(
     from krl_dynamics.routing.trips import check_routes
     from krl_dynamics.storage.models import model_bytes
 
-    graph, notes, comparison = router.graph(), _notes(tables), None
+    graph, comparison = router.graph(), None
+    mixed = [name for name in graph.features if name in tables[0].attrs.get("problems", {})]
+    notes = _notes(tables)
+    notes += [f"The feature {name!r} has text among its numbers: read as categories." for name in mixed]
     with terminal.progress("Reading the trips") as update, warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # What the router warns of goes into the notes.
         with files.within(tables[1]):
@@ -172,7 +178,8 @@ def _predictions(
     with files.within(requests):
         time = (given["departure"] and look_up(requests, given["departure"])) or files.usual(requests, "departure")
         departures = None if time is None else requests[time].set_axis(lines(requests))
-        routes = router.predict(*files.requests_from(requests, graph, given), departures)
+        origins, destinations = files.requests_from(requests, graph, given)
+        routes = router.predict(origins, destinations, departures)
     if terminal is not None and time is None and router.clock_.terms.shape[1] > 1:
         terminal.warn("The requests have no departures, so costs are those of an average time. See --departure.")
     between, result = files.separators(graph.labels)[0], requests.copy()

@@ -56,7 +56,7 @@ def _cover(links: Links, costs: Costs, when: np.ndarray, tree: Tree, route: np.n
     """Search until a route's edges and their rivals are settled."""
     limit = 0.0
     for edge in route:
-        while tree.count[1] and tree.cost[edge] == np.inf:
+        while tree.sizes[1] and tree.cost[edge] == np.inf:
             settle(links, costs, when, tree, links.tail[edge], np.inf)
         limit = max(limit, tree.remaining[edge] + tree.cost[edge])
     settle(links, costs, when, tree, -1, limit + MARGIN)
@@ -92,7 +92,7 @@ def surprise(
                     flow[edge] += slope
                     if before >= 0:
                         slopes.turns[links.turn_start[before] + rank] += slope
-        for edge in tree.order[: tree.count[0]][::-1]:
+        for edge in tree.order[: tree.sizes[0]][::-1]:
             if flow[edge] != 0:
                 for term in range(len(when)):
                     slopes.effects[edge, term] += flow[edge] * tree.cost[edge] * when[term]
@@ -121,8 +121,8 @@ def passages(
     send(-1, origin, 1.0)
     for _ in range(MAX_SWEEPS):
         moved = False
-        for edge in tree.order[: tree.count[0]][::-1]:  # Furthest first, so one sweep carries most drivers home.
-            share = waiting[edge]
+        for edge in tree.order[: tree.sizes[0]][::-1]:  # Furthest first, so one sweep carries most drivers home.
+            share = float(waiting[edge])
             if share > NEGLIGIBLE:
                 expected[edge] += share
                 waiting[edge], moved = 0.0, True

@@ -102,7 +102,7 @@ def trips_from(
     if trip is not None:
         if len(bad := lines(frame)[frame[trip].isna()]):
             raise DataError(f"Lines {listing(bad)} have no {trip!r}. Give every row the name of its trip.")
-        groups = list(frame.groupby(trip, sort=False).indices.values())
+        groups = [np.asarray(rows) for rows in frame.groupby(trip, sort=False).indices.values()]
         if time is not None and _dated(frame[time]):
             stamps = frame[time].to_numpy()
             groups = [rows[np.argsort(stamps[rows], kind="stable")] for rows in groups]

@@ -124,7 +124,7 @@ def is_sequence(given: Any) -> bool:
 def column(table: pd.DataFrame, name: Hashable, role: str) -> pd.Series:
     """A column or an index level of a table; `role` says what it is wanted for."""
     levels = [level for level in table.index.names if level is not None]
-    if (count := list(table.columns).count(name)) > 1:
+    if (count := sum(other == name for other in table.columns)) > 1:
         raise DataError(f"There are {count} columns named {name!r}, which is {role}. Rename all but one.")
     if count:
         return table[name]

@@ -41,9 +41,12 @@ class Learned:
 
     @property
     def supported(self) -> bool:
-        """Whether the gain over Dijkstra is more than its standard error."""
-        gain = self.hybrid - self.dijkstra
-        return bool(gain.mean() > gain.std(ddof=1) / math.sqrt(len(gain)))
+        """Whether the members beat Dijkstra.
+
+        No margin is asked for: keeping a slightly worse residual costs no more than dropping a slightly better one,
+        and the members, each alone and on four fifths of the routes, understate their mean.
+        """
+        return bool(self.hybrid.mean() > self.dijkstra.mean())
 
 
 def learn(

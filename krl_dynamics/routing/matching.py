@@ -150,7 +150,7 @@ def _viterbi(links: Links, costs: Costs, tree: Tree, states: _States) -> tuple[n
             total[state] += onward
         clear(tree)
 
-    state = opening = np.argmin(total[: start[1]])
+    state = opening = int(np.argmin(total[: start[1]]))
     longest, length, span, first, route = np.empty(0, np.int64), -1.0, 0, 0, [edge[state]]
     for now in range(len(point)):
         route.extend(way[way_start[state] : way_end[state]])

@@ -46,6 +46,13 @@ class KRLRouter(BaseEstimator):
         interrupted_: Whether Ctrl-C ended the training.
     """
 
+    graph_: RoadGraph
+    costs_: Costs
+    clock_: Clock
+    residual_: str
+    held_out_f1_: dict[str, float]
+    interrupted_: bool
+
     def __init__(
         self,
         edges: Any,
@@ -84,7 +91,7 @@ class KRLRouter(BaseEstimator):
             learned = learn(graph, driven, clock.when(departures, count), hidden, int(self.random_state), watch)
         self.graph_, self.residual_, self.interrupted_ = graph, "none", learned is not None and learned.interrupted
         self.costs_, self.clock_ = Costs.plain(graph.cost, graph.links), Clock(clock.terms[:, :1], clock.unit)
-        self.held_out_f1_: dict[str, float] = {}
+        self.held_out_f1_ = {}
         if learned is not None:
             self.held_out_f1_ = {"dijkstra": float(learned.dijkstra.mean()), "hybrid": float(learned.hybrid.mean())}
             if learned.supported or self.residual == "network":

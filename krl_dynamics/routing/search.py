@@ -34,7 +34,7 @@ class Tree(NamedTuple):
     heap: np.ndarray  # (edges,) the edges that wait, as a binary heap
     keys: np.ndarray  # (edges,) their remaining costs, and infinity after the last
     place: np.ndarray  # (edges,) where in the heap each waiting edge is
-    count: np.ndarray  # (2,) how many edges are settled, and how many wait
+    sizes: np.ndarray  # (2,) how many edges are settled, and how many wait
 
     @classmethod
     def empty(cls, links: Links) -> "Tree":
@@ -47,11 +47,11 @@ class Tree(NamedTuple):
 @jit
 def clear(tree: Tree) -> None:
     """Forget the last search."""
-    for i in range(tree.count[0]):
+    for i in range(tree.sizes[0]):
         tree.remaining[tree.order[i]] = tree.cost[tree.order[i]] = np.inf
-    for i in range(tree.count[1]):
+    for i in range(tree.sizes[1]):
         tree.remaining[tree.heap[i]] = tree.keys[i] = np.inf
-    tree.count[0] = tree.count[1] = 0
+    tree.sizes[0] = tree.sizes[1] = 0
 
 
 @jit
@@ -69,9 +69,9 @@ def seed(tree: Tree, edge: int, remaining: float, following: int) -> None:
     """Let an edge end within `remaining` of the goal, unless it is known to end nearer."""
     if remaining < tree.remaining[edge]:
         fresh = tree.remaining[edge] == np.inf
-        _rise(tree.heap, tree.keys, tree.place, tree.count[1] if fresh else tree.place[edge], edge, remaining)
+        _rise(tree.heap, tree.keys, tree.place, tree.sizes[1] if fresh else tree.place[edge], edge, remaining)
         tree.remaining[edge], tree.following[edge] = remaining, following
-        tree.count[1] += fresh
+        tree.sizes[1] += fresh
 
 
 @jit
@@ -85,10 +85,10 @@ def begin(links: Links, tree: Tree, destination: int) -> None:
 @jit
 def settle(links: Links, costs: Costs, when: np.ndarray, tree: Tree, node: int, limit: float) -> None:
     """Go on until all within `limit` of the goal is settled, or sooner once an edge that leaves `node` is."""
-    remaining, cost, following, order, heap, keys, place, count = tree
+    remaining, cost, following, order, heap, keys, place, sizes = tree
     base, effects, turns = costs
     tail, _, _, _, entering, entering_start, rank, turn_start = links
-    settled, waiting = count[0], count[1]
+    settled, waiting = sizes[0], sizes[1]
     while waiting and keys[0] <= limit:
         distance, edge = keys[0], heap[0]
         waiting -= 1
@@ -117,7 +117,7 @@ def settle(links: Links, costs: Costs, when: np.ndarray, tree: Tree, node: int, 
                 waiting += fresh
         if tail[edge] == node:
             break
-    count[0], count[1] = settled, waiting
+    sizes[0], sizes[1] = settled, waiting
 
 
 @jit
@@ -129,6 +129,6 @@ def first_edge(links: Links, costs: Costs, when: np.ndarray, tree: Tree, origin:
             edge = links.leaving[i]
             if tree.remaining[edge] + tree.cost[edge] < least:
                 best, least = edge, tree.remaining[edge] + tree.cost[edge]
-        if not tree.count[1] or tree.keys[0] > least + margin:
+        if not tree.sizes[1] or tree.keys[0] > least + margin:
             return best
         settle(links, costs, when, tree, origin, least + margin)

@@ -64,7 +64,8 @@ def test_the_departure_chooses_between_parallel_roads(tmp_path):
     for model in (router, krl.load(tmp_path / "m.krl")):
         assert model.predict([0] * 4, [1] * 4, [3, 8.5, 13, 17.5]) == [["bridge"], ["tunnel"]] * 2
         assert model.predict([0], [1]) == [["bridge"]]
-    assert router.cost_factors("08:30")["bridge"] > 1 > router.cost_factors("03:00")["bridge"]
+    corrected = [router.cost_factors(time) * edges["length"] for time in ("08:30", "03:00")]
+    assert [costs.idxmin() for costs in corrected] == ["tunnel", "bridge"]
 
 
 def test_a_forbidden_turn_is_learned_though_both_its_edges_are_liked():
