@@ -69,6 +69,12 @@ def _slots(departures: Any, count: int, unit: str | None) -> tuple[np.ndarray, s
                 f"The departures reach {latest:g}, so they may be hours, minutes or seconds. Give hours of the day "
                 "from 0 to 24, or durations such as pandas.to_timedelta(departures, unit='min')."
             )
+        # Spreadsheets count days from 1900. As seconds, these would all lie within one hour.
+        if unit is None and 30_000 < latest < 60_000 and np.ptp(seconds[plain]) < 3600 and (seconds[plain] % 1).any():
+            raise DataError(
+                f"Departures such as {latest:.3f} may be a spreadsheet's day numbers, or seconds since midnight. "
+                "Format them as dates with times, or round the seconds."
+            )
         unit = unit or ("hours" if latest <= 24 else "seconds")
         seconds[plain] *= UNITS[unit]
     while (fine := seconds > 1000 * FIRST_STAMP).any():  # Stamps in milli-, micro- or nanoseconds.

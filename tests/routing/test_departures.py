@@ -57,6 +57,7 @@ def test_the_unit_of_training_holds_for_predictions():
         ([TUESDAY, pd.NaT, "01/02/2024 08:00"], "rows 1, 2 are empty or not times"),
         ([-1, np.inf, "25:00"], "rows 0, 1, 2 are"),
         ([480, 510, 1020], "hours, minutes or seconds"),
+        ([45366.354, 45367.715, 45368.375], "a spreadsheet's day numbers"),
         ([8], "1 departures for 3 trips"),
     ],
 )
