@@ -12,7 +12,7 @@ from krl_dynamics.fitting.record import Record
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.physics.system import System
 
-SHARE = 0.1  # The size that a residual is expected to have, as a share of the formula's rates.
+SHARE = 0.25  # The size that a residual is expected to have, as a share of the formula's rates.
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def candidates_for(system: System, record: Record, residual: str, sees: Sequence
     result += [Candidate("force", view) for view in ([system.velocities] if sees is None else []) + views]
     # With positions alone, a correction to the kinematics is a force in other coordinates.
     if {*system.momenta, *system.velocities} & set(record.channels):
-        result.append(Candidate("free", views[-1]))
+        result = [Candidate("timing")] * (sees is None) + [*result, Candidate("free", views[-1])]
     return result
 
 
@@ -65,7 +65,7 @@ def with_residual(physics: Trial, model: Model, share: float = SHARE) -> Trial:
     rates = _size(moves)
     velocity = rates[:n]
     trial = Trial.of(model, physics.record, physics.dt).but(
-        points=physics.points, sigma=physics.sigma, theta=physics.theta
+        points=physics.points, sigma=physics.sigma, floor=physics.floor, theta=physics.theta
     )
     reach = np.where([name in system.angles for name in system.coordinates], np.minimum(x.std(0)[:n], 1), x.std(0)[:n])
     energy = share * float(np.mean(rates[n:] * reach)) if n else 0.0
@@ -80,6 +80,8 @@ def with_residual(physics: Trial, model: Model, share: float = SHARE) -> Trial:
         getattr(model.residual, name).scale_to(trial.evaluate(features, samples, x), scales[name])
     if model.structure == "dissipative":
         model.residual.get_buffer("damping_scale").copy_(torch.as_tensor(np.sqrt(share * rates[n:] / velocity)))
+    if model.structure == "timing":  # From zero, a fit would rather match one channel exactly and give up the other.
+        model.residual.get_parameter("lag").data.fill_(np.median(gaps[gaps > 0]) / 2)
     weights = {name: array.copy() for name, array in model.weights().items()}
     return trial.but(weights=weights, prior=weights)
 

@@ -6,15 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from krl_dynamics.base.errors import FitError
-from krl_dynamics.fitting.candidates import candidates_for
-from krl_dynamics.fitting.ladder import GROWTH
+from krl_dynamics.fitting.candidates import Candidate, candidates_for
 from krl_dynamics.fitting.objective import correlation_lengths
 from krl_dynamics.fitting.preparation import Preparation
-from krl_dynamics.fitting.search import TOLERANCE, Contender
+from krl_dynamics.fitting.search import Contender
 from krl_dynamics.fitting.starts import is_hidden
 from krl_dynamics.fitting.trial import Trial
-from krl_dynamics.fitting.windows import CHOOSE
-from krl_dynamics.residual.selection import simplest_adequate
+from krl_dynamics.fitting.windows import CHOOSE, FOLDS
+from krl_dynamics.residual.selection import simplest_adequate, still_open
+
+NONE = Candidate("none")
+SMALL = 4_000  # Up to this many training samples times states, a fit is cheap enough to repeat freely.
+NEGLIGIBLE = 3e-4  # An error below this share of the spread is not worth a freer model.
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Course:
     Attributes:
         scored: The models to score, none of which has seen the test samples, by their names in `Fit.scores`.
         final: The formula and the hybrid as they should be returned.
+        compared: Each candidate's result on each fold that it ran.
     """
 
     def __init__(self, plan: Preparation, settings: Settings, progress: Callable[[str], None]) -> None:
@@ -45,29 +49,45 @@ class Course:
         self.search = plan.search(settings.n_jobs)
         self.scored: dict[str, Trial] = {}
         self.final: dict[str, Trial] = {}
-        self.compared: dict[str, Contender] = {}
+        self.compared: dict[Candidate, list[Contender]] = {}
+        self.rungs: list[Trial] = []
         self.horizon = settings.horizon or np.inf
         work = self.search.ladder.ranges.sizes.sum() * plan.given.states
-        # Small logs and unmeasured states have the most false minima, and the former are also cheap to fit again.
-        self.starts = settings.starts or int(np.clip((24_000 if is_hidden(plan.given) else 6_000) // work, 1, 12))
+        self.small = work <= SMALL
+        # Small logs and unmeasured states have the most false minima.
+        self.starts = settings.starts or int(np.clip(SMALL * (4 if is_hidden(plan.given) else 1) // work, 1, 8))
 
     def run(self) -> None:
-        rungs = self.calibrate()
-        self.add_residual(rungs)
-        if self.settings.baseline and self.settings.residual != "none":
+        settings = self.settings
+        self.calibrate()
+        chosen = self.choose()
+        if settings.baseline and settings.residual != "none":
             self.progress("Fitting a network alone, for comparison")
-            alone = self.search.hybrid(rungs, None, self.settings.hidden, min(self.starts, 2), self.settings.seed)
-            if alone is not None:
-                self.scored["network"] = alone.trial
+            jobs = [(None, self._seed(i), i) for i in range(min(self.starts, 2))]
+            alone = [item for item in self.search.hybrids(self.rungs, settings.hidden, jobs) if item]
+            if alone:
+                self.scored["network"] = min(alone, key=lambda item: item.error).trial
         self.progress("Fitting the chosen model to all the data")
-        physics = self.refit(self.scored["formula"])
-        hybrid = physics if self.scored["hybrid"] is self.scored["formula"] else self.refit(self.scored["hybrid"])
+        whole = replace(self.search, ladder=self.plan.everything, exam=None)
+        physics = hybrid = whole.finish([self.scored["formula"]])
+        if chosen != NONE:
+            record = self.scored["hybrid"].record
+            pool = [item.trial.but(record=record) for item in self.compared[chosen]]
+            if len(pool) < self.starts and chosen.structure != "timing":
+                rungs = whole.rungs(self.rungs[0].but(record=record))
+                jobs = [(chosen, self._seed(i), i) for i in range(len(pool), self.starts)]
+                pool += [item.trial for item in whole.hybrids(rungs, settings.hidden, jobs) if item]
+            hybrid = whole.finish(pool if self.starts > 1 else [self.scored["hybrid"]])
         self.final = {"formula": physics, "hybrid": hybrid}
 
     def keep(self, **trials: Trial) -> None:
         self.scored, self.final = self.scored | trials, self.final | trials
 
-    def calibrate(self) -> list[Trial]:
+    def errors(self) -> dict[str, float]:
+        """Each candidate's error on the first fold, which all of them ran."""
+        return {str(candidate): results[0].error for candidate, results in self.compared.items()}
+
+    def calibrate(self) -> None:
         """Fit the formula alone, and settle the horizon and the hold."""
         plan, settings = self.plan, self.settings
         self.progress("Calibrating the formula")
@@ -75,69 +95,88 @@ class Course:
         self.keep(formula=opening, hybrid=opening)
         if settings.horizon is not None:
             self.search = replace(self.search, longest=max(settings.horizon, opening.length))
-        rungs = self.search.physics(opening, plan.given, max(self.starts, 3), settings.seed)
+        self.rungs = rungs = self.search.physics(opening, plan.given, self.starts + 1, settings.seed)
         self.keep(formula=rungs[-1], hybrid=rungs[-1])
         limit = min(plan.longest, self.search.ladder.predictable(rungs[-1], plan.longest))
         self.horizon = settings.horizon or max(limit, opening.length)
         self.search = replace(self.search, exam=plan.exam(CHOOSE, self.horizon))
         physics = self.search.judge(rungs[-1])
-        if self.has_holds_to_choose():
+        if self._has_holds_to_choose():
             self.progress("Choosing what the input does between samples")
             physics = self.search.best_hold(physics)
-            rungs = [rung.but(record=physics.trial.record) for rung in rungs[:-1]] + [physics.trial]
-        self.compared["none"] = physics
+            self.rungs = [rung.but(record=physics.trial.record) for rung in rungs[:-1]] + [physics.trial]
+        self.compared[NONE] = [physics]
         self.keep(formula=physics.trial, hybrid=physics.trial)
-        return rungs
 
-    def has_holds_to_choose(self) -> bool:
-        return self.settings.choose_hold and bool(np.ptp(self.plan.given.record.inputs[:, 0], axis=0).any())
-
-    def add_residual(self, rungs: list[Trial]) -> None:
-        settings, physics = self.settings, self.compared["none"]
-        automatic = settings.residual == "auto"
-        if automatic and self.search.exam is None:
-            return
-        eligible = [physics] if automatic else []
-        for candidate in candidates_for(
-            physics.trial.model.system, physics.trial.record, settings.residual, settings.sees
-        ):
-            if eligible and self.leaves_only_noise(self.scored["hybrid"]):
+    def choose(self) -> Candidate:
+        """Run every candidate on the first fold, and on further folds those that are still in the running."""
+        settings, (physics,) = self.settings, self.compared[NONE]
+        running = [NONE] if settings.residual in ("auto", "none") else []
+        if running and self.search.exam is None:
+            return NONE
+        system, record = physics.trial.model.system, physics.trial.record
+        for candidate in candidates_for(system, record, settings.residual, settings.sees):
+            if running and self._nothing_is_left(self.compared[running[-1]][0]):
                 break
             self.progress(f"Fitting a residual: {candidate}")
-            contender = self.search.hybrid(rungs, candidate, settings.hidden, self.starts, settings.seed)
-            if contender is not None:
-                self.compared[str(candidate)] = contender
-                eligible.append(contender)
-                chosen = eligible[simplest_adequate([item.losses for item in eligible])]
-                self.keep(hybrid=chosen.trial)
-        if settings.residual not in ("auto", "none") and not eligible:
-            raise FitError(f"The {settings.residual!r} residual diverged from every start. Try residual='auto'.")
+            for result in filter(
+                None, self.search.hybrids(self.rungs, settings.hidden, [(candidate, self._seed(0), 0)])
+            ):
+                self.compared[candidate] = [result]
+                running.append(candidate)
+                self._lead(running)
+        if not running:
+            raise FitError(f"The {settings.residual!r} residual diverged as it was fitted. Try residual='auto'.")
+        for fold in range(1, len(FOLDS) if self.search.exam else 0):
+            running = [running[i] for i in still_open([self._losses(item) for item in running], self.small)]
+            if len(running) > 1:
+                self.progress(f"Comparing again on other blocks: {', '.join(map(str, running))}")
+                running = self._run_fold(fold, running)
+        chosen = self._lead(running)
         # The formula's own error may have hidden the difference between the holds.
-        if (
-            self.has_holds_to_choose()
-            and (hybrid := self.search.judge(self.scored["hybrid"])).error < physics.error / 2
-        ):
+        if self._has_holds_to_choose() and (hybrid := self.compared[chosen][0]).error < physics.error / 2:
             self.keep(hybrid=self.search.best_hold(hybrid).trial)
+        return chosen
 
-    def leaves_only_noise(self, trial: Trial) -> bool:
-        """Whether the errors are white, so that no freer model could be told from this one."""
-        ladder = self.search.ladder
+    def _run_fold(self, fold: int, running: list[Candidate]) -> list[Candidate]:
+        plan = self.plan.fold(fold)
+        search = replace(
+            plan.search(self.settings.n_jobs), exam=plan.exam(CHOOSE, self.horizon), longest=self.search.longest
+        )
+        rungs = search.rungs(self.rungs[0]) if search.exam and len(search.ladder.windows(self.rungs[0], np.inf)) else []
+        if not rungs:
+            return running
+        learned = [candidate for candidate in running if candidate != NONE]
+        jobs = [(candidate, self._seed(fold), fold) for candidate in learned]
+        results = dict(zip(learned, search.hybrids(rungs, self.settings.hidden, jobs), strict=True))
+        results[NONE] = search.judge(rungs[-1])
+        survivors = [candidate for candidate in running if results[candidate] is not None]
+        for candidate in survivors:
+            self.compared[candidate] += filter(None, [results[candidate]])
+        return survivors or running
+
+    def _losses(self, candidate: Candidate) -> np.ndarray:
+        return np.concatenate([result.losses for result in self.compared[candidate]])
+
+    def _lead(self, running: list[Candidate]) -> Candidate:
+        chosen = running[simplest_adequate([self._losses(item) for item in running])]
+        self.keep(hybrid=self.compared[chosen][0].trial)
+        return chosen
+
+    def _seed(self, attempt: int) -> int:
+        return 1000 * self.settings.seed + attempt
+
+    def _has_holds_to_choose(self) -> bool:
+        return self.settings.choose_hold and bool(np.ptp(self.plan.given.record.inputs[:, 0], axis=0).any())
+
+    def _nothing_is_left(self, contender: Contender) -> bool:
+        """Whether the errors are negligible or white, so that no freer model could be told from this one."""
+        trial, ladder = contender.trial, self.search.ladder
+        if contender.error < NEGLIGIBLE:
+            return True
         windows = ladder.windows(trial, trial.length)
-        if (
-            windows.sizes.sum() < 400
-            or trial.length < min(self.horizon, ladder.ranges.durations(trial.record).max()) / 2
-        ):
+        longest = min(self.horizon, ladder.ranges.durations(trial.record).max())
+        if windows.sizes.sum() < 400 or trial.length < longest / 2:
             return False
         errors = trial.simulate(windows, ladder.starts(trial, windows)).errors
-        return bool((correlation_lengths(errors, np.isfinite(trial.record.y[windows.samples()])) < 1.02).all())
-
-    def refit(self, trial: Trial) -> Trial:
-        """Go on from a trial with all the samples, and with longer windows if only the held-out blocks cut them short."""
-        ladder, reached = self.plan.everything, self.search.ladder.ranges.durations(trial.record).max()
-        last = self.search.longest if trial.length > 0.99 * reached else trial.length
-        few = 8 if ladder.ranges.sizes.sum() > 200_000 else 25
-        try:
-            trial = [*ladder.climb(trial, trial.length, min(last, GROWTH**2 * trial.length), few, TOLERANCE)][-1]
-            return ladder.stage(trial, trial.length, few, TOLERANCE if trial.weights else 1e-7)
-        except FitError:
-            return trial
+        return bool((correlation_lengths(errors, np.isfinite(trial.record.y[windows.samples()])) < 1.06).all())

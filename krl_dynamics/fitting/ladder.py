@@ -14,6 +14,7 @@ from krl_dynamics.fitting.windows import Windows, cut
 from krl_dynamics.residual.least_squares import levenberg_marquardt
 
 GROWTH = 3.0
+ANCHOR = 0.1
 MAX_SUBSTEPS = 128
 MAX_AMPLIFICATION = 100.0  # Of a small change in the start; beyond it a window counts as unpredictable.
 LOST = 0.6  # An error of this share of the signal's spread means that the free run no longer follows the data.
@@ -32,18 +33,32 @@ class Ladder:
     def windows(self, trial: Trial, length: float) -> Windows:
         return cut(trial.record, self.ranges, length, trial.states)
 
-    def starts(self, trial: Trial, windows: Windows) -> np.ndarray:
+    def starts(self, trial: Trial, windows: Windows, emphasis: np.ndarray | None = None) -> np.ndarray:
         """The best starts for the model as it is."""
         starts = trial.points[windows.first]
         unknown = np.isnan(starts).any(axis=1)
         if unknown.any():
             starts[unknown] = start_states.first_guess(trial, self.smoother, windows[unknown], self.timescale)
-        return start_states.refine(trial, windows, starts, 5)[0]
+        return start_states.refine(trial, windows, starts, 5, emphasis)[0]
+
+    def anchors(self, trial: Trial, windows: Windows) -> np.ndarray:
+        """Factors on the errors, shape (sample, channel), that tie each window's start to its first measurements.
+
+        Where errors grow along a window, a free start would be moved off the data to spread them out. No prediction
+        can do that, so the fit would be hiding the very drift that it should remove.
+        """
+        emphasis = np.ones(trial.record.y.shape)
+        heads = start_states.opening(trial, windows, self.timescale)
+        growth = np.maximum((trial.sigma / trial.floor) ** 2 - 2, 0)
+        shares = np.repeat(windows.sizes / heads.sizes - 1, heads.sizes)[:, None]
+        emphasis[heads.samples()] = np.sqrt(1 + ANCHOR * shares * np.minimum(growth, 1e4))
+        return emphasis
 
     def objective(self, trial: Trial, length: float, robust: bool = False) -> Objective:
         """The problem for windows of one length, without the windows on which the model fails as it is."""
         windows = self.windows(trial, length)
-        starts = self.starts(trial, windows)
+        emphasis = self.anchors(trial, windows)
+        starts = self.starts(trial, windows, emphasis)
         trial, result = _fine_enough(trial, windows, starts)
         sound = np.isfinite(result.squares).all(axis=1)
         if not sound.any() or (sound.mean() < 0.5 and trial.length):
@@ -54,11 +69,12 @@ class Ladder:
         if not sound.all():
             windows, starts = windows[sound], starts[sound]
             result = trial.simulate(windows, starts)
-        trust = None
         if robust:
             error = window_errors(trial, result)
-            trust = 1 / np.hypot(1, error / (3 * np.median(error) + 1e-150))
-        return Objective(_updated(trial, result), windows, starts, result.errors, self.noise, trust)
+            emphasis[windows.samples()] /= np.repeat(
+                np.hypot(1, error / (3 * np.median(error) + 1e-150)), windows.sizes
+            )[:, None]
+        return Objective(_updated(trial, result), windows, starts, result.errors, self.noise, emphasis)
 
     def stage(self, trial: Trial, length: float, iterations: int, tolerance: float, robust: bool = False) -> Trial:
         """Fit on windows of one length. With `robust`, windows that fit far worse than most count for less."""
@@ -76,7 +92,8 @@ class Ladder:
             watch=None if tick is None else lambda unknowns, cost: tick(objective.split(unknowns)[0]),
         )
         trial, starts = objective.split(solution.unknowns)
-        return _updated(trial, trial.simulate(objective.windows, starts)).but(length=length)
+        trial = _updated(trial, trial.simulate(objective.windows, starts))
+        return trial.but(length=length, floor=np.minimum(trial.floor, trial.sigma))
 
     def climb(self, trial: Trial, first: float, last: float, iterations: int, tolerance: float) -> Iterator[Trial]:
         """The trial after each length from `first` to `last`, or to the longest that the model can follow."""

@@ -11,7 +11,7 @@ from krl_dynamics.residual.least_squares import Normal
 
 EXACT = 1e-9  # An error below this share of a channel's spread counts as none.
 PARAMETER_PRIOR = 30.0  # In e-folds from the user's value. It only holds still what the data leave free.
-WEIGHT_PRIOR = 3.0
+WEIGHT_PRIOR = 3.0  # For 400 measurements. A shorter log holds the weights tighter, as it could be fitted exactly.
 START_PRIOR = 10.0  # In standard deviations of the state.
 
 
@@ -45,9 +45,9 @@ class Objective:
         starts: np.ndarray,
         errors: np.ndarray,
         noise: np.ndarray | None,
-        trust: np.ndarray | None = None,
+        emphasis: np.ndarray | None = None,
     ) -> None:
-        self.trial, self.windows, self.noise, self.trust = trial, windows, noise, trust
+        self.trial, self.windows, self.noise, self.emphasis = trial, windows, noise, emphasis
         self.layout = layout = Layout(trial)
         measured = np.isfinite(trial.record.y[windows.samples()])
         self.numbers = np.maximum(measured.sum(axis=0), 1)
@@ -61,10 +61,10 @@ class Objective:
         start_precision = np.where(spread > 0, 1 / (START_PRIOR * np.where(spread > 0, spread, 1)), 0)
         self.precision = np.r_[
             [1 / abs(value) if value else 0 for value in layout.initial],
-            np.full(layout.size - layout.physical, 1 / WEIGHT_PRIOR),
+            np.full(layout.size - layout.physical, 1 / (WEIGHT_PRIOR * min(self.numbers.sum() / 400, 9) ** 0.5)),
             np.tile(start_precision, len(windows)),
         ]
-        self.attribution = Attribution.of(trial, layout) if layout.slices and layout.physical else None
+        self.attribution = Attribution.of(trial, layout) if trial.model.features and layout.physical else None
         self._last: tuple[np.ndarray, np.ndarray] | None = None
 
     def split(self, unknowns: np.ndarray) -> tuple[Trial, np.ndarray]:
@@ -76,7 +76,7 @@ class Objective:
         if self._last is None or not np.array_equal(self._last[0], unknowns):
             trial, starts = self.split(unknowns)
             squares = sum(
-                trial.map(lambda part: part.squares.sum(axis=0), self.windows, starts, None, None, self.trust)
+                trial.map(lambda part: part.squares.sum(axis=0), self.windows, starts, None, None, self.emphasis)
             )
             variances = squares / self.numbers + (EXACT * trial.record.spread) ** 2
             if self.noise is not None:
@@ -118,10 +118,12 @@ class Objective:
             columns = layout.columns[trial.record.run_of[part.windows.first[0]]]
             return columns, part.jacobian.T @ part.jacobian, part.errors.ravel() @ part.jacobian, part.local
 
-        windows, trust = self.windows[chosen], None if self.trust is None else self.trust[chosen]
+        windows = self.windows[chosen]
         gradient, curvature = np.zeros(layout.size), np.zeros((layout.size, layout.size))
         coupling, own, done = np.zeros((len(windows), n, layout.size)), np.zeros((len(windows), n, n + 1)), 0
-        for columns, square, slope, local in trial.map(reduce, windows, starts[chosen], layout.unknowns, scale, trust):
+        for columns, square, slope, local in trial.map(
+            reduce, windows, starts[chosen], layout.unknowns, scale, self.emphasis
+        ):
             gradient[columns] += slope[n:]
             curvature[np.ix_(columns, columns)] += square[n:, n:]
             part = slice(done, done := done + len(local))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from krl_dynamics.fitting.search import SHORTEST, Search
 from krl_dynamics.fitting.smoothing import Smoother
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.unknowns import Layout
-from krl_dynamics.fitting.windows import CHOOSE, TEST, TRAIN, Windows, cut, roles, stretches, thinned
+from krl_dynamics.fitting.windows import CHOOSE, TRAIN, Windows, cut, roles, slots, stretches, thinned
 from krl_dynamics.physics.system import System
 
 LONGEST = 400.0  # The longest windows, in timescales.
@@ -32,9 +33,18 @@ class Preparation:
 
     given: Trial  # The user's values, on the screened record.
     everything: Ladder  # Fits on all usable samples.
-    roles: np.ndarray
+    slots: np.ndarray
     longest: float  # [s]
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    tested: bool = True
+    turn: int = 0  # Which fold chooses.
+
+    @cached_property
+    def roles(self) -> np.ndarray:
+        return roles(self.slots, self.turn, self.tested)
+
+    def fold(self, turn: int) -> "Preparation":
+        return replace(self, turn=turn)
 
     def blocks(self, role: int, samples: int) -> Windows:
         """The stretches with one role, or an even spread of them if they hold more than that many samples."""
@@ -68,8 +78,10 @@ def prepare(
     raw = make_record(system, runs, hold)
     notes: list[str] = []
     record = _set_aside(raw, screening.spikes(raw), "as spikes", notes)
+    limited = screening.speed_limited(record, system.velocities)
+    record = _set_aside(record, limited[:, None] & np.isfinite(record.y), "at a speed limit", notes)
     clipped = screening.clipped(record)
-    plan = _plan(system, record.without(clipped), noise(raw))
+    plan = _plan(system, record.without(clipped), noise(raw), ~limited)
     opening = plan.search(None).opening(plan.given)
     _check_radians(plan, opening, runs)
     if clipped.any():
@@ -94,9 +106,8 @@ def prepare(
                 f"Left out t = {record.t[first]:.6g} to {record.t[last - 1]:.6g} s{where}: something that the log "
                 "does not record, such as a hand, seems to move or hold the system there."
             )
-        plan = _plan(system, record.without(handled[:, None]), noise(raw), ~handled)
-    assigned = plan.roles if tested else np.where(plan.roles == TEST, CHOOSE, plan.roles)
-    return replace(plan, roles=assigned, notes=tuple(notes))
+        plan = _plan(system, record.without(handled[:, None]), noise(raw), ~(handled | limited))
+    return replace(plan, tested=tested, notes=tuple(notes))
 
 
 def _plan(system: System, record: Record, noise: np.ndarray | None, usable: np.ndarray | None = None) -> Preparation:
@@ -117,17 +128,17 @@ def _plan(system: System, record: Record, noise: np.ndarray | None, usable: np.n
         )
     duration = float(ranges.durations(record).sum())
     longest = min(LONGEST * timescale, duration * LONGEST_SAMPLES / ranges.sizes.sum())
-    assigned = np.full(len(record.t), TRAIN)
+    assigned = np.full(len(record.t), -1)
     if len(record.measured) >= LEAST_TO_HOLD_OUT:
         cycles = int(np.clip(duration / (5 * BLOCK * timescale), 2, 6))
         per_run = any(parameter.per_run for parameter in system.parameters.values())
         for count in (cycles, 1):
-            split = roles(record, ranges, count, per_run)
-            training = cut(record, ranges.within(split == TRAIN), np.inf, given.states)
+            split = slots(record, ranges, count, per_run)
+            training = cut(record, ranges.within(roles(split, 0, True) == TRAIN), np.inf, given.states)
             if np.isfinite(record.y[training.samples()]).sum() >= 1.5 * (unknowns + given.states * len(training)) > 0:
                 assigned = split
                 break
-    return Preparation(given, Ladder(smoother, ranges, timescale, noise), assigned, longest, ())
+    return Preparation(given, Ladder(smoother, ranges, timescale, noise), assigned, longest)
 
 
 def _set_aside(record: Record, mask: np.ndarray, reason: str, notes: list[str]) -> Record:

@@ -52,6 +52,24 @@ def clipped(record: Record) -> np.ndarray:
     return mask
 
 
+def speed_limited(record: Record, velocities: tuple[str, ...]) -> np.ndarray:
+    """A mask over samples at which a velocity peaks on a round number, among readings that are not round.
+
+    Even one such reading shows a limit. It may be the system's own, so no free run can be trusted across it.
+    """
+    mask = np.zeros(len(record.t), bool)
+    for name, column in zip(record.channels, np.abs(record.y.T), strict=True):
+        limit = np.nanmax(column, initial=0)
+        if name not in velocities or not limit:
+            continue
+        unit = 10 ** (np.floor(np.log10(limit)) - 1)
+        is_round, stuck = np.abs(column / unit - np.round(column / unit)) < 1e-5, column == limit
+        stuck[record.edges[:-1]] = False  # A start is often chosen round.
+        if is_round[stuck].all() and stuck.mean() < 0.2 and is_round[column < limit].sum() < 0.02 * len(column):
+            mask |= stuck
+    return mask
+
+
 def handled(trial: Trial, result: Pass) -> np.ndarray:
     """A mask over samples of the windows in which something else moved or held the system.
 

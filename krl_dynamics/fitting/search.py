@@ -13,6 +13,7 @@ from krl_dynamics.fitting.candidates import Candidate, network_alone, with_resid
 from krl_dynamics.fitting.ladder import GROWTH, Ladder, misfit
 from krl_dynamics.fitting.matching import matched, scattered
 from krl_dynamics.fitting.scoring import Exam
+from krl_dynamics.fitting.starts import is_hidden
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.residual.selection import clearly_better, typical_error
 from krl_dynamics.simulation.holds import HOLDS
@@ -20,6 +21,8 @@ from krl_dynamics.simulation.holds import HOLDS
 SHORTEST = 1.5  # The first windows, in timescales: a quarter of a period.
 ITERATIONS = 25
 TOLERANCE = 3e-3
+LARGE = 200_000  # So many samples need few iterations, having started from the fit to some of them.
+POLISH = 200_000  # Samples times iterations for the last stage.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,15 +66,25 @@ class Search:
 
     def physics(self, opening: Trial, given: Trial, starts: int, seed: int) -> list[Trial]:
         """The formula at each length of window. If it fits poorly, scattered starts get a chance."""
-        best = self._rungs(opening)
-        if starts > 1 and misfit(best[-1]) > 0.05 and given.theta.size:
+        best = self.rungs(opening) or [opening]
+        # Matched derivatives have made a good start unless some state is hidden, or the windows stopped growing.
+        if misfit(best[-1]) > (0.05 if is_hidden(given) else 0.3) and given.theta.size:
             generator = np.random.default_rng(seed)
-            tries = [given, *(scattered(given, generator) for _ in range(starts - 2))]
-            firsts = [SHORTEST * GROWTH ** (1 + i % 2) * self.ladder.timescale for i in range(len(tries))]
-            for rungs in self._each(self._rungs, list(zip(tries, firsts, strict=True))):
-                if (rungs and rungs[-1].length >= best[-1].length and misfit(rungs[-1]) < 0.9 * misfit(best[-1])) or (rungs and rungs[-1].length > 2 * best[-1].length and misfit(rungs[-1]) < misfit(best[-1])):
+            tries = [given, *(scattered(given, generator) for _ in range(starts - 1))]
+            firsts = [SHORTEST * GROWTH ** (1 + i % 2) * self.ladder.timescale for i in range(starts)]
+            for rungs in filter(None, self._each(self.rungs, list(zip(tries, firsts, strict=True)))):
+                margin = 1.0 if rungs[-1].length > 2 * best[-1].length else 0.9
+                if rungs[-1].length >= best[-1].length and misfit(rungs[-1]) < margin * misfit(best[-1]):
                     best = rungs
         return best
+
+    def rungs(self, trial: Trial, first: float | None = None) -> list[Trial]:
+        """A trial fitted at each length of window from `first`, or from its own; none if it fails."""
+        iterations = ITERATIONS if self.ladder.ranges.sizes.sum() < LARGE else ITERATIONS // 4
+        try:
+            return list(self.ladder.climb(trial, first or trial.length, self.longest, iterations, TOLERANCE))
+        except FitError:
+            return []
 
     def best_hold(self, contender: Contender) -> Contender:
         """The same model refitted under each hold; the present one stays unless another is clearly better."""
@@ -90,38 +103,37 @@ class Search:
                     best = challenger
         return best
 
-    def hybrid(
-        self, rungs: Sequence[Trial], candidate: Candidate | None, hidden: Sequence[int], starts: int, seed: int
-    ) -> Contender | None:
-        """The best of several starts of a residual, or of a network alone if `candidate` is None."""
-        jobs = [(rungs, candidate, hidden, seed * starts + i, i) for i in range(starts)]
-        return min(filter(None, self._each(self._hybrid, jobs)), key=lambda item: item.error, default=None)
+    def hybrids(
+        self, rungs: Sequence[Trial], hidden: Sequence[int], jobs: Sequence[tuple[Candidate | None, int, int]]
+    ) -> list[Contender | None]:
+        """A fit for each (candidate, seed, attempt), or None where it fails. No candidate means a network alone."""
+        return self._each(self._hybrid, [(rungs, hidden, *job) for job in jobs])
 
-    def _rungs(self, trial: Trial, first: float | None = None) -> list[Trial]:
+    def finish(self, trials: Sequence[Trial]) -> Trial:
+        """Carry trials on to this search's samples and longest windows, and converge the one that fits best."""
+        ends = [rungs[-1] for rungs in self._each(self.rungs, [(trial,) for trial in trials]) if rungs]
+        if not ends:
+            return trials[0]
+        longest = max(trial.length for trial in ends)
+        best = min((trial for trial in ends if trial.length > longest / 2), key=misfit)
+        iterations = int(np.clip(POLISH // self.ladder.ranges.sizes.sum(), 4, 100))
         try:
-            return list(self.ladder.climb(trial, first or trial.length, self.longest, ITERATIONS, TOLERANCE))
+            return self.ladder.stage(best, best.length, iterations, TOLERANCE / 10 if best.weights else 1e-7)
         except FitError:
-            return [] if first else [trial]
+            return best
 
     def _hybrid(
-        self, rungs: Sequence[Trial], candidate: Candidate | None, hidden: Sequence[int], seed: int, attempt: int
+        self, rungs: Sequence[Trial], hidden: Sequence[int], candidate: Candidate | None, seed: int, attempt: int
     ) -> Contender | None:
-        # Starts differ in the windows that they begin on as well as in their weights.
-        physics = rungs[min(1, len(rungs) - 1) if attempt % 2 == 0 else -1]
+        # Attempts differ in the windows that they begin on as well as in their weights.
+        physics = rungs[min(1 + attempt % 2, len(rungs) - 1)]
         if candidate is None:
             trial, first = network_alone(rungs[0], hidden, seed), rungs[0].length
         else:
             model = Model(physics.model.system, candidate.structure, hidden, seed, sees=candidate.sees)
             trial, first = with_residual(physics, model), physics.length
-        if trial is None:
-            return None
-        try:
-            path = [self.judge(rung) for rung in self.ladder.climb(trial, first, self.longest, ITERATIONS, TOLERANCE)]
-        except FitError:
-            return None
-        best = min(path, key=lambda item: item.error)
-        # Longer windows are nearer to how the model will be used, so they have the benefit of the doubt.
-        return next(item for item in reversed(path) if not clearly_better(best.losses, item.losses))
+        path = [] if trial is None else self.rungs(trial, first)
+        return self.judge(path[-1]) if path else None
 
     def _each(self, work: Callable, jobs: list[tuple]) -> list:
         return Parallel(self.n_jobs)(delayed(_single_threaded)(work, *job) for job in jobs)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from krl_dynamics.base.graph import Node, Program, Weight, apply, depends_on, gradient, ordered, variable
+from krl_dynamics.base.graph.node import substitute
 from krl_dynamics.dynamics.equations import Equations
 from krl_dynamics.physics.mechanics import dot
 from krl_dynamics.simulation.compiled.kernel import Kernel
@@ -23,35 +24,36 @@ def kernel_for(
         rows: list[Node] = []
         if unknowns is not None:
             inputs = [*equations.x, *(equations.theta[i] for i in unknowns[0])]
-            switches = _switches(equations, inputs) if list(nodes) == equations.rates else {}
-            for node in nodes:
-                row = gradient(node, [*switches, *inputs], unknowns[1])
-                effects, row = row[: len(switches)], row[len(switches) :]
-                for i in range(len(inputs)):
-                    row[i] += dot(effects, [slopes[i] for slopes in switches.values()])
-                rows += row
+            rows = [slope for node in nodes for slope in gradient(node, inputs, unknowns[1])]
         return Kernel(Program([*equations.x, equations.t, STEP, *equations.u, *equations.theta], [*nodes, *rows]))
 
     return equations.once(("slopes", tuple(nodes), unknowns), build)
 
 
-def _switches(equations: Equations, inputs: list[Node]) -> dict[Node, list[Node]]:
-    """The derivatives of each jump in the rates, such as dry friction's, with its impulse spread over a few steps.
+def ramped_rates(equations: Equations) -> list[Node]:
+    """The rates with each jump, such as dry friction's, spread over the steps around it.
 
-    A jump has no slope on either side, yet moving the moment at which it comes does move the trajectory.
+    Fixed steps see a jump early or late by chance, which makes the cost jagged and hides the effect of moving it.
+    The ramp shrinks with the step, so both converge to the same motion.
     """
-    jumps = [node for node in ordered(equations.rates) if node.op in ("sign", "less") and depends_on([node], inputs)]
-    effects = [gradient(rate, jumps) for rate in equations.rates] if jumps else []
-    result = {}
-    for i, jump in enumerate(jumps):
-        effect = [row[i] for row in effects]
-        if all(node.equals(0) for node in effect):
-            continue
-        level, middle, half = (jump.args[0], 0.0, 1.0) if jump.op == "sign" else (jump.args[1] - jump.args[0], 0.5, 0.5)
-        slopes = gradient(level, inputs)
-        kick = dot(slopes[: len(effect)], effect)
-        width = STEP * (apply("abs", equations.rate_of(level) - kick * (jump - middle)) + half * apply("abs", kick))
-        width = apply("max", width, 1e-150)
-        impulse = half * apply("max", 1 - apply("abs", level) / (2 * width), 0) / width
-        result[jump] = [impulse * slope for slope in slopes]
-    return result
+
+    def build() -> list[Node]:
+        movers = [*equations.x, *equations.theta]
+        jumps = [
+            node for node in ordered(equations.rates) if node.op in ("sign", "less") and depends_on([node], movers)
+        ]
+        effects = [gradient(rate, jumps) for rate in equations.rates] if jumps else []
+        ramps = {}
+        for jump, effect in zip(jumps, zip(*effects, strict=True), strict=True):
+            if all(node.equals(0) for node in effect):
+                continue
+            level, middle, half = jump.args[0], 0.0, 1.0
+            if jump.op == "less":
+                level, middle, half = jump.args[1] - jump.args[0], 0.5, 0.5
+            kick = dot(gradient(level, equations.x), effect)
+            speed = apply("abs", equations.rate_of(level) - kick * (jump - middle)) + half * apply("abs", kick)
+            share = apply("min", apply("max", level / (STEP * speed + 1e-100), -1), 1)
+            ramps[jump] = middle + half * share * (1.5 - 0.5 * share * share)
+        return substitute(equations.rates, ramps)
+
+    return equations.once("ramped rates", build)

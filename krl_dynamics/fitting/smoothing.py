@@ -48,12 +48,25 @@ class Smoother:
             return 1.0
         times = [float(np.add.reduceat(record.gaps, record.edges[:-1]).max()) / 4]
         for channel, rows in enumerate(self.known):
-            if len(rows) > DEGREE:
-                value, slope, _ = self.at(channel, *_probes(record, rows))
-                if np.nanstd(slope) > 0:  # An angle that keeps turning changes by its own size in a radian.
-                    size = min(np.nanstd(value), 1.0) if record.periodic[channel] else np.nanstd(value)
-                    times.append(size / np.nanstd(slope))
-        return max(min(times), float(np.median(spacing)))
+            t, y, run = record.t[rows], record.y[rows, channel], record.run_of[rows]
+            if len(rows) <= DEGREE or not np.ptp(y):
+                continue
+            variance = np.var(y - (np.bincount(run, y) / np.maximum(np.bincount(run), 1))[run])
+            # An angle that keeps turning changes by its own size in a radian.
+            variance = min(variance, 1.0) if record.periodic[channel] else variance
+            changes, lags = [], []
+            for lag in np.unique(np.geomspace(1, len(rows) // 2, 60).astype(int)):
+                pairs = np.arange(0, len(rows) - lag, 1 + len(rows) // 20_000)
+                pairs = pairs[run[pairs] == run[pairs + lag]]
+                if len(pairs):
+                    changes.append(np.mean((y[pairs + lag] - y[pairs]) ** 2))
+                    lags.append(np.median(t[pairs + lag] - t[pairs]))
+            # A sine's mean squared change over 1/ω is 0.92 variances. Noise adds a constant, seen at the shortest lag.
+            noise = max(min(changes[0], (4 * changes[0] - changes[1]) / 3), 0) if len(changes) > 1 else np.inf
+            if noise < 1.8 * variance:
+                reached = np.flatnonzero(np.array(changes) >= noise + 0.92 * (variance - noise / 2))
+                times += [lags[i] for i in reached[:1]]
+        return float(max(min(times), np.median(spacing)))
 
 
 def _probes(record: Record, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

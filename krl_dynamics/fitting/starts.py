@@ -28,15 +28,17 @@ def first_guess(trial: Trial, smoother: Smoother, windows: Windows, timescale: f
     guess = smoothed_points(trial, smoother, windows.first, windows)[0]
     hidden = np.isnan(guess)
     if hidden.any():
-        guess = _search(trial, _opening(trial, windows, 4 * timescale), guess, timescale)
+        guess = _search(trial, opening(trial, windows, 4 * timescale), guess, timescale)
     length = 4 * timescale
     while length < windows.durations(trial.record).max():  # A long window alone has many false minima.
-        guess = refine(trial, _opening(trial, windows, length), guess, 4)[0]
+        guess = refine(trial, opening(trial, windows, length), guess, 4)[0]
         length *= 4
     return guess
 
 
-def refine(trial: Trial, windows: Windows, starts: np.ndarray, iterations: int = 12) -> tuple[np.ndarray, np.ndarray]:
+def refine(
+    trial: Trial, windows: Windows, starts: np.ndarray, iterations: int = 12, emphasis: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The starts that fit best with the model held still, and their costs. Each window has its own damping."""
     n = trial.states
 
@@ -45,7 +47,9 @@ def refine(trial: Trial, windows: Windows, starts: np.ndarray, iterations: int =
             sound = np.isfinite(part.local).all(axis=(1, 2))
             return np.where(sound, part.squares.sum(axis=1), np.inf), part.local
 
-        costs, blocks = zip(*trial.map(reduce, windows[chosen], points, ((), ()), 1 / trial.sigma), strict=True)
+        costs, blocks = zip(
+            *trial.map(reduce, windows[chosen], points, ((), ()), 1 / trial.sigma, emphasis), strict=True
+        )
         return np.concatenate(costs), np.concatenate(blocks)
 
     starts = starts.copy()
@@ -71,7 +75,7 @@ def refine(trial: Trial, windows: Windows, starts: np.ndarray, iterations: int =
     return starts, cost
 
 
-def _opening(trial: Trial, windows: Windows, length: float) -> Windows:
+def opening(trial: Trial, windows: Windows, length: float) -> Windows:
     """The first `length` seconds of each window, but enough samples to settle a state."""
     record = trial.record
     share = length / np.maximum(windows.durations(record), length)

@@ -46,7 +46,7 @@ def sweep(
     last: np.ndarray,
     starts: np.ndarray,
     theta: np.ndarray,
-    trust: np.ndarray,
+    emphasis: np.ndarray,
     seen: np.ndarray,
     errors: np.ndarray,
     jacobian: np.ndarray,
@@ -57,7 +57,7 @@ def sweep(
 
     Args:
         addresses, weights: The kernels from a start to a state, for the rates, and for what is observed.
-        scale, trust: The factors on each channel's errors, and on each window's.
+        scale, emphasis: The factors on each channel's errors, and on each measurement's; the latter may be one row.
         seen: (samples, observed) the channels, then anything else that the third kernel gives.
         errors: (samples, channel) scaled, and zero where nothing was measured.
         jacobian: (samples × channel, columns) their derivatives, for the start and then the other unknowns.
@@ -97,7 +97,10 @@ def sweep(
             for channel in range(channels):
                 if math.isnan(y[sample, channel]):
                     continue
-                error, factor = got[channel] - y[sample, channel], scale[channel] * trust[window]
+                error, factor = (
+                    got[channel] - y[sample, channel],
+                    scale[channel] * emphasis[min(sample, len(emphasis) - 1), channel],
+                )
                 total += abs(error)
                 if periodic[channel]:
                     error -= math.tau * np.rint(error / math.tau)

@@ -15,7 +15,7 @@ from krl_dynamics.dynamics.equations import Equations
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.fitting import sweep
 from krl_dynamics.fitting.record import Record
-from krl_dynamics.fitting.slopes import kernel_for
+from krl_dynamics.fitting.slopes import kernel_for, ramped_rates
 from krl_dynamics.fitting.windows import Windows
 from krl_dynamics.simulation.job import steps_in
 
@@ -50,6 +50,7 @@ class Trial:
     dt: float
     sigma: np.ndarray  # (channel,) the size of the errors
     points: np.ndarray  # (sample, state) the chart's point as last fitted; NaN where it is not known
+    floor: np.ndarray  # (channel,) their size on the shortest windows
     length: float = 0.0  # The windows' length [s] when it was last fitted.
     prior: dict[str, np.ndarray] = field(default_factory=dict)  # The weights that it started from.
 
@@ -58,7 +59,7 @@ class Trial:
         theta = np.tile(np.array(list(model.values.values())), (len(record.edges) - 1, 1))
         points = np.broadcast_to(np.nan, (len(record.t), len(model.system.state)))
         weights = {name: array.copy() for name, array in model.weights().items()}
-        return cls(model, record, theta, weights, dt, record.spread, points, prior=weights)
+        return cls(model, record, theta, weights, dt, record.spread, points, record.spread, prior=weights)
 
     def but(self, **changes: Any) -> "Trial":
         changed = replace(self, **changes)
@@ -88,7 +89,7 @@ class Trial:
         starts: np.ndarray,
         unknowns: Unknowns | None,
         scale: np.ndarray | None = None,
-        trust: np.ndarray | None = None,
+        emphasis: np.ndarray | None = None,
     ) -> list[Result]:
         """Sweep the windows in chunks over the cores, with derivatives unless `unknowns` is None, and reduce each.
 
@@ -98,7 +99,8 @@ class Trial:
         equations, record, n = self.model.equations, self.record, self.states
         observed = [equations.signal(name) for name in record.channels] + ([] if unknowns else chart_point(equations))
         kernels = [
-            kernel_for(equations, nodes, unknowns) for nodes in (equations.mechanics.chart, equations.rates, observed)
+            kernel_for(equations, nodes, unknowns)
+            for nodes in (equations.mechanics.chart, ramped_rates(equations), observed)
         ]
         columns, channels = kernels[1].outputs // n - 1, len(record.channels)
         fixed = (
@@ -108,7 +110,7 @@ class Trial:
             np.ones(channels) if scale is None else scale,
         )
         runs, offsets = record.run_of[windows.first], windows.offsets
-        factors = np.ones(len(windows)) if trust is None else trust
+        factors = np.ones((1, channels)) if emphasis is None else emphasis
         total = int(offsets[-1])
         pieces = 1 if total < 600 else 2 * -(-total * channels * max(columns, 8) // (2 * CHUNK_NUMBERS))
         label = (offsets[:-1] + offsets[1:]) * pieces // (2 * total)
@@ -125,7 +127,7 @@ class Trial:
                 np.zeros((len(some), channels)),
                 np.zeros((len(some), n, columns + 1)),
             )
-            given = some.first, some.last, np.array(starts[part], order="C"), self.theta[runs[part]], factors[part]
+            given = some.first, some.last, np.array(starts[part], order="C"), self.theta[runs[part]], factors
             sweep.sweep(*fixed, *given, *outputs)
             with np.errstate(all="ignore"):
                 return reduce(Pass(some, *outputs))

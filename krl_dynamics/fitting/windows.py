@@ -9,8 +9,9 @@ import numpy as np
 from krl_dynamics.fitting.record import GAP, Record
 
 TRAIN, CHOOSE, TEST = range(3)
-# Held-out blocks are interleaved, because the tail of a decaying log says little.
-PATTERN = (TRAIN, TRAIN, CHOOSE, TEST, TRAIN)
+# A log is dealt into five interleaved slots, because the tail of a decaying log says little. One is the test, and the
+# others take turns to choose. The log's two ends are always fitted, since they may hold its extremes.
+TEST_SLOT, FOLDS, ENDS = 2, (1, 3, 4, 0), 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,22 +96,27 @@ def thinned(windows: Windows, samples: int) -> Windows:
     return windows[np.unique(np.linspace(0, len(windows) - 1, count).round().astype(int))]
 
 
-def roles(record: Record, ranges: Windows, cycles: int, each_run: bool) -> np.ndarray:
-    """TRAIN, CHOOSE or TEST for each sample. With `each_run`, every run gets the whole pattern."""
-    result = np.full(len(record.t), TRAIN)
+def slots(record: Record, ranges: Windows, cycles: int, each_run: bool) -> np.ndarray:
+    """Each sample's slot, or -1 if it is always fitted. With `each_run`, every run gets all the slots."""
+    result = np.full(len(record.t), -1)
     rows = np.intersect1d(ranges.samples(), record.measured, assume_unique=True)
     groups = np.split(rows, np.searchsorted(rows, record.edges[1:-1])) if each_run else [rows]
     for group in filter(len, groups):
-        blocks = len(PATTERN) * max(1, round(cycles / len(groups)))
-        edges = np.linspace(0, len(group), blocks + 1).round().astype(int)
+        blocks, margin = 5 * max(1, round(cycles / len(groups))), max(ENDS * len(group), 2)
+        edges = np.linspace(margin, (1 - ENDS) * len(group), blocks + 1).round().astype(int)
         natural = np.searchsorted(group, ranges.first)
         for i in range(1, blocks):  # A block's edge moves to a nearby break in the log, rather than leave a sliver.
             nearest = natural[np.abs(natural - edges[i]).argmin()]
             edges[i] = nearest if abs(nearest - edges[i]) < 0.25 * len(group) / blocks else edges[i]
         for i, (low, high) in enumerate(pairwise(edges)):
             if high > low:
-                result[group[low] : group[high - 1] + 1] = PATTERN[i % len(PATTERN)]
+                result[group[low] : group[high - 1] + 1] = i % 5
     return result
+
+
+def roles(slot: np.ndarray, fold: int, tested: bool) -> np.ndarray:
+    """TRAIN, CHOOSE or TEST for each sample. Unless `tested`, the test's slot is fitted too."""
+    return np.where(slot == FOLDS[fold], CHOOSE, np.where((slot == TEST_SLOT) & tested, TEST, TRAIN))
 
 
 def _measured(record: Record, first: int, last: int) -> np.ndarray:

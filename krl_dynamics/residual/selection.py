@@ -28,3 +28,17 @@ def simplest_adequate(losses: Sequence[np.ndarray]) -> int:
     """The index of the first model, in order of freedom, that the best does not clearly beat."""
     best = min(losses, key=typical_error)
     return next(i for i, loss in enumerate(losses) if not clearly_better(best, loss))
+
+
+def still_open(losses: Sequence[np.ndarray], thorough: bool) -> list[int]:
+    """The models, in order of freedom, among which more held-out data could change the choice.
+
+    Unless `thorough`, a test that has been passed is not repeated.
+    """
+    errors = np.array([typical_error(loss) for loss in losses])
+    best, chosen = int(errors.argmin()), simplest_adequate(losses)
+    if not thorough:
+        return [chosen] if errors[chosen] <= WORTHWHILE * errors[best] else [chosen, best]
+    # A freer model stays while bad luck in fitting could explain its loss, and a simpler one while chance could.
+    reach = np.where(np.arange(len(errors)) > best, 1.25, 1.5 * PLAIN) ** (1 / max(len(losses[0]) // 8, 1) ** 0.5)
+    return [int(i) for i in np.flatnonzero(errors <= reach * errors[best])]
