@@ -14,7 +14,11 @@ EXPERIMENTS: list[str] = [
     "tables",
     "table_coverage",
     "routes",
+    "control_gymnasium",
+    "control_swing_up",
+    "control_sb3",
     "speed",
+    "control_speed",
 ]
 
 

@@ -25,7 +25,7 @@ _EFFECTS = {
     "pendulum": {"q": (0.8, 0.08)},
     "spring": {"q": (0.2, 0.3)},
     "cartpole": {"x": (2.0, 0.5), "q": (0.02, 0.002)},
-    "acrobot": {"q1": (0.3, 0.15), "q2": (0.3, 0.05)},
+    "acrobot": {"q1": (0.2, 0.1), "q2": (0.2, 0.03)},
 }
 _CREEP = 0.1  # The speed at which dry friction is three quarters of its full size.
 

@@ -1,7 +1,6 @@
 """Many environments, stepped as one batch."""
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import gymnasium
@@ -43,7 +42,7 @@ class ModelVectorEnv(VectorEnv):
         normalize: bool = True,
         max_episode_steps: int | None = None,
     ) -> None:
-        if not isinstance(num_envs, Integral) or not 1 <= num_envs <= MAX_ENVS:
+        if not isinstance(num_envs, int | np.integer) or not 1 <= num_envs <= MAX_ENVS:
             raise KRLError(f"num_envs must be a whole number from 1 to {MAX_ENVS:,}; got {num_envs!r}.")
         task = load_task(task) if max_episode_steps is None else load_task(task).replace(steps=max_episode_steps)
         self._episodes = Episodes(open_model(model), task, num_envs)
@@ -92,7 +91,7 @@ class ModelVectorEnv(VectorEnv):
         self._renderer.close()
 
     def _seed(self, seed: Any, mask: np.ndarray) -> None:
-        if isinstance(seed, Integral):
+        if isinstance(seed, int | np.integer):
             super().reset(seed=int(seed))
             seed = range(int(seed), int(seed) + self.num_envs)
         seeds = [None] * self.num_envs if seed is None else list(seed)

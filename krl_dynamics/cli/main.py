@@ -17,6 +17,8 @@ COMMANDS: list[str] = [
     "systems",
     "simulate",
     "energy",
+    "explain",
+    "control",
     "table",
     "route",
     "export",

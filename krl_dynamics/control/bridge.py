@@ -39,7 +39,7 @@ class Bridge:
 
     def read(self, observation: Any) -> np.ndarray:
         """The variables, in the order of `names`."""
-        entries = np.ravel(spaces.flatten(self._observations, observation))
+        entries = np.asarray(spaces.flatten(self._observations, observation))
         if len(entries) != len(self._read.inputs):
             raise KRLError(f"Expected an observation of {len(self._read.inputs)} numbers; got {len(entries)}.")
         return self._read(*entries)

@@ -44,7 +44,8 @@ class Controller(ABC):
         preview = self._preview(now, {} if reference is None else reference)
         for k, u in enumerate(self._actuator.pending):
             x = problem.advance(x, now + k * dt, u, self.probe.accurate)[0]
-        wanted = self._decide(x, now + self.task.delay * dt, preview)
+        with np.errstate(all="ignore"):
+            wanted = self._decide(x, now + self.task.delay * dt, preview)
         self._t, self._before = now + dt, self._actuator.last
         self._actuator.push(np.where(np.isfinite(wanted), wanted, problem.rest))
         return self._actuator.last.copy()

@@ -99,7 +99,7 @@ class Record:
         left = apply("max", task.steps - (count + 1), 0)
         (cost,) = problem.at([problem.cost], then, groups["x"], u)
         ends, ending, terminal = problem.at(
-            [problem.termination, problem.ending(left), problem.terminal_cost], now, after, u
+            [problem.termination, problem.ending(left, worst), problem.terminal_cost], now, after, u
         )
         due = apply("less", apply("abs", count + 1 - task.steps), 0.5)
         total = cost + apply("where", ends, ending, apply("where", due, terminal, 0))
@@ -108,7 +108,7 @@ class Record:
         sound = apply("less", size, HUGE) * apply("less", apply("abs", total), HUGE**2)
 
         worst = apply("where", apply("less", worst, cost) * apply("less", cost, HUGE**2), cost, worst)
-        stakes = problem.at([problem.ending(constant(0)), problem.terminal_cost], then, groups["x"], u)
+        stakes = problem.at([problem.ending(ZERO, ZERO), problem.terminal_cost], then, groups["x"], u)
         lump = sum((apply("where", apply("less", 0, s) * apply("less", s, HUGE**2), s, 0) for s in stakes), ZERO)
         penalty = PENALTY * (task.steps * worst + lump)
         terminated = apply("where", sound, apply("where", ends, 1, 0), 1)

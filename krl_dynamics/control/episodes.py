@@ -39,13 +39,13 @@ class Episodes:
         ]
         self._table = np.zeros((-(-rows // lanes), len(record.fields), lanes))
         self._streams = np.zeros(rows, np.uint64)
-        worst = max(np.abs(self.probe.costs()).max(), 1.0)
-        self._table[:, record.places["settings"]] = [[problem.task.dt / self.probe.accurate], [time_limit], [worst]]
+        settings = problem.task.dt / self.probe.accurate, time_limit, self.probe.worst
+        self._table[:, record.places["settings"]] = np.array(settings)[:, None]
         noise = [Distribution(0.0, deviation, normal=True) for deviation in problem.task.noise.values()]
         self._draws = np.array([*noise, *problem.start.values(), *problem.parameters], dtype=float)
         starts = [record.places[name].start for name in ("noise", "drawn", "starting", "outcome", "observation")]
         self._layout = np.array([*starts, self.probe.accurate, *(program.address for program in self._programs)])
-        self._weights = tuple(program.weights for program in self._programs)
+        self._weights = self._programs[0].weights, self._programs[1].weights, self._programs[2].weights
         self._shapes = (rows, len(problem.observations)), (4 + len(self.balance), rows)
         self._torch = not problem.model.compilable
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import gymnasium
@@ -78,7 +77,7 @@ def learn(
         options: For `fit`.
     """
     for name, value, least in (("steps", steps, 1), ("rounds", rounds, 1), ("seed", seed, 0)):
-        if not isinstance(value, Integral) or value < least:
+        if not isinstance(value, int | np.integer) or value < least:
             raise KRLError(f"{name} must be a whole number, {least} or more; got {value!r}.")
     if steps * rounds > MAX_STEPS:
         raise KRLError(f"That is {steps * rounds:,} steps, and the limit is {MAX_STEPS:,}. A few hundred often do.")
@@ -136,4 +135,6 @@ def collect(
 
 
 def _random_input(problem: Problem, generator: np.random.Generator) -> np.ndarray:
-    return generator.uniform(problem.low, problem.high) if problem.levels is None else generator.choice(problem.levels)
+    if problem.levels is not None:
+        return generator.choice(problem.levels)
+    return generator.uniform(problem.low, problem.high, len(problem.low))

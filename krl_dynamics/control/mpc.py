@@ -6,23 +6,20 @@ from numbers import Integral, Real
 import numpy as np
 
 from krl_dynamics.base.errors import KRLError
-from krl_dynamics.base.graph import constant, depends_on
+from krl_dynamics.base.graph import depends_on
 from krl_dynamics.control.compiled import LANES
 from krl_dynamics.control.controller import Controller, Preview
 from krl_dynamics.control.equilibrium import Equilibria
-from krl_dynamics.control.planning import boundary
 from krl_dynamics.control.planning.passes import FAR, Passes
 from krl_dynamics.control.planning.proposals import Guide
 from krl_dynamics.control.planning.scan import Sweep, scan
 from krl_dynamics.control.planning.search import DAMPING, Population, improve
+from krl_dynamics.control.planning.setup import Setup
 from krl_dynamics.control.problem import TaskSource
 from krl_dynamics.control.randomness import stream
 from krl_dynamics.dynamics.model import Model
 
-ROWS = 50  # About how many intervals a long horizon is cut into.
-MAX_ROWS = 2_000
-MAX_SUBSTEPS = 64
-FIRST_ROUNDS = 8  # How many times the usual effort the first step of an episode gets.
+FIRST_ROUNDS = 5  # How many times the usual effort the first step of an episode gets.
 
 
 class MPC(Controller):
@@ -32,7 +29,7 @@ class MPC(Controller):
 
     Args:
         seed: The same seed and the same states give the same inputs, after each `reset`.
-        horizon: How far ahead to plan [s]. By default, two periods of the model's slowest swing.
+        horizon: How far ahead to plan [s]. By default, two periods of the model's slowest swing, or four to a goal.
         effort: Rounds of sampling and refinement in each step. The time that a step takes grows with it.
         reserve: The share of the limits that a plan leaves unused after its first interval, against model error.
         clearance: Where a barrier begins before an ending that is to be avoided, as a share of the way to it from
@@ -50,7 +47,7 @@ class MPC(Controller):
         *,
         horizon: float | None = None,
         effort: int = 2,
-        reserve: float = 0.0,
+        reserve: float = 0.02,
         clearance: float = 0.1,
     ) -> None:
         super().__init__(model, task)
@@ -69,22 +66,19 @@ class MPC(Controller):
                 what = "a whole number" if kind is Integral else "a number"
                 raise KRLError(f"{name} must be {what} from {least:g} to {most:g}; got {value!r}.")
         self.seed, self.effort, self.reserve = seed, effort, reserve
-        self._rows, self._stride, substeps = self._grid(horizon)
-        self.horizon = self._rows * self._stride * self.task.dt
-        problem, passes = self.problem, Passes(self.problem, substeps)
+        setup = self._setup = Setup.of(self.probe, horizon, clearance)
+        self.horizon = setup.rows * setup.stride * self.task.dt
+        problem, passes = self.problem, Passes(self.problem, setup.substeps)
         self._limited, self._n = passes.limited, len(passes.z)
-        costs = self.probe.costs()
-        self._scale = float(np.subtract(*np.quantile(costs, [0.75, 0.25])) or np.abs(costs).max() or 1.0)
-        constants = self._constants(costs.min(), clearance)
         self._programs = [
-            problem.compile((build.__name__, substeps), build) for build in (passes.forward, passes.backward)
+            problem.compile((build.__name__, setup.substeps), build) for build in (passes.forward, passes.backward)
         ]
         self._sweeps = [
             Sweep(each.address, each.weights, np.zeros((each.inputs, LANES)), np.zeros((each.outputs, LANES)))
             for each in self._programs
         ]
         for sweep in self._sweeps:
-            sweep.given[-len(constants) :] = constants[:, None]
+            sweep.given[-len(setup.constants) :] = setup.constants[:, None]
         limits, spread = np.array([problem.low, problem.rest, problem.high]), self.probe.spread
         self._guide = Guide(limits, self._anchor(), np.where(problem.angles, -spread, spread), np.zeros(1, np.uint64))
         self.reset()
@@ -109,25 +103,22 @@ class MPC(Controller):
 
     def _decide(self, x: np.ndarray, t: float, preview: Preview) -> np.ndarray:
         plans, at_u, m = self._population.plans, self._n + 1, len(self.problem.rest)
-        phase = self._count % self._stride
-        if phase:  # The first row goes on, and its gain refers to a state that has passed.
-            plans[0, at_u + 2 * m :] = 0
-        elif self._count:
-            plans[:-2] = plans[1:-1]
-        schedule = self._schedule(t, phase, preview)
+        if self._count:  # One control period on, which may be only a part of a row.
+            share = 1 / self._setup.stride
+            plans[:-2] = plans[1:-1] if share == 1 else (1 - share) * plans[:-2] + share * plans[1:-1]
+        schedule = self._schedule(t, preview)
         first = np.concatenate([(0.0, FAR, 1.0), x, self._actuator.last[self._limited]])
         rounds = self.effort * (1 if self._count else FIRST_ROUNDS)
         forward, backward = self._sweeps
         self._best = improve(
-            forward, backward, self._population, first, schedule, self._guide, self._scale, rounds, self._best
+            forward, backward, self._population, first, schedule, self._guide, self._setup.scale, rounds, self._best
         )
         self._count += 1
         return plans[0, at_u : at_u + m, self._best]
 
-    def _schedule(self, t: float, phase: int, preview: Preview) -> np.ndarray:
+    def _schedule(self, t: float, preview: Preview) -> np.ndarray:
         """The rows' times and weights, as `Passes` describes them."""
-        task, ahead = self.task, np.arange(self._rows + 1) * self._stride - phase
-        ahead[0] = 0
+        task, ahead = self.task, np.arange(self._setup.rows + 1) * self._setup.stride
         left = task.steps - round(t / task.dt)
         if task.terminal_cost and 0 < left < ahead[-1]:
             ahead = np.minimum(ahead, left)
@@ -144,7 +135,7 @@ class MPC(Controller):
     def _steady(self, x: np.ndarray, u: np.ndarray) -> np.ndarray:
         """Plans that expect one state and hold one input throughout, with no feedback."""
         row = np.concatenate([x, u[self._limited], [1.0], u, np.zeros(len(u) * (1 + self._n))])
-        return np.tile(row[:, None], (self._rows + 1, 1, LANES))
+        return np.tile(row[:, None], (self._setup.rows + 1, 1, LANES))
 
     def _anchor(self) -> np.ndarray:
         """The first row of the plan that stays at the task's cheapest state of rest: a regulator for that state."""
@@ -155,41 +146,7 @@ class MPC(Controller):
             return np.zeros(0)
         plans, backward, m = self._steady(*np.split(rest, [len(eq.x)])), self._sweeps[1], len(eq.u)
         nothing = np.zeros(len(backward.got) - plans.shape[1])
-        damping = np.full(LANES, DAMPING * self._scale)
-        scan(backward, nothing, damping, self._schedule(0.0, 0, preview), plans, plans, True)
+        damping = np.full(LANES, DAMPING * self._setup.scale)
+        scan(backward, nothing, damping, self._schedule(0.0, preview), plans, plans, True)
         plans[0, self._n + 1 + m : self._n + 1 + 2 * m] = 0
         return plans[0, :, 0].copy()
-
-    def _grid(self, horizon: float | None) -> tuple[int, int, int]:
-        """How many intervals a plan has, and the control periods and the RK4 steps in each."""
-        dt, period = self.task.dt, self.probe.period
-        if horizon is None:
-            longest = MAX_ROWS if self.task.open_ended else max(self.task.steps, 1)
-            steps = round(min(max(2 * period / dt, 30) if math.isfinite(period) else 60, longest))
-        else:
-            steps = round(horizon / dt)
-        stride = max(round(steps / ROWS), 1)
-        # An interval must stay short beside the fastest motion, or feedback within the plan could not hold it.
-        while (
-            (substeps := self.probe.substeps(0.01, 0.8, stride)) > 2
-            and stride > max(steps / MAX_ROWS, 1)
-            and steps / stride < 4 * ROWS
-        ):
-            stride //= 2
-        if substeps > MAX_SUBSTEPS:
-            raise KRLError(
-                f"The model is too stiff, or grows too fast, to plan with dt = {dt:g} s: a step needs {substeps} "
-                f"substeps, and the limit is {MAX_SUBSTEPS}. Shorten dt or the horizon, or narrow the limits."
-            )
-        return math.ceil(steps / stride), stride, substeps
-
-    def _constants(self, cheapest: float, clearance: float) -> np.ndarray:
-        """The passes' constants. An ending is a goal if it costs less than the cheapest way to carry on."""
-        problem, steps = self.problem, self._rows * self._stride
-        nodes = [problem.ending(constant(steps)), *boundary.comparisons(problem.termination)]
-        ending, *excesses = problem.evaluator(nodes)(self.probe.starts, 0.0, problem.rest, problem.theta).T
-        goal = (
-            self.task.termination_cost is not None and np.median(ending) <= steps * cheapest and np.median(ending) <= 0
-        )
-        scales = [np.abs(excess).mean() or 1.0 for excess in excesses]
-        return np.array([*problem.theta, self._scale * (not goal), self._scale * goal, clearance, *scales])

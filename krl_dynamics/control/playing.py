@@ -1,16 +1,19 @@
 """One episode under a controller, as it was recorded."""
 
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from krl_dynamics.base.errors import KRLError
 from krl_dynamics.control.controller import Controller
 from krl_dynamics.control.episodes import REWARD, TERMINATED, TRUNCATED, Episodes
 from krl_dynamics.control.observer import Observer
 from krl_dynamics.dynamics.model import Model
+from krl_dynamics.simulation.rollout import Rollout
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,12 @@ class Episode:
     def total(self) -> float:
         """The return."""
         return float(self.rewards.sum())
+
+    def rollout(self, model: Model) -> Rollout:
+        """The episode as a rollout of the model whose states it holds, to plot, animate or audit."""
+        t, x, u = (torch.tensor(array) for array in (self.t, self.x, np.vstack([self.u, self.u[-1:]])))
+        step, never = float(self.t[1]) / 8, torch.tensor(math.nan, dtype=torch.float64)
+        return Rollout(t, x, torch.tensor(True), u, never, {}, "rk4", step, "zero", "compiled", model)
 
 
 def play(controller: Controller, plant: Model | None = None, seeds: Iterable[int] = (0,)) -> list[Episode]:
@@ -52,7 +61,7 @@ def play(controller: Controller, plant: Model | None = None, seeds: Iterable[int
         controller.reset()
         if observer:
             observer.reset()
-        x, steps, u = [world.read("x")[0]], [], None
+        x, steps, u = [world.read("x")[0]], list[tuple[np.ndarray, float, float]](), None
         while not (results[TERMINATED, 0] or results[TRUNCATED, 0]):
             t, acting = len(steps) * task.dt, world.read("u")
             if observer:

@@ -38,7 +38,7 @@ class Probe:
             path = [first]
             for k, u in enumerate(inputs):
                 path.append(problem.advance(path[-1], k * problem.task.dt, u, substeps))
-            usable = (np.abs(path[1:]) < HUGE).all(-1)
+            usable = np.abs(path[1:]).max(-1) < HUGE
             if usable.mean() > 0.9 or not problem.model.compilable:
                 break
         usable[0] = True  # Even a model that diverges at once has its starts.
@@ -47,14 +47,14 @@ class Probe:
         spread = np.where(problem.angles, np.minimum(high - low, math.tau), high - low) / 2
         self.spread = np.where(spread > 0, spread, 1.0)
 
-    def substeps(self, tolerance: float, share: float, steps: int = 1) -> int:
+    def substeps(self, tolerance: float, share: float, steps: int = 1, most: int = MAX_SUBSTEPS) -> int:
         """The fewest RK4 steps over some control periods that leave a share of the states within a tolerance.
 
-        The tolerance is relative to `spread`. States that diverge at any step do not count.
+        The tolerance is relative to `spread`.
         """
         x, u = self.x[:: max(1, len(self.x) // 128)], self.u[:: max(1, len(self.x) // 128)]
         substeps, coarse = 1, self.problem.advance(x, 0.0, u, 1, steps)
-        while substeps < MAX_SUBSTEPS:
+        while substeps < most:
             fine = self.problem.advance(x, 0.0, u, 2 * substeps, steps)
             with np.errstate(all="ignore"):
                 if (np.abs(fine - coarse) <= tolerance * self.spread).all(-1).mean() >= share:
@@ -66,9 +66,8 @@ class Probe:
     def accurate(self) -> int:
         """The substeps with which an episode is simulated."""
         fitted = self.problem.model.dt
-        needed = self.substeps(1e-5, 0.9)
-        # A kink, such as dry friction's, converges too slowly to wait for. Then a looser tolerance has to do.
-        needed = needed if needed <= 16 else max(16, self.substeps(1e-3, 0.8))
+        # A kink, such as dry friction's, converges too slowly to wait for. Past 16, a looser tolerance has to do.
+        needed = max(self.substeps(1e-5, 0.98, most=16), self.substeps(1e-3, 0.8))
         return max(needed, min(math.ceil(self.problem.task.dt / fitted - 1e-6), 16) if fitted else 1)
 
     @cached_property
@@ -87,6 +86,12 @@ class Probe:
         speeds = np.quantile(np.sqrt(np.sort(np.abs(np.linalg.eigvals(squares)))), 0.9, axis=0)
         return math.tau / speeds[speeds >= 0.2 * speeds[-1]][0] if speeds[-1] > 0 else math.inf
 
+    @property
+    def worst(self) -> float:
+        """A cost that a step is unlikely to pass, and at least one."""
+        return max(float(np.abs(self.costs).max()), 1.0)
+
+    @cached_property
     def costs(self) -> np.ndarray:
         """The finite costs of a step at the probed states."""
         problem = self.problem

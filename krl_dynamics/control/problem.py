@@ -74,9 +74,9 @@ class Problem:
             scope.setdefault("energy", self.equations.energy)
         return self.equations.formula(text, where, {**scope, **(extra or {})})
 
-    def ending(self, left: Node) -> Node:
-        """What it costs to terminate with that many steps left."""
-        return self._termination_cost if self.task.termination_cost else apply("max", self.cost, 0) * left
+    def ending(self, left: Node, worst: Node) -> Node:
+        """What it costs to terminate with that many steps left, where a step may cost as much as `worst`."""
+        return self._termination_cost if self.task.termination_cost else apply("max", self.cost, worst) * left
 
     def at(self, nodes: Sequence[Node], t: Node, x: Sequence[Node], u: Sequence[Node]) -> list[Node]:
         """The nodes at a time, state and input, with the task's own references."""
@@ -121,6 +121,9 @@ class Problem:
         """x − origin, shape (..., state), with each angle the short way round."""
         gap = x - origin
         return gap - math.tau * self.angles * np.round(gap / math.tau)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Problem, (self.model, self.task)  # Nodes and machine code cannot be copied, but can be made again.
 
     @cached_property
     def _schedule(self) -> Program:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from krl_dynamics.base.errors import KRLError
-from krl_dynamics.base.graph import Node, depends_on, jacobian
+from krl_dynamics.base.graph import Node, depends_on, jacobian, variables
 from krl_dynamics.base.graph.node import substitute
 from krl_dynamics.dynamics.equations import ZERO, Equations
 from krl_dynamics.physics.mechanics import solve_symmetric
@@ -24,10 +24,13 @@ def state_of(equations: Equations, named: Mapping[str, Node]) -> list[Node]:
     unknown = [i for i, momentum in enumerate(system.momenta) if momentum not in named]
     momenta = [equations.x[n + i] for i in unknown]
     slopes = jacobian([equations.velocities[i] for i in unknown], momenta)
-    misses = [equations.velocities[i] - named.get(system.velocities[i], ZERO) for i in unknown]
+    wanted = variables("wanted", n)  # Stand-ins, since the named values may themselves depend on the state.
+    misses = [equations.velocities[i] - wanted[i] for i in unknown]
+    speeds = {stand_in: named.get(name, ZERO) for stand_in, name in zip(wanted, system.velocities, strict=True)}
     better = [p - step for p, step in zip(momenta, solve_symmetric(slopes, misses), strict=True)]
     # One step of Newton's method is exact where velocity is linear in momentum, as it nearly always is.
     for _ in range(NEWTON_STEPS if any(depends_on(row, momenta) for row in slopes) else 1):
-        for i, value in zip(unknown, substitute(better, dict(zip(equations.x, x, strict=True))), strict=True):
+        so_far = speeds | dict(zip(equations.x, x, strict=True))
+        for i, value in zip(unknown, substitute(better, so_far), strict=True):
             x[n + i] = value
     return x

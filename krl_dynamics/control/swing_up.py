@@ -18,7 +18,7 @@ from krl_dynamics.dynamics.equations import ZERO
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.simulation.compiled.steps import explicit_step
 
-TRIALS, TRIAL_STARTS, TRIAL_PERIODS = 96, 8, 12
+TRIALS, TRIAL_STARTS, TRIAL_PERIODS = 256, 8, 12
 
 
 class SwingUp(LQR):
@@ -29,8 +29,8 @@ class SwingUp(LQR):
     The gains are chosen by trials on the model. It takes `LQR`'s arguments, and plans nothing while it runs.
 
     Attributes:
-        gains: The pump's gain and strength, the driven coordinate's stiffness and damping, and the level of the cost
-            to go below which the regulator takes over.
+        gains: The pump's gain and strength, the driven coordinate's stiffness and damping, the surplus of energy
+            that it aims for against friction, and the level of the cost to go below which the regulator takes over.
     """
 
     def __init__(self, model: Model, task: TaskSource, goal: Any = None, *, Q: Any = None, R: Any = None) -> None:
@@ -48,7 +48,7 @@ class SwingUp(LQR):
         if system.coordinates[self._swinging] not in system.angles or not math.isfinite(self.probe.period):
             raise KRLError(f"SwingUp needs {system.coordinates[self._swinging]!r} to be a swinging angle. Use MPC.")
         size = len(eq.x)
-        self._gains, self._target = variables("gains", 5), variables("goal", size + 1)
+        self._gains, self._target = variables("gains", 6), variables("goal", size + 1)
         self._matrices = np.array(variables("matrices", size * (size + 1))).reshape(size + 1, size)
         self._fixed = np.concatenate([self.goal, self.u_goal, self.gain[0], self.value.ravel(), problem.theta])
         self._policy = problem.compile(("swing", self._driven), self._policy_program, lanes=1)
@@ -67,7 +67,7 @@ class SwingUp(LQR):
     def _law(self) -> tuple[Node, Node]:
         """The input, and the regulator's cost to go."""
         problem, system, eq = self.problem, self.problem.system, self.problem.equations
-        (u,), (*goal, u_goal), (pump, strength, stiffness, damping, level) = eq.u, self._target, self._gains
+        (u,), (*goal, u_goal), (pump, strength, stiffness, damping, surplus, level) = eq.u, self._target, self._gains
         offset, i, j = np.array(difference(problem, eq.x, goal)), self._swinging, self._driven
         value, regulated = offset @ self._matrices[1:] @ offset, u_goal - self._matrices[0] @ offset
 
@@ -86,9 +86,7 @@ class SwingUp(LQR):
         half = float(problem.high[0] - problem.low[0]) / 2
         # At rest there is no swing to push with, so a slight bias starts one.
         way = apply("where", apply("less", effect * half, -1e-6), -1, 1)
-        effort = pump * (-excess) * (effect * half + 1e-2 * way)
-        if j is None:  # Friction's share of the rise is made good, or the swing would stall short of the top.
-            effort = effort - rise * effect * half / ((effect * half) ** 2 + 1e-2)
+        effort = pump * (surplus - excess) * (effect * half + 1e-2 * way)
         command = half * strength * clip(effort, -1, 1)
         if j is not None:
             command = command - (drift + stiffness * offset[j] + damping * eq.velocities[j]) / authority
@@ -98,13 +96,13 @@ class SwingUp(LQR):
 
     def _trial_program(self) -> tuple[list[Node], list[Node]]:
         """One control period of the closed loop. It carries the state, the time, and the share of steps not held."""
-        problem, eq, missed = self.problem, self.problem.equations, variable("missed")
+        problem, eq, missed, near = self.problem, self.problem.equations, variable("missed"), variable("near")
         (u, value), x, substeps = self._law(), eq.x, self._substeps
         for k in range(substeps):
             x = explicit_step(eq, eq.t + k * problem.task.dt / substeps, x, [u], constant(problem.task.dt / substeps))
         (ends,) = problem.at([problem.termination], eq.t, x, [u])
-        miss = 1 - apply("less", value, 0.1 * self._gains[-1]) + apply("where", ends, 100, 0)
-        return [missed, *eq.x, *self._arguments()], [missed + miss, *x, eq.t + problem.task.dt]
+        miss = 1 - apply("less", value, near) + apply("where", ends, 100, 0)
+        return [missed, *eq.x, *self._arguments(), near], [missed + miss, *x, eq.t + problem.task.dt]
 
     def _tune(self) -> np.ndarray:
         """The gains, among some drawn at random, that get the model to the goal soonest and keep it there."""
@@ -114,16 +112,16 @@ class SwingUp(LQR):
         # The regulator saturates where its cost to go passes this level; it can hold on somewhat beyond.
         half = (problem.high[0] - problem.low[0]) / 2
         unsaturated = half**2 / (self.gain[0] @ np.linalg.solve(self.value, self.gain[0]))
-        low = np.log([1, 0.2, 0.1 * math.tau / period, 0.3, unsaturated])
-        high = np.log([300, 1, 2 * math.tau / period, 2, 1000 * unsaturated])
-        gains = np.exp(generator.uniform(low, high, (TRIALS, 5)))
+        low = np.log([1, 0.2, 0.1 * math.tau / period, 0.3, 1e-3, unsaturated])
+        high = np.log([300, 1, 2 * math.tau / period, 2, 0.5, 1000 * unsaturated])
+        gains = np.exp(generator.uniform(low, high, (TRIALS, 6)))
         gains[:, 2], gains[:, 3] = gains[:, 2] ** 2, 2 * gains[:, 2] * gains[:, 3]
         starts = self.probe.starts[:TRIAL_STARTS].copy()
         starts[0] = self.goal
         starts[0, self._swinging] += math.pi
         steps = math.ceil(TRIAL_PERIODS * period / self.task.dt)
         rows = np.tile(starts, (TRIALS, 1)), 0.0, gains.repeat(len(starts), 0), self._fixed
-        result = trial(0.0, *rows, times=steps, carried=len(self.goal) + 2)
+        result = trial(0.0, *rows, 0.01 * unsaturated, times=steps, carried=len(self.goal) + 2)
         missed = np.nan_to_num(result[:, 0], nan=np.inf).reshape(TRIALS, -1)
         best = np.minimum(missed, steps).mean(1) + steps * (missed >= steps).mean(1)
         if (missed[best.argmin()] >= steps).mean() > 0.5:

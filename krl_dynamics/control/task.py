@@ -64,7 +64,7 @@ class Task:
         limits: The least and greatest value of each input.
         terminal_cost: What the state costs at the time limit.
         termination: A condition that ends the episode, such as "abs(x) > 2.4".
-        termination_cost: What that costs. By default it is a failure: the last state's cost, where that is positive,
+        termination_cost: What that costs. By default it is a failure: the worst cost that a step is likely to have,
             for every step that was left. Give 0 for a goal.
         steps: The length of an episode; 200 by default.
         delay: How many steps pass before an input takes effect.

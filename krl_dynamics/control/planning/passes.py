@@ -19,6 +19,7 @@ from krl_dynamics.physics.mechanics import solve_symmetric
 from krl_dynamics.simulation.compiled.steps import explicit_step
 
 FAILED = 1e200  # What a plan that diverges pays for each step that it had left.
+LURE = 0.2  # What a step as far from a goal as the start is pays, in typical costs of a step.
 FAR = -3.0  # The least margin to a goal that tells one plan from another.
 
 Pass = tuple[list[Node], list[Node]]
@@ -30,8 +31,8 @@ class Passes:
     A plan's row: z, whether the episode is still on, the input u, a step for u, and the gain on a change in z.
     A schedule's row: the time, the control periods that it lasts, whether the terminal cost falls due, the steps
     left, the share of the limits that may be used, and the references.
-    The constants: the parameters, the weights of the barrier and of nearing a goal, the barrier's width, and the
-    scale of each comparison in the termination.
+    The constants: the parameters, the weights of the barrier and of nearing a goal, the barrier's width, a step's
+    worst likely cost, and the scale of each comparison in the termination.
     """
 
     def __init__(self, problem: Problem, substeps: int) -> None:
@@ -41,14 +42,14 @@ class Passes:
         self.on, self.u, self.step = variable("on"), problem.equations.u, variables("step", m)
         self.gain = np.array(variables("gain", m * len(self.z))).reshape(m, -1)
         self.periods, self.due, self.left, self.share = variables("schedule", 4)
-        self.setting, self.barrier, self.lure, self.width = variables("constant", 4)
+        self.setting, self.barrier, self.lure, self.width, self.worst = variables("constant", 5)
         excesses = boundary.comparisons(problem.termination)
         scales = variables("scale", len(excesses))
         self.margin = boundary.margin(problem.termination, dict(zip(excesses, scales, strict=True)))
         self.arguments = [
             *(*self.z, self.on, *self.u, *self.step, *self.gain.flat),
             *(problem.equations.t, self.periods, self.due, self.left, self.share, *problem.references),
-            *(self.setting, *problem.equations.theta, self.barrier, self.lure, self.width, *scales),
+            *(self.setting, *problem.equations.theta, self.barrier, self.lure, self.width, self.worst, *scales),
         ]
 
     def forward(self) -> Pass:
@@ -60,7 +61,7 @@ class Passes:
         u = [clip(*each) for each in zip(wanted, low, high, strict=True)]
         cost, *after = substitute([self._cost(), *self._next()], dict(zip([*self.z, *self.u], [*z, *u], strict=True)))
         ends, ending, margin = eq.at(
-            [problem.termination, problem.ending(self.left), self.margin or constant(FAR)],
+            [problem.termination, problem.ending(self.left, self.worst), self.margin or constant(FAR)],
             eq.t + self.periods * problem.task.dt,
             after[: len(eq.x)],
             u,
@@ -119,10 +120,11 @@ class Passes:
         return [*x, *(self.u[i] for i in self.limited)]
 
     def _cost(self) -> Node:
-        """The row's smooth cost. Near an ending that is to be avoided, a barrier gives the gradient a warning."""
+        """The row's smooth cost. An ending has no slope, so a barrier warns of a failure and a lure marks a goal."""
         running = self.problem.cost
         if self.margin is not None:
             running = running + self.barrier * apply("max", 1 + self.margin / self.width, 0) ** 2
+            running = running + LURE * self.lure * apply("max", -self.margin, 0)
         return self.periods * running + apply("where", self.due, self.problem.terminal_cost, 0)
 
     def _bounds(self) -> tuple[list[Node], list[Node]]:

@@ -1,0 +1,80 @@
+import math
+
+import gymnasium
+import krl_envs
+import numpy as np
+import pytest
+
+import krl_dynamics as krl
+from experiments.control_gymnasium import case
+
+SYSTEM, TASK, VARIABLES, *_ = case("Pendulum-v1")
+
+
+def random_run(seed):
+    env = gymnasium.make("Pendulum-v1")
+    env.action_space.seed(seed)
+    u = np.array([env.action_space.sample() for _ in range(201)])
+    seen = np.array([env.reset(seed=seed)[0], *(env.step(action)[0] for action in u[:-1])], dtype=float)
+    return krl.Run(0.05 * np.arange(201), {"q": np.arctan2(seen[:, 1], seen[:, 0]), "q_dot": seen[:, 2], "u": u})
+
+
+def test_a_default_fit_of_200_random_steps_controls_the_pendulum_as_value_iteration_does():
+    fit = krl.fit(SYSTEM, random_run(5000))
+    mpc, env, returns = krl.MPC(fit.model, TASK, seed=0), gymnasium.make("Pendulum-v1"), []
+    for seed in range(1000, 1006):
+        (cos, sin, speed), total = env.reset(seed=seed)[0], 0.0
+        mpc.reset()
+        for _ in range(110):
+            (cos, sin, speed), reward, *_ = env.step(mpc.act(fit.model.state(q=math.atan2(sin, cos), q_dot=speed)))
+            total += reward
+        returns.append(total)
+    # From value iteration on the environment's own equations, over a grid of 301 × 301 states.
+    assert np.all(np.array(returns) > np.array([-0.2, -123.2, -122.0, -114.4, -288.0, -232.0]) - 3)
+
+
+@pytest.mark.parametrize("seed", [5024, 5029])
+def test_the_lag_and_the_constants_are_found_although_the_speed_is_clipped(seed):
+    fit = krl.fit(SYSTEM, random_run(seed), "timing", baseline=False)
+    assert fit.model.values == pytest.approx({"k": 15, "b": 3}, rel=2e-3)
+    assert float(fit.model.residual.lag) == pytest.approx(0.025, rel=0.02)
+    assert any("speed limit" in note for note in fit.notes)
+
+
+@pytest.mark.parametrize(("env_id", "least"), [("CartPole-v1", 500), ("Acrobot-v1", -80)])
+def test_discrete_environments_are_learned_from_400_steps(env_id, least):
+    system, task, variables, *_ = case(env_id)
+    learned = krl.learn(gymnasium.make(env_id), system, task, variables, residual="none")
+    assert learned.steps == 400 and len(learned.rounds) == 2
+    assert learned.agent.play([1000])[0].total >= least
+
+
+def test_an_angle_alone_is_enough_with_normalised_and_delayed_actions():
+    task = krl.load_task("pendulum").replace(delay=1, rate_limits={"u": 60})
+    env, wrong = krl_envs.ModelEnv("pendulum", task), krl.load_system("pendulum").with_values({"k": 5, "b": 2})
+    learned = krl.learn(env, wrong, task, {"q": "atan2(obs[1], obs[0])"}, steps=100, residual="none")
+    assert learned.fit.model.values == pytest.approx({"k": 9.81, "q0": 0, "b": 1, "c": 0}, abs=2e-3)
+    observation = env.reset(seed=3)[0]
+    learned.agent.reset()
+    for _ in range(150):
+        observation = env.step(learned.agent.act(observation))[0]
+    assert observation[0] < -0.999
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"variables": {"q": "obs[3]"}}, "unknown symbol 'obs3'"),
+        ({"variables": {"angle": "obs[0]"}}, "Unknown variable 'angle'"),
+        ({"variables": {}}, "Say what the observations mean"),
+        ({"task": TASK.replace(limits={"u": (-3, 3)})}, "beyond the action space"),
+        ({"env": gymnasium.make("CartPole-v1")}, "2 discrete actions"),
+        ({"env": "Pendulum-v1"}, "Expected one Gymnasium environment"),
+        ({"rounds": 0}, "rounds must be a whole number"),
+        ({"steps": 10**9}, "the limit is 10,000,000"),
+    ],
+)
+def test_a_loop_that_cannot_work_is_refused(changes, message):
+    arguments = {"env": gymnasium.make("Pendulum-v1"), "system": SYSTEM, "task": TASK, "variables": VARIABLES}
+    with pytest.raises(krl.KRLError, match=message):
+        krl.learn(**{**arguments, **changes})
