@@ -29,6 +29,8 @@ _PUBLIC = {
     "rollout": "simulation.rollout",
     "energy_audit": "analysis.audit",
     "EnergyAudit": "analysis.audit",
+    "explain": "analysis.explaining.explain",
+    "Explanation": "analysis.explaining.result",
     "drift": "analysis.drift",
     "drift_by_step": "analysis.comparison",
     "compare_methods": "analysis.comparison",

@@ -20,6 +20,7 @@ class Term:
     rarity: float = COMMON  # How much more evidence it needs than a common term, in χ².
     potential: str = ""  # The energy of which it is the force, if there is one.
     shape: Mapping[str, Parameter] = field(default_factory=dict)  # Its further parameters.
+    resists: bool = False  # A positive coefficient takes energy away, so it is not expected to change sign.
     family: Hashable = None  # Terms of one family are alternatives to each other.
 
     def written(self, equation: str) -> str:

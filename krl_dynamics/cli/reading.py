@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from krl_dynamics.base.errors import KRLError
+from krl_dynamics.base.errors import KRLError, check_choice, listing
 from krl_dynamics.cli.options import pairs
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from krl_dynamics.data import Run
+    from krl_dynamics.physics.system import System
 
 Logs = Annotated[
     list[Path], typer.Argument(metavar="LOG...", help="Text, workbook, Parquet, .mat or .npz files; each is a run.")
@@ -98,6 +99,29 @@ class LogOptions(TableOptions, _Selection):
             run=self.run,
             **self._layout(),
         )
+
+    def runs_for(self, system: "System", paths: Sequence[Path]) -> "list[Run]":
+        """The runs in some files, with only the channels that a system has, in its own letter case."""
+        from krl_dynamics.data import Run
+
+        known = [*system.measurable, *system.inputs]
+        for name in pairs("--column", self.column):
+            check_choice("variable", name, known)
+        spelling = {**{name.casefold(): name for name in known}, **{name: name for name in known}}
+        runs = []
+        for run in self.runs(paths):
+            names = {key: spelling.get(key) or spelling.get(key.casefold()) for key in run.channels}
+            channels = {name: run[key] for key, name in names.items() if name}
+            if not channels:
+                raise KRLError(
+                    f"No column of {run.name} ({listing(names)}) is named as a variable of the system. "
+                    f"Say which is which, as in --column {known[0]}={next(iter(names))}."
+                )
+            ignored = [key for key, name in names.items() if not name]
+            notes = [*run.notes, *([f"Columns left unused: {listing(ignored)}."] if ignored else [])]
+            units = {name: run.units[key] for key, name in names.items() if name and key in run.units}
+            runs.append(Run(run.t, channels, run.name, units, notes))
+        return runs
 
 
 def with_reading(command: Callable[..., None]) -> Callable[..., None]:

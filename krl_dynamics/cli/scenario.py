@@ -90,27 +90,9 @@ class Scenario(LogOptions, Motion):
 
     def logged(self, model: "Model", logs: Sequence[Path] | None) -> "list[Run]":
         """The runs in some logs, with only the channels that the system has."""
-        from krl_dynamics.data import Run
-
         if not logs and (self.column or self.time or self.between or self.hold):
             raise KRLError("--column, --time, --between and --hold are for a log. Name its file after the model.")
-        known = [*model.system.measurable, *model.system.inputs]
-        for name in pairs("--column", self.column):
-            check_choice("variable", name, known)
-        spelling = {**{name.casefold(): name for name in known}, **{name: name for name in known}}
-        runs = []
-        for run in self.runs(logs) if logs else ():
-            names = {key: spelling.get(key) or spelling.get(key.casefold()) for key in run.channels}
-            channels = {name: run[key] for key, name in names.items() if name}
-            if not channels:
-                raise KRLError(
-                    f"No column of {run.name} ({listing(names)}) is named as a variable of the system. "
-                    f"Say which is which, as in --column {known[0]}={next(iter(names))}."
-                )
-            ignored = [key for key, name in names.items() if not name]
-            notes = [*run.notes, *([f"Columns left unused: {listing(ignored)}."] if ignored else [])]
-            runs.append(Run(run.t, channels, run.name, notes=notes))
-        return runs
+        return self.runs_for(model.system, logs) if logs else []
 
     def way(self, usual: int) -> int:
         """`--direction` as a sign."""

@@ -64,7 +64,7 @@ def command(
         raise KRLError(
             "--folds must be 0, or at least 2." if folds == 1 else "--level must be between 0 and 1, such as 0.95."
         )
-    parameters = _parameters(parameter, fix, min, max, per)
+    parameters = declared_parameters(parameter, fix, min, max, per)
     outputs = ["model.krl", "report.html", "summary.json"] * bool(target) + ["predictions.csv"] * bool(predict)
     check_outputs([out / name for name in outputs], force, filter(None, [table, predict]))
 
@@ -97,7 +97,7 @@ def command(
     terminal.finish(summary, [out / name for name in outputs])
 
 
-def _parameters(starts: Many, fixed: Many, lows: Many, highs: Many, groups: Many) -> dict[str, dict[str, Any]]:
+def declared_parameters(starts: Many, fixed: Many, lows: Many, highs: Many, groups: Many) -> dict[str, dict[str, Any]]:
     parameters: dict[str, dict[str, Any]] = {name: {"value": v} for name, v in numbers("--parameter", starts).items()}
     parameters |= {name: {"value": value, "fixed": True} for name, value in numbers("--fix", fixed).items()}
     fields: dict[str, Any] = {

@@ -15,7 +15,7 @@ from krl_dynamics.fitting.objective import correlation_lengths
 from krl_dynamics.fitting.result import Evidence
 from krl_dynamics.fitting.scoring import Exam
 from krl_dynamics.fitting.trial import Trial
-from krl_dynamics.fitting.uncertainty import covariance_of
+from krl_dynamics.fitting.uncertainty import Posterior
 from krl_dynamics.fitting.windows import Windows
 
 ORIGINS = 32
@@ -50,8 +50,10 @@ class Scale:
         rank = math.ceil((count + 1) * level - 1e-9)
         worth = count / correlation_lengths(self.held_out[:, None], np.ones((count, 1), bool))[0]
         found = np.sort(np.abs(self.held_out))[rank - 1], np.quantile(np.abs(self.practice), level)
-        # Correlated errors may all be small by luck, so a few of them cannot make the band narrow by themselves.
+        # Correlated errors may all be small by luck, and the model that made them had less data and so a wider band.
+        # They can widen the band freely, but narrow it only a little.
         blend = np.exp(np.average(np.log(np.add(found, 1e-300)), weights=[worth, PRACTICE_WORTH]))
+        blend = max(blend, 0.95 * found[1])
         tail = (1 + level) / 2
         return float(blend * scipy.stats.t.ppf(tail, 2 * (worth + PRACTICE_WORTH)) / scipy.stats.norm.ppf(tail))
 
@@ -74,12 +76,13 @@ class Calibration:
         self.doubt = Doubt.of(trial, evidence.covariance, new_run=True)
         own, scored = Doubt.of(trial, evidence.covariance), evidence.scored["hybrid"]
         practice = _errors(trial, own, _practice(evidence))
+        optimism = Posterior.of(evidence.ladder.objective(trial, trial.length)).optimism
         if not evidence.validated:
-            own = Doubt.of(scored, covariance_of(scored, evidence.search.ladder))
+            own = Doubt.of(scored, Posterior.of(evidence.search.ladder.objective(scored, scored.length)).covariance)
         self.held_out = _errors(scored, self.doubt if evidence.validated else own, exam)
         self.scales: dict[str, Scale] = {}
         for name, sigma in zip(trial.record.channels, trial.sigma, strict=True):
-            noise, sizes, standardised = _sized(*practice[name], sigma**2)
+            noise, sizes, standardised = _sized(*practice[name], sigma**2, optimism)
             errors, sources = self.held_out[name]
             deviation = np.sqrt(noise + np.minimum(sources, 1e150) @ sizes)
             self.scales[name] = Scale(noise, sizes, standardised, (errors / deviation)[np.isfinite(errors)])
@@ -161,7 +164,9 @@ def _errors(trial: Trial, doubt: Doubt, exam: Exam) -> dict[str, tuple[np.ndarra
     }
 
 
-def _sized(errors: np.ndarray, sources: np.ndarray, variance: float) -> tuple[float, np.ndarray, np.ndarray]:
+def _sized(
+    errors: np.ndarray, sources: np.ndarray, variance: float, optimism: float
+) -> tuple[float, np.ndarray, np.ndarray]:
     """The likeliest noise and size of each source, and the errors in the standard deviations that these give."""
     known = np.isfinite(errors) & (sources < 1e100).all(axis=1)
     if not known.any():
@@ -176,5 +181,5 @@ def _sized(errors: np.ndarray, sources: np.ndarray, variance: float) -> tuple[fl
     for _ in range(300):  # Multiplicative steps on the Gaussian likelihood keep every size positive.
         inverse = 1 / (sizes @ some)
         sizes *= (some @ (their_squares * inverse**2)) / (some @ inverse + 1e-300)
-    white, more, pushed, drift = sizes
+    white, more, pushed, drift = optimism * sizes
     return white * variance, np.array([white + more, pushed, 1 + drift, 1.0]), errors[known] / np.sqrt(sizes @ parts)

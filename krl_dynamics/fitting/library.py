@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import combinations, combinations_with_replacement
+from itertools import combinations, combinations_with_replacement, pairwise
 
 import numpy as np
 import sympy
@@ -45,8 +45,8 @@ def _forces(system: System, values: Mapping[str, np.ndarray], inputs: list[str])
             yield replace(term, name=f"{term.name} on {q}", symbol=f"{term.symbol}_{q}") if several else term
     for a, b in _pairs(system.coordinates):
         slip, apart, both = f"({b}_dot - {a}_dot)", f"({b} - {a})", f"between {a} and {b}"
-        yield Term(f"viscous friction {both}", f"c_{a}_{b}", {a: slip, b: f"-{slip}"})
-        yield Term(f"dry friction {both}", f"c_dry_{a}_{b}", {a: f"sign{slip}", b: f"-sign{slip}"})
+        yield Term(f"viscous friction {both}", f"c_{a}_{b}", {a: slip, b: f"-{slip}"}, resists=True)
+        yield Term(f"dry friction {both}", f"c_dry_{a}_{b}", {a: f"sign{slip}", b: f"-sign{slip}"}, resists=True)
         drag = f"{slip}*abs{slip}"
         yield Term(f"quadratic drag {both}", f"c_drag_{a}_{b}", {a: drag, b: f"-{drag}"}, UNUSUAL)
         if a in system.angles and b in system.angles:
@@ -66,21 +66,25 @@ def _on_one(system: System, q: str, values: Mapping[str, np.ndarray], inputs: li
     v, rest = f"{q}_dot", _rest(system, q)
     bare = f"{q} - {rest}" if rest else q
     x = f"({bare})" if rest else q
-    yield Term("viscous friction", "c_viscous", {q: f"-{v}"})
+    yield Term("viscous friction", "c_viscous", {q: f"-{v}"}, resists=True)
     if (speed := float(np.sqrt(np.nanmean(values[v] ** 2)))) > 0 and not _has_dry_friction(system, q):
-        yield Term("dry friction", "c_dry", {q: f"-sign({v})"}, family=(q, "dry"))
-        shape = {width: Parameter(*(float(f"{share * speed:.2g}") for share in (0.05, 0.01, 0.4)))}
-        yield Term("dry friction", "c_coulomb", {q: f"-tanh({v}/{width})"}, RARE, shape=shape, family=(q, "dry"))
-    yield Term("quadratic drag", "c_drag", {q: f"-{v}*abs({v})"})
+        yield Term("dry friction", "c_dry", {q: f"-sign({v})"}, resists=True, family=(q, "dry"))
+        start, low, high = (float(f"{share * speed:.2g}") for share in (0.05, 0.01, 0.4))
+        shape = {width: Parameter(start, low, high)}
+        yield Term(
+            "dry friction", "c_coulomb", {q: f"-tanh({v}/{width})"}, RARE, shape=shape, resists=True, family=(q, "dry")
+        )
+    yield Term("quadratic drag", "c_drag", {q: f"-{v}*abs({v})"}, resists=True)
     yield Term("cubic drag", "c_cubic", {q: f"-{v}**3"}, RARE)
     yield Term("constant bias", "bias", {q: "1"})
-    yield Term("friction that depends on direction", "c_oneway", {q: f"-max({v}, 0)"}, RARE)
+    yield Term("asymmetry of friction", "c_asymmetry", {q: f"-abs({v})"}, RARE)
+    yield Term("centrifugal force", "a_spin", {q: f"{v}**2"}, RARE)
     if q in system.angles:
         for n, ordinal in ORDINALS.items():
             angle, over, rarity = f"{n}*{x}" if n > 1 else bare, f"/{n}" * (n > 1), RARE if n == 3 else UNUSUAL
             name = f"{ordinal} harmonic"
-            yield Term(f"{name}, sine", f"k_sin{n}", {q: f"-sin({angle})"}, rarity, f"(1 - cos({angle})){over}")
-            yield Term(f"{name}, cosine", f"k_cos{n}", {q: f"-cos({angle})"}, rarity, f"sin({angle}){over}")
+            yield Term(f"{name} (sine)", f"k_sin{n}", {q: f"-sin({angle})"}, rarity, f"(1 - cos({angle})){over}")
+            yield Term(f"{name} (cosine)", f"k_cos{n}", {q: f"-cos({angle})"}, rarity, f"sin({angle}){over}")
         turned = np.angle(np.exp(1j * (values[q] - (values[rest] if rest else 0))))
         if np.nanmax(np.abs(turned)) < 0.9 * math.pi:  # A spring on an angle makes sense only if it never goes round.
             yield Term("torsion spring", "k_spring", {q: f"-wrap({bare})"}, RARE, f"wrap({bare})**2/2")
@@ -114,8 +118,8 @@ def _rates(system: System, values: Mapping[str, np.ndarray], inputs: list[str]) 
             if name in plain and np.nanmin(values[name]) >= 0:
                 shapes.append((f"root of {name}", f"sqrt({name})", f"root_{name}", own + UNUSUAL))
             elif name == x:
-                shapes.append((f"dry friction on {x}", f"-sign({x})", "dry", UNUSUAL))
-                shapes.append((f"quadratic drag on {x}", f"-{x}*abs({x})", "drag", UNUSUAL))
+                shapes.append(("dry friction", f"-sign({x})", "dry", UNUSUAL))
+                shapes.append(("quadratic drag", f"-{x}*abs({x})", "drag", UNUSUAL))
         for a, b in combinations_with_replacement([*plain, *inputs] if len(plain) <= 6 else [x] * (x in plain), 2):
             name, text = (f"square of {a}", f"{a}**2") if a == b else (f"product of {a} and {b}", f"{a}*{b}")
             shapes.append((name, text, f"{a}_{b}", COMMON if a == b == x else UNUSUAL if x in (a, b) else RARE))
@@ -130,9 +134,7 @@ def _rates(system: System, values: Mapping[str, np.ndarray], inputs: list[str]) 
 
 def _pairs(coordinates: tuple[str, ...]) -> list[tuple[str, str]]:
     """Every pair of a few coordinates; in a long chain, only neighbours."""
-    return list(
-        combinations(coordinates, 2) if len(coordinates) <= 4 else zip(coordinates, coordinates[1:], strict=False)
-    )
+    return list(combinations(coordinates, 2) if len(coordinates) <= 4 else pairwise(coordinates))
 
 
 def _rest(system: System, q: str) -> str:

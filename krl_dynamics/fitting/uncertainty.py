@@ -17,7 +17,7 @@ from krl_dynamics.fitting.objective import Objective
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.undetermined import undetermined
 from krl_dynamics.fitting.unknowns import Layout
-from krl_dynamics.fitting.widening import Survey, reduced
+from krl_dynamics.fitting.widening import reduced, survey_of
 from krl_dynamics.residual.identifiability import Curvature
 
 GROUPS = 10
@@ -33,16 +33,37 @@ class Uncertainty:
     covariance: np.ndarray
 
 
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """What the curvature of a fit says of its unknowns."""
+
+    covariance: np.ndarray  # In the order of `Layout`.
+    fitted: float  # How many of the weights the data have in effect set.
+    optimism: float  # How many times the variance of new errors exceeds that of the fitted ones.
+
+    @classmethod
+    def of(cls, objective: Objective) -> "Posterior":
+        normal = objective.data_terms(objective.start)
+        information = reduced(normal)[1]
+        objective.add_priors(normal, objective.start)
+        covariance = Curvature.of(reduced(normal)[1], 1e-15).inverse
+        shares = np.sum(covariance * information, axis=1)
+        optimism = 1 / float(np.clip(1 - shares.sum() / objective.independent.sum(), 0.25, 1))
+        weights = shares[objective.layout.physical :]
+        return cls(optimism * covariance, float(np.clip(weights.sum(), 0, len(weights))), optimism)
+
+
 def assess(trial: Trial, physics: Trial, ladder: Ladder) -> Uncertainty:
     """The uncertainty of a fitted trial. `physics` is the formula alone, which shows what no data could separate."""
     objective = ladder.objective(trial, trial.length)
     layout, count = objective.layout, objective.layout.physical
-    covariance, fitted = _posterior(objective)
+    posterior = Posterior.of(objective)
+    covariance = posterior.covariance
     variance, notes, doubts = np.diag(covariance)[:count], {}, np.zeros(0)
     if count:
         notes = undetermined(objective if physics is trial else ladder.objective(physics, physics.length))
-        rival, doubts = _with_missing_terms(trial, ladder, fitted)
-        variance = np.fmax(np.fmax(variance, rival), _jackknife(objective, ladder)[:count])
+        rival, doubts = _with_missing_terms(trial, ladder, posterior.fitted)
+        variance = np.fmax(np.fmax(variance, rival), jackknife(objective, ladder)[:count])
     values = layout.vector(trial)
 
     def estimate(i: int, name: str, unit: str) -> Estimate:
@@ -57,7 +78,7 @@ def assess(trial: Trial, physics: Trial, ladder: Ladder) -> Uncertainty:
 
     parameters = {}
     for index, (name, parameter) in enumerate(trial.model.system.parameters.items()):
-        own = [estimate(i, name, parameter.unit) for i in np.flatnonzero(layout.owner == index)]
+        own = [estimate(i, name, parameter.unit) for i in np.flatnonzero(layout.owner == index).tolist()]
         if not own:
             parameters[name] = Estimate(parameter.value, 0.0, unit=parameter.unit, fixed=True)
         elif not parameter.per_run:
@@ -75,22 +96,7 @@ def assess(trial: Trial, physics: Trial, ladder: Ladder) -> Uncertainty:
     return Uncertainty(parameters, covariance)
 
 
-def covariance_of(trial: Trial, ladder: Ladder) -> np.ndarray:
-    """The covariance of a trial's unknowns, in the order of `Layout`."""
-    return _posterior(ladder.objective(trial, trial.length))[0]
-
-
-def _posterior(objective: Objective) -> tuple[np.ndarray, float]:
-    """The covariance, and how many of the weights the data have in effect set."""
-    normal = objective.data_terms(objective.start)
-    information = reduced(normal)[1]
-    objective.add_priors(normal, objective.start)
-    covariance = Curvature.of(reduced(normal)[1], 1e-15).inverse
-    weights = np.sum(covariance * information, axis=1)[objective.layout.physical :]
-    return covariance, float(np.clip(weights.sum(), 0, len(weights)))
-
-
-def _jackknife(objective: Objective, ladder: Ladder) -> np.ndarray:
+def jackknife(objective: Objective, ladder: Ladder) -> np.ndarray:
     """Variances from leaving out each tenth of the record in turn; zero if the errors are white.
 
     Counting independent errors is not enough where they ring as the system does, as after a random push.
@@ -126,17 +132,22 @@ def _with_missing_terms(trial: Trial, ladder: Ladder, fitted: float) -> tuple[np
     if not trial.model.compilable:
         return 0.0, np.zeros(0)
     try:
-        survey = Survey.of(trial, ladder, trial.model.system, library(trial))
+        survey = survey_of(trial, ladder, trial.model.system, library(trial))
     except FitError:
         return 0.0, np.zeros(0)
-    subsets, kept = survey.subsets(PRICE), Layout(trial).physical
-    leftover = min(subset.misfit for subset in subsets) - survey.count - fitted
-    noise = 1 + max(leftover, 0) / LEFTOVER_SHAPES
-    scores = np.array([subset.misfit / noise + subset.price for subset in subsets])
-    chances = np.exp((scores.min() - scores) / 2)
-    likely = np.argsort(scores)[:40]
-    steps, variances = np.array(
-        [np.array(survey.quadratic.solve(subsets[i].chosen))[:, :kept] for i in likely]
-    ).swapaxes(0, 1)
-    total = np.average(steps**2 + noise * variances, axis=0, weights=chances[likely])
-    return total, np.flatnonzero(np.average(steps, axis=0, weights=chances[likely]) ** 2 > 0.9 * total)
+    subsets, layout = survey.subsets(PRICE), Layout(trial)
+    if not np.isfinite([subset.misfit for subset in subsets]).all():
+        return 0.0, np.zeros(0)
+    values, lower, upper = (array[: layout.physical] for array in (layout.vector(trial), layout.lower, layout.upper))
+    solved = np.array([np.array(survey.solve(subset.chosen))[:, : layout.physical] for subset in subsets])
+    steps, variances = solved[:, 0], np.maximum(solved[:, 1], 0)
+    allowed = np.clip(values + steps, lower, upper) - values
+    # A rival that needs a parameter beyond its bound fits that much worse.
+    misfits = [subset.misfit for subset in subsets] + np.max((steps - allowed) ** 2 / (variances + 1e-300), axis=1)
+    noise = 1 + max(misfits.min() - survey.count - fitted, 0) / LEFTOVER_SHAPES
+    scores = misfits / noise + [subset.price for subset in subsets]
+    squares, chances = allowed**2 + noise * variances, np.exp((scores.min() - scores) / 2)
+    # An unlikely rival in which a parameter is all but free would swamp the mean, and yet leave a 95% interval alone.
+    most = np.quantile(squares, 0.95, axis=0, weights=chances, method="inverted_cdf")
+    total = np.average(np.minimum(squares, most), axis=0, weights=chances)
+    return total, np.flatnonzero(np.average(allowed, axis=0, weights=chances) ** 2 > 0.9 * total)

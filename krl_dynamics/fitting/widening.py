@@ -1,7 +1,7 @@
 """A trial with terms added to its formula, and what any few of many terms would do to its fit."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +11,7 @@ from krl_dynamics.fitting.ladder import Ladder
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.physics.system import System
 from krl_dynamics.residual.least_squares import Normal
-from krl_dynamics.residual.subsets import Quadratic, Subset
-
-MOST_TERMS = 5
+from krl_dynamics.residual.subsets import Survey
 
 
 def with_terms(system: System, terms: Sequence[Term]) -> System:
@@ -32,7 +30,7 @@ def with_terms(system: System, terms: Sequence[Term]) -> System:
     return System(**fields)
 
 
-def moved_to(trial: Trial, model: Model, values: Mapping[str, float] | None = None) -> Trial:
+def moved_to(trial: Trial, model: Model, values: Mapping[str, Any] | None = None) -> Trial:
     """The trial with another model. Parameters and weights keep their values by name, unless `values` has others."""
     known = {**model.values, **dict(zip(trial.model.values, trial.theta.T, strict=True)), **(values or {})}
     theta = np.zeros((len(trial.theta), len(model.values)))
@@ -49,39 +47,25 @@ def reduced(normal: Normal) -> tuple[np.ndarray, np.ndarray]:
     return normal.reduced(np.where(diagonal > 1e-200, 1e-14 * diagonal, 1.0))[:2]
 
 
-@dataclass(frozen=True, eq=False)
-class Survey:
-    """The χ² of the formula with any of some terms and no network, to first order about a fitted trial.
+def survey_of(trial: Trial, ladder: Ladder, system: System, terms: Sequence[Term]) -> Survey:
+    """The χ² of a formula with any of some terms and no network, to first order about a fitted trial.
 
-    That trial follows the data, and so does any model worth having, so first order is enough to rank them.
+    The trial has a network beside the formula, or some of the terms. It follows the data, and so does any model
+    worth having, so first order is enough to rank them. The first unknowns are those of the formula's own `Layout`.
     """
-
-    terms: Sequence[Term]
-    quadratic: Quadratic  # Its first unknowns are those of the formula's own `Layout`.
-    count: float  # The independent errors, which is also the χ² of the trial itself.
-
-    @classmethod
-    def of(cls, trial: Trial, ladder: Ladder, system: System, terms: Sequence[Term]) -> "Survey":
-        """`system` is the formula; the trial has a network beside it, or some of the terms."""
-        model = trial.model
-        wide = moved_to(trial, Model(with_terms(system, terms), model.structure, model.hidden, sees=model.sees))
-        objective = ladder.objective(wide, trial.length)
-        layout, values = objective.layout, objective.layout.vector(wide)
-        normal = objective.data_terms(objective.start)
-        slope, curvature = reduced(normal)
-        # What the starts can do by themselves is no effect, though round-off leaves a trace of it.
-        idle = ~(np.diag(curvature) > 1e-11 * np.diag(normal.curvature))
-        slope[idle] = curvature[idle] = curvature[:, idle] = 0
-        kept, count = layout.physical - len(terms), float(objective.independent.sum())
-        removed = np.zeros(layout.size, bool)
-        removed[kept : layout.physical] = True
-        for name, place in layout.slices.items():  # A residual is proportional to its last layer, or to its gain.
-            last = name.endswith(f".{len(model.hidden)}") and not name.startswith("damping")
-            removed[place] = last or name == "gain"
-        whole = Quadratic(count, slope, curvature, kept)
-        return cls(terms, whole.moved(-values * removed, layout.physical), count)
-
-    def subsets(self, price: float) -> list[Subset]:
-        """The best subsets of each size. Each term costs `price` in χ², and more if it is rare."""
-        families = [term.family or term for term in self.terms]
-        return self.quadratic.subsets([price + term.rarity for term in self.terms], families, MOST_TERMS)
+    model = trial.model
+    wide = moved_to(trial, Model(with_terms(system, terms), model.structure, model.hidden, sees=model.sees))
+    objective = ladder.objective(wide, trial.length)
+    layout, values = objective.layout, objective.layout.vector(wide)
+    normal = objective.data_terms(objective.start)
+    slope, curvature = reduced(normal)
+    # What the starts can do by themselves is no effect, though round-off leaves a trace of it.
+    idle = ~(np.diag(curvature) > 1e-11 * np.diag(normal.curvature))
+    slope[idle] = curvature[idle] = curvature[:, idle] = 0
+    kept, count = layout.physical - len(terms), float(objective.independent.sum())
+    removed = np.zeros(layout.size, bool)
+    removed[kept : layout.physical] = True
+    for name, place in layout.slices.items():  # A residual is proportional to its last layer, or to its gain.
+        last = name.endswith(f".{len(model.hidden)}") and not name.startswith("damping")
+        removed[place] = last or name == "gain"
+    return Survey.about(terms, count, slope, curvature, kept, -values * removed)

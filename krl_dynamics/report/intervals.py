@@ -23,7 +23,7 @@ def add_intervals(page: Page, fit: Fit, level: float = 0.95) -> None:
 
 
 def interval_figure(fit: Fit, level: float = 0.95) -> Figure:
-    """For each channel: the longest held-out stretch in its band, its errors in that band, and their autocorrelation."""
+    """For each channel: the longest held-out stretch in its band, its errors, and their autocorrelation."""
     bands = dict(list(_bands(fit, level).items())[:MOST_CHANNELS])
     size = (9.6, 0.9 + 2.2 * len(bands))
     figure, grid = plots.figure(len(bands), 3, size, squeeze=False, width_ratios=[3, 3, 2])

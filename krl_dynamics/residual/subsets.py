@@ -1,13 +1,17 @@
 """Which few of many candidate terms to add to a model, judged on its normal equations."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations, permutations
 
 import numpy as np
 
+from krl_dynamics.base.terms import Term
 from krl_dynamics.residual.identifiability import Curvature
 
 BEAM = 24
+MOST_TERMS = 5
+PRICE = 12.0  # The fall in χ² that a common term must bring. By chance, one in 2,000 does.
 REDUNDANT = 1e-9  # A term with less than this share of its effect to itself is already in the model.
 
 
@@ -21,28 +25,56 @@ class Subset:
 
 
 @dataclass(frozen=True, eq=False)
-class Quadratic:
-    """χ² = misfit + 2·slope·z + z·curvature·z, where z is a change in `kept` parameters, then the terms' coefficients."""
+class Survey:
+    """χ² = misfit + 2·slope·z + z·curvature·z, with z a change in `kept` parameters, then the terms' coefficients."""
 
+    terms: Sequence[Term]
+    count: float  # The number of independent errors.
     misfit: float
     slope: np.ndarray
     curvature: np.ndarray
     kept: int
 
-    def moved(self, step: np.ndarray, size: int) -> "Quadratic":
-        """The same function about another point, in its first `size` unknowns."""
-        pull = self.curvature @ step
-        misfit = self.misfit + (2 * self.slope + pull) @ step
-        return Quadratic(misfit, (self.slope + pull)[:size], self.curvature[:size, :size], self.kept)
+    @classmethod
+    def about(
+        cls, terms: Sequence[Term], count: float, slope: np.ndarray, curvature: np.ndarray, kept: int, step: np.ndarray
+    ) -> "Survey":
+        """From the normal equations at a fit whose χ² is `count`, and the step that takes all its additions away.
+
+        Any unknowns after the terms' coefficients are dropped.
+        """
+        pull, size = curvature @ step, kept + len(terms)
+        misfit = count + (2 * slope + pull) @ step
+        return cls(terms, count, misfit, (slope + pull)[:size], curvature[:size, :size], kept)
+
+    def promise(self, subset: Subset) -> float:
+        """Minus twice the log of a subset's chance, when the size of the noise is unknown."""
+        return self.count * np.log(subset.misfit + 1e-3 * self.count) + subset.price
 
     def solve(self, chosen: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """The best changes in the parameters and then the chosen terms' coefficients, and their variances."""
-        free = np.r_[: self.kept, self.kept + np.array(chosen, dtype=int)]
+        free = self._free(chosen)
         inverse = Curvature.of(self.curvature[np.ix_(free, free)], REDUNDANT / 10).inverse
         return -inverse @ self.slope[free], np.diag(inverse)
 
-    def subsets(self, prices: Sequence[float], families: Sequence[Hashable], most: int) -> list[Subset]:
-        """The best subsets of each size up to `most`, by beam search. None holds two terms of one family."""
+    def shares(self) -> np.ndarray:
+        """Each term's share of the fall in χ² that all bring together, averaged over the orders of adding them."""
+        count = len(self.terms)
+        gains = {}
+        for chosen in (chosen for size in range(count + 1) for chosen in combinations(range(count), size)):
+            gains[frozenset(chosen)] = -self.solve(chosen)[0] @ self.slope[self._free(chosen)]
+        shares = np.zeros(count)
+        for order in permutations(range(count)):
+            shares[list(order)] += np.diff([gains[frozenset(order[:size])] for size in range(count + 1)])
+        shares = np.maximum(shares, 0)
+        return shares / (shares.sum() or 1.0)
+
+    def _free(self, chosen: Sequence[int]) -> np.ndarray:
+        return np.r_[: self.kept, self.kept + np.array(chosen, dtype=int)]
+
+    def subsets(self, price: float = PRICE) -> list[Subset]:
+        """The best subsets of each size, by beam search. A term costs `price` in χ², and more if it is rare."""
+        prices, families = [price + term.rarity for term in self.terms], [term.family or term for term in self.terms]
         kept, rest = slice(self.kept), slice(self.kept, None)
         inverse = Curvature.of(self.curvature[kept, kept], REDUNDANT / 10).inverse
         follow = self.curvature[rest, kept] @ inverse
@@ -53,7 +85,7 @@ class Quadratic:
         least = 1e-9 * abs(self.misfit)  # Below this, the differences are round-off.
         found = [Subset((), max(misfit, least), 0.0)]
         beam = [(found[0], slope, curvature)]
-        for _ in range(most):
+        for _ in range(MOST_TERMS):
             options: dict[tuple[int, ...], tuple[Subset, int, np.ndarray, np.ndarray]] = {}
             for parent, slope, curvature in beam:
                 own, taken = np.diag(curvature), {families[i] for i in parent.chosen}

@@ -1,0 +1,1 @@
+"""Writing a learned residual out as a few named terms."""

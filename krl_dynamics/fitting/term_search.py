@@ -1,0 +1,131 @@
+"""Finding the few terms that a formula lacks, by free-run error on windows that grow."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from krl_dynamics.base.errors import FitError
+from krl_dynamics.base.parameter import Parameter
+from krl_dynamics.base.terms import Term
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.fitting.ladder import GROWTH, Ladder
+from krl_dynamics.fitting.search import SHORTEST
+from krl_dynamics.fitting.trial import Trial
+from krl_dynamics.fitting.uncertainty import jackknife
+from krl_dynamics.fitting.unknowns import Layout
+from krl_dynamics.fitting.widening import moved_to, survey_of, with_terms
+from krl_dynamics.physics.system import System
+from krl_dynamics.residual.subsets import PRICE
+
+ITERATIONS = 15
+ROUNDS = 4  # On the longest windows, the choice is made again from each new best until it stands.
+RIVALS = 3
+STEADY = 2.0  # How many of its jackknife errors a coefficient must be from zero.
+
+
+@dataclass(frozen=True, eq=False)
+class Written:
+    """A formula with some terms, fitted."""
+
+    terms: tuple[Term, ...]
+    trial: Trial
+
+    def score(self, count: float) -> float:
+        """Minus twice the log of its chance, given `count` independent errors."""
+        fit = 2 * count * float(np.mean(np.log(self.trial.sigma + 1e-7 * self.trial.record.spread)))
+        return fit + sum(PRICE + term.rarity for term in self.terms)
+
+    def bounded(self) -> Trial:
+        """The trial, with each friction that came out positive bound to stay so."""
+        system, values = self.trial.model.system, dict(zip(self.trial.model.values, self.trial.theta[0], strict=True))
+        floors = {t.symbol: Parameter(0.0, min=0.0) for t in self.terms if t.resists and values[t.symbol] > 0}
+        return moved_to(self.trial, Model(system.replace(parameters=system.parameters | floors)))
+
+
+@dataclass(frozen=True, eq=False)
+class TermSearch:
+    """First order ranks the subsets of the candidates, and full fits decide among the best."""
+
+    system: System
+    candidates: Sequence[Term]
+    ladder: Ladder
+    progress: Callable[[str], None]
+
+    def run(self, start: Trial, horizon: float) -> Written:
+        """The best formula. `start` gives the first values of the parameters and the states."""
+        last = min(horizon, float(self.ladder.ranges.durations(start.record).max()))
+        length = min(GROWTH * SHORTEST * self.ladder.timescale, last)
+        best = self.fitted((), start, length)
+        while True:
+            self.progress(f"Trying terms on free runs of {length:.3g} s")
+            best = self.improved(best)
+            limit = min(last, self.ladder.predictable(best.trial, GROWTH**2 * length))
+            if limit < 1.2 * length:
+                break
+            length = limit if limit < 1.5 * GROWTH * length else GROWTH * length
+            try:
+                best = self.fitted(best.terms, best.trial, length)
+            except FitError:
+                break
+        for _ in range(ROUNDS):
+            if best is (best := self.improved(best)):
+                break
+        return self.pruned(best)
+
+    def pruned(self, present: Written) -> Written:
+        """Without the terms that only some part of the record asks for, as one that was disturbed may."""
+        if not present.terms:
+            return present
+        objective, count = self.ladder.objective(present.trial, present.trial.length), len(present.terms)
+        values, variances = objective.start[: objective.layout.size], jackknife(objective, self.ladder)
+        doubts = variances[-count:] / (values[-count:] ** 2 + 1e-300)
+        if doubts.max() < 1 / STEADY**2:
+            return present
+        rest = [term for i, term in enumerate(present.terms) if i != doubts.argmax()]
+        try:
+            return self.pruned(self.fitted(rest, present.trial, present.trial.length))
+        except FitError:
+            return present
+
+    def fitted(self, terms: Iterable[Term], near: Trial, length: float, values: dict | None = None) -> Written:
+        """The formula with these terms, fitted from another trial's values and any given ones."""
+        terms = tuple(terms)
+        trial = moved_to(near, Model(with_terms(self.system, terms)), values)
+        return Written(terms, self.ladder.stage(trial, length, ITERATIONS, 2e-4))
+
+    def improved(self, present: Written) -> Written:
+        """The present formula, or a better one on windows of the same length."""
+        trial = present.trial
+        survey = survey_of(trial, self.ladder, self.system, self.candidates)
+        promise = survey.promise
+        # The present errors may be few and smooth only because a term is missing, so the best of each size is tried
+        # if it explains most of them, even where so few errors could not justify it.
+        subsets = sorted(survey.subsets(), key=promise)
+        near = [subset for subset in subsets[:RIVALS] if promise(subset) < promise(subsets[0]) + PRICE / 2]
+        for size in range(len(subsets[0].chosen) + 1, len(subsets[0].chosen) + 3):
+            larger = [subset for subset in subsets if len(subset.chosen) == size][:1]
+            near += [subset for subset in larger if subset.misfit < 0.7 * min(item.misfit for item in near)]
+        rivals = [present]
+        for subset in near:
+            terms = [self.candidates[i] for i in subset.chosen]
+            if set(terms) != set(present.terms):
+                rivals += self._tried(terms, survey.solve(subset.chosen)[0], trial)
+        if len(rivals) == 1:
+            return present
+        closest = min(rivals, key=lambda rival: np.log(rival.trial.sigma).sum()).trial
+        count = float(self.ladder.objective(closest, closest.length).independent.sum())
+        return min(rivals, key=lambda rival: rival.score(count))
+
+    def _tried(self, terms: list[Term], step: np.ndarray, near: Trial) -> list[Written]:
+        """The fit from a first-order guess, unless it diverges."""
+        values = {term.symbol: float(value) for term, value in zip(terms, step[len(step) - len(terms) :], strict=True)}
+        bare = moved_to(near, Model(self.system))
+        layout = Layout(bare)
+        bare = layout.assign(bare, np.clip(layout.vector(bare) + step[: layout.size], layout.lower, layout.upper))
+        try:
+            return [
+                self.fitted(terms, near, near.length, dict(zip(bare.model.values, bare.theta.T, strict=True)) | values)
+            ]
+        except FitError:
+            return []
