@@ -9,6 +9,7 @@ import torch
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.fitting.attribution import typical_samples
 from krl_dynamics.fitting.record import Record
+from krl_dynamics.fitting.relevance import WeightPrior
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.physics.system import System
 
@@ -83,7 +84,7 @@ def with_residual(physics: Trial, model: Model, share: float = SHARE) -> Trial:
     if model.structure == "timing":  # From zero, a fit would rather match one channel exactly and give up the other.
         model.residual.get_parameter("lag").data.fill_(np.median(gaps[gaps > 0]) / 2)
     weights = {name: array.copy() for name, array in model.weights().items()}
-    return trial.but(weights=weights, prior=weights)
+    return trial.but(weights=weights, prior=WeightPrior.around(weights))
 
 
 def network_alone(physics: Trial, hidden: Sequence[int], seed: int) -> Trial | None:

@@ -1,6 +1,6 @@
 """Fitting on windows that grow from short to long, so that each length starts near its own minimum."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from krl_dynamics.fitting.windows import Windows, cut
 from krl_dynamics.residual.least_squares import levenberg_marquardt
 
 GROWTH = 3.0
+ROUND = 8  # Iterations.
 ANCHOR = 0.1
 MAX_SUBSTEPS = 128
 MAX_AMPLIFICATION = 100.0  # Of a small change in the start; beyond it a window counts as unpredictable.
@@ -28,7 +29,6 @@ class Ladder:
     ranges: Windows
     timescale: float  # [s]
     noise: np.ndarray | None
-    tick: Callable[[Trial], None] | None = None  # Called after each step of the optimiser.
 
     def windows(self, trial: Trial, length: float) -> Windows:
         return cut(trial.record, self.ranges, length, trial.states)
@@ -78,22 +78,30 @@ class Ladder:
 
     def stage(self, trial: Trial, length: float, iterations: int, tolerance: float, robust: bool = False) -> Trial:
         """Fit on windows of one length. With `robust`, windows that fit far worse than most count for less."""
-        objective = self.objective(trial, length, robust)
-        tick = self.tick
-        solution = levenberg_marquardt(
-            objective,
-            objective.start,
-            objective.lower,
-            objective.upper,
-            max_iterations=iterations,
-            tolerance=tolerance,
-            damping=1e-3 if objective.layout.slices else 1e-5,
-            metric=objective.metric,
-            watch=None if tick is None else lambda unknowns, cost: tick(objective.split(unknowns)[0]),
-        )
-        trial, starts = objective.split(solution.unknowns)
-        trial = _updated(trial, trial.simulate(objective.windows, starts))
-        return trial.but(length=length, floor=np.minimum(trial.floor, trial.sigma))
+        objective, before = self.objective(trial, length, robust), np.inf
+        learning = bool(trial.model.features)
+        damping = 1e-3 if learning else 1e-5
+        while True:
+            # The weights' prior and the count of independent errors both follow the fit, so it goes in rounds.
+            solution = levenberg_marquardt(
+                objective,
+                objective.start,
+                objective.lower,
+                objective.upper,
+                max_iterations=min(ROUND, iterations) if learning else iterations,
+                tolerance=tolerance,
+                damping=damping,
+                metric=objective.metric,
+            )
+            trial, starts = objective.split(solution.unknowns)
+            result = trial.simulate(objective.windows, starts)
+            trial = _updated(objective.reweighted(trial) if learning else trial, result)
+            iterations, damping = iterations - ROUND, min(solution.damping, 1e-3)
+            if not learning or iterations <= 0 or (solution.converged and misfit(trial) > (1 - 3 * tolerance) * before):
+                return trial.but(length=length, floor=np.minimum(trial.floor, trial.sigma))
+            before = misfit(trial)
+            emphasis = self.anchors(trial, objective.windows)
+            objective = Objective(trial, objective.windows, starts, result.errors, self.noise, emphasis)
 
     def climb(self, trial: Trial, first: float, last: float, iterations: int, tolerance: float) -> Iterator[Trial]:
         """The trial after each length from `first` to `last`, or to the longest that the model can follow."""

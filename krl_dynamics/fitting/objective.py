@@ -11,7 +11,6 @@ from krl_dynamics.residual.least_squares import Normal
 
 EXACT = 1e-9  # An error below this share of a channel's spread counts as none.
 PARAMETER_PRIOR = 30.0  # In e-folds from the user's value. It only holds still what the data leave free.
-WEIGHT_PRIOR = 3.0  # For 400 measurements. A shorter log holds the weights tighter, as it could be fitted exactly.
 START_PRIOR = 10.0  # In standard deviations of the state.
 
 
@@ -56,12 +55,12 @@ class Objective:
         self.start = np.r_[layout.vector(trial), starts.ravel()]
         self.lower = np.r_[layout.lower, np.full(starts.size, -np.inf)]
         self.upper = np.r_[layout.upper, np.full(starts.size, np.inf)]
-        self.centre = np.r_[layout.initial, layout.vector(trial, trial.prior)[layout.physical :], starts.ravel()]
+        self.centre = np.r_[layout.initial, layout.vector(trial, trial.prior.centre)[layout.physical :], starts.ravel()]
         spread = np.nanstd(trial.points[windows.samples()], axis=0)
         start_precision = np.where(spread > 0, 1 / (START_PRIOR * np.where(spread > 0, spread, 1)), 0)
         self.precision = np.r_[
             [1 / abs(value) if value else 0 for value in layout.initial],
-            np.full(layout.size - layout.physical, 1 / (WEIGHT_PRIOR * min(self.numbers.sum() / 400, 9) ** 0.5)),
+            1 / layout.vector(trial, trial.prior.width)[layout.physical :],
             np.tile(start_precision, len(windows)),
         ]
         self.attribution = Attribution.of(trial, layout) if trial.model.features and layout.physical else None
@@ -107,7 +106,22 @@ class Objective:
             normal.coupling,
         ):
             array *= factor
+        self._latest = normal, factor
         return normal
+
+    def reweighted(self, trial: Trial) -> Trial:
+        """A fitted trial with its weights' prior set by the curvature at the latest step."""
+        normal, factor = self._latest
+        own = normal.diagonal()[self.layout.size :]
+        curvature = normal.reduced(np.where(own > 1e-200, 1e-12 * own, 1.0))[1] / factor
+        if not np.isfinite(curvature).all():
+            return trial
+        scale = 1 / np.sqrt(np.maximum(np.diag(curvature), 1e-200))
+        variance = np.diag(np.linalg.inv(curvature * scale * scale[:, None] + 1e-12 * np.eye(len(scale)))) * scale**2
+        variances = {
+            name: variance[place].reshape(trial.weights[name].shape) for name, place in self.layout.slices.items()
+        }
+        return trial.but(prior=trial.prior.updated(trial.weights, variances))
 
     def data_terms(self, unknowns: np.ndarray, chosen: slice | np.ndarray = slice(None)) -> Normal:
         """The log likelihood's gradient and curvature, from all windows or some."""

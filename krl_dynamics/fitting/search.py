@@ -19,7 +19,7 @@ from krl_dynamics.residual.selection import clearly_better, typical_error
 from krl_dynamics.simulation.holds import HOLDS
 
 SHORTEST = 1.5  # The first windows, in timescales: a quarter of a period.
-ITERATIONS = 25
+ITERATIONS = 32
 TOLERANCE = 3e-3
 LARGE = 200_000  # So many samples need few iterations, having started from the fit to some of them.
 POLISH = 200_000  # Samples times iterations for the last stage.

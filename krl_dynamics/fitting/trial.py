@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from krl_dynamics.dynamics.equations import Equations
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.fitting import sweep
 from krl_dynamics.fitting.record import Record
+from krl_dynamics.fitting.relevance import WeightPrior
 from krl_dynamics.fitting.slopes import kernel_for, ramped_rates
 from krl_dynamics.fitting.windows import Windows
 from krl_dynamics.simulation.job import steps_in
@@ -51,15 +52,15 @@ class Trial:
     sigma: np.ndarray  # (channel,) the size of the errors
     points: np.ndarray  # (sample, state) the chart's point as last fitted; NaN where it is not known
     floor: np.ndarray  # (channel,) their size on the shortest windows
+    prior: WeightPrior
     length: float = 0.0  # The windows' length [s] when it was last fitted.
-    prior: dict[str, np.ndarray] = field(default_factory=dict)  # The weights that it started from.
 
     @classmethod
     def of(cls, model: Model, record: Record, dt: float) -> "Trial":
         theta = np.tile(np.array(list(model.values.values())), (len(record.edges) - 1, 1))
         points = np.broadcast_to(np.nan, (len(record.t), len(model.system.state)))
         weights = {name: array.copy() for name, array in model.weights().items()}
-        return cls(model, record, theta, weights, dt, record.spread, points, record.spread, prior=weights)
+        return cls(model, record, theta, weights, dt, record.spread, points, record.spread, WeightPrior.around(weights))
 
     def but(self, **changes: Any) -> "Trial":
         changed = replace(self, **changes)

@@ -8,6 +8,7 @@ import numpy as np
 from krl_dynamics.base.terms import Term, added
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.fitting.ladder import Ladder
+from krl_dynamics.fitting.relevance import WeightPrior
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.physics.system import System
 from krl_dynamics.residual.least_squares import Normal
@@ -37,7 +38,7 @@ def moved_to(trial: Trial, model: Model, values: Mapping[str, Any] | None = None
     for i, name in enumerate(model.values):
         theta[:, i] = known[name]
     weights = {name: trial.weights[name] for name in model.weights()}
-    return trial.but(model=model, theta=theta, weights=weights, prior=weights)
+    return trial.but(model=model, theta=theta, weights=weights, prior=WeightPrior.around(weights))
 
 
 def reduced(normal: Normal) -> tuple[np.ndarray, np.ndarray]:

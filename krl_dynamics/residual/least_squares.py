@@ -73,6 +73,7 @@ class Solution:
     cost: float
     iterations: int
     converged: bool
+    damping: float
 
 
 def levenberg_marquardt(
@@ -100,7 +101,7 @@ def levenberg_marquardt(
     for iteration in range(max_iterations):
         slope, diagonal = normal.slope(), normal.diagonal()
         if not (np.isfinite(cost) and np.isfinite(slope).all() and np.isfinite(diagonal).all()):
-            return Solution(point, cost, iteration, False)
+            return Solution(point, cost, iteration, False, damping)
         # A memory of earlier curvature keeps an unknown from running off once its effect has faded.
         scale = np.maximum(0.5 * scale, diagonal if metric is None else metric(diagonal))
         weights = np.where(scale > 0, scale, 1.0)
@@ -113,7 +114,7 @@ def levenberg_marquardt(
                 step = np.full(len(point), np.nan)
             expected = 0.5 * step @ (damping * weights * step - slope)
             if 0 <= expected <= 1e-3 * tolerance * cost or damping > 1e12:
-                return Solution(point, cost, iteration, True)
+                return Solution(point, cost, iteration, True, damping)
             trial = np.clip(point + step, lower, upper)
             trial_cost = problem.cost(trial) if expected > 0 else np.inf
             if trial_cost < cost:
@@ -124,10 +125,10 @@ def levenberg_marquardt(
         small = small + 1 if gain <= tolerance * cost else 0
         point, cost = trial, trial_cost
         if (watch is not None and watch(point, cost)) or small == 2:
-            return Solution(point, cost, iteration + 1, small == 2)
+            return Solution(point, cost, iteration + 1, small == 2, damping)
         if iteration + 1 < max_iterations:
             normal = problem.linearize(point)
-    return Solution(point, cost, max_iterations, False)
+    return Solution(point, cost, max_iterations, False, damping)
 
 
 def _solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
