@@ -12,7 +12,7 @@ from krl_dynamics.control.controller import Controller, Preview
 from krl_dynamics.control.equilibrium import Equilibria
 from krl_dynamics.control.planning.passes import FAR, Passes
 from krl_dynamics.control.planning.proposals import Guide
-from krl_dynamics.control.planning.scan import Sweep, scan
+from krl_dynamics.control.planning.scan import Sweep, scan, shift
 from krl_dynamics.control.planning.search import DAMPING, Population, improve
 from krl_dynamics.control.planning.setup import Setup
 from krl_dynamics.control.problem import TaskSource
@@ -67,7 +67,7 @@ class MPC(Controller):
                 raise KRLError(f"{name} must be {what} from {least:g} to {most:g}; got {value!r}.")
         self.seed, self.effort, self.reserve = seed, effort, reserve
         setup = self._setup = Setup.of(self.probe, horizon, clearance)
-        self.horizon = setup.rows * setup.stride * self.task.dt
+        self.horizon = float(setup.ahead[-1] * self.task.dt)
         problem, passes = self.problem, Passes(self.problem, setup.substeps)
         self._limited, self._n = passes.limited, len(passes.z)
         self._programs = [
@@ -103,9 +103,8 @@ class MPC(Controller):
 
     def _decide(self, x: np.ndarray, t: float, preview: Preview) -> np.ndarray:
         plans, at_u, m = self._population.plans, self._n + 1, len(self.problem.rest)
-        if self._count:  # One control period on, which may be only a part of a row.
-            share = 1 / self._setup.stride
-            plans[:-2] = plans[1:-1] if share == 1 else (1 - share) * plans[:-2] + share * plans[1:-1]
+        if self._count:
+            shift(plans, self._setup.ahead)
         schedule = self._schedule(t, preview)
         first = np.concatenate([(0.0, FAR, 1.0), x, self._actuator.last[self._limited]])
         rounds = self.effort * (1 if self._count else FIRST_ROUNDS)
@@ -118,24 +117,26 @@ class MPC(Controller):
 
     def _schedule(self, t: float, preview: Preview) -> np.ndarray:
         """The rows' times and weights, as `Passes` describes them."""
-        task, ahead = self.task, np.arange(self._setup.rows + 1) * self._setup.stride
+        task, ahead = self.task, self._setup.ahead
         left = task.steps - round(t / task.dt)
         if task.terminal_cost and 0 < left < ahead[-1]:
             ahead = np.minimum(ahead, left)
-        schedule = np.zeros((len(ahead), 5 + len(task.reference)))
+        schedule = np.zeros((len(ahead), 6 + len(task.reference)))
         self._times = schedule[:, 0] = t + ahead * task.dt
         schedule[:-1, 1] = ahead[1:] - ahead[:-1]
         schedule[ahead.argmax(), 2] = 1
         schedule[:, 3] = max(task.steps, ahead[-1]) - ahead
         schedule[:, 4], schedule[0, 4] = 1 - self.reserve, 1
+        # The trapezoid rule: a state stands for half of the interval on each side of it.
+        schedule[1:, 5] = np.minimum(schedule[:-1, 1] - schedule[1:, 1], 0) / 2
         if task.reference:
-            schedule[:, 5:] = preview(ahead)
+            schedule[:, 6:] = preview(ahead)
         return schedule
 
     def _steady(self, x: np.ndarray, u: np.ndarray) -> np.ndarray:
         """Plans that expect one state and hold one input throughout, with no feedback."""
         row = np.concatenate([x, u[self._limited], [1.0], u, np.zeros(len(u) * (1 + self._n))])
-        return np.tile(row[:, None], (self._setup.rows + 1, 1, LANES))
+        return np.tile(row[:, None], (len(self._setup.ahead), 1, LANES))
 
     def _anchor(self) -> np.ndarray:
         """The first row of the plan that stays at the task's cheapest state of rest: a regulator for that state."""

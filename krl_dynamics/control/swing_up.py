@@ -18,7 +18,7 @@ from krl_dynamics.dynamics.equations import ZERO
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.simulation.compiled.steps import explicit_step
 
-TRIALS, TRIAL_STARTS, TRIAL_PERIODS = 256, 8, 12
+TRIALS, TRIAL_STARTS, TRIAL_PERIODS = 256, 8, 20
 
 
 class SwingUp(LQR):

@@ -30,7 +30,7 @@ class Passes:
 
     A plan's row: z, whether the episode is still on, the input u, a step for u, and the gain on a change in z.
     A schedule's row: the time, the control periods that it lasts, whether the terminal cost falls due, the steps
-    left, the share of the limits that may be used, and the references.
+    left, the share of the limits that may be used, an extra weight on the state's cost, and the references.
     The constants: the parameters, the weights of the barrier and of nearing a goal, the barrier's width, a step's
     worst likely cost, and the scale of each comparison in the termination.
     """
@@ -41,14 +41,14 @@ class Passes:
         self.z = [*problem.equations.x, *variables("last", len(self.limited))]
         self.on, self.u, self.step = variable("on"), problem.equations.u, variables("step", m)
         self.gain = np.array(variables("gain", m * len(self.z))).reshape(m, -1)
-        self.periods, self.due, self.left, self.share = variables("schedule", 4)
+        self.periods, self.due, self.left, self.share, self.extra = variables("schedule", 5)
         self.setting, self.barrier, self.lure, self.width, self.worst = variables("constant", 5)
         excesses = boundary.comparisons(problem.termination)
         scales = variables("scale", len(excesses))
         self.margin = boundary.margin(problem.termination, dict(zip(excesses, scales, strict=True)))
         self.arguments = [
             *(*self.z, self.on, *self.u, *self.step, *self.gain.flat),
-            *(problem.equations.t, self.periods, self.due, self.left, self.share, *problem.references),
+            *(problem.equations.t, self.periods, self.due, self.left, self.share, self.extra, *problem.references),
             *(self.setting, *problem.equations.theta, self.barrier, self.lure, self.width, self.worst, *scales),
         ]
 
@@ -125,7 +125,9 @@ class Passes:
         if self.margin is not None:
             running = running + self.barrier * apply("max", 1 + self.margin / self.width, 0) ** 2
             running = running + LURE * self.lure * apply("max", -self.margin, 0)
-        return self.periods * running + apply("where", self.due, self.problem.terminal_cost, 0)
+        (resting,) = substitute([running], dict(zip(self.u, map(constant, self.problem.rest), strict=True)))
+        uneven = apply("where", self.extra, self.extra * resting, 0)
+        return self.periods * running + uneven + apply("where", self.due, self.problem.terminal_cost, 0)
 
     def _bounds(self) -> tuple[list[Node], list[Node]]:
         problem = self.problem

@@ -66,3 +66,13 @@ def adopt(plans: np.ndarray, others: np.ndarray, chosen: np.ndarray) -> None:
         for field in range(plans.shape[1]):
             for lane in range(LANES):
                 plans[row, field, lane] = others[row, field, lane] if chosen[lane] else plans[row, field, lane]
+
+
+@jit
+def shift(plans: np.ndarray, ahead: np.ndarray) -> None:
+    """Move every plan one control period on, which may be only a part of a row. The last interval stays as it is."""
+    for row in range(len(plans) - 2):
+        share = 1 / (ahead[row + 1] - ahead[row])
+        for field in range(plans.shape[1]):
+            for lane in range(LANES):
+                plans[row, field, lane] = (1 - share) * plans[row, field, lane] + share * plans[row + 1, field, lane]

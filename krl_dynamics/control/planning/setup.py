@@ -11,16 +11,15 @@ from krl_dynamics.control.planning import boundary
 from krl_dynamics.control.probe import Probe
 
 ROWS = 50  # About how many intervals a long horizon is cut into.
-SHORTEST, USUAL, LONGEST = 30, 60, 10_000  # Default horizons [steps]; the usual one is for a model with no period.
+SHORTEST, LONGEST = 30, 10_000  # The bounds on a default horizon [steps].
 MAX_SUBSTEPS = 64
 
 
 class Setup(NamedTuple):
-    """A plan has `rows` intervals, each of `stride` control periods and `substeps` RK4 steps."""
+    """A plan's grid, and the numbers that its passes read."""
 
-    rows: int
-    stride: int
-    substeps: int
+    ahead: np.ndarray  # (row,) the control periods from now to each row.
+    substeps: int  # RK4 steps from one row to the next.
     scale: float  # The typical difference between the costs of two steps.
     constants: np.ndarray  # As `Passes` describes them.
 
@@ -36,7 +35,7 @@ class Setup(NamedTuple):
             steps = round(horizon / task.dt)
         else:
             periods = (4 if goal else 2) * probe.period / task.dt
-            wanted = max(periods, SHORTEST) if math.isfinite(periods) else USUAL
+            wanted = max(periods, SHORTEST) if math.isfinite(periods) else task.steps
             steps = round(min(wanted, LONGEST if task.open_ended else task.steps))
         scale = float(np.subtract(*np.quantile(costs, [0.75, 0.25])) or np.abs(costs).max() or 1.0)
         distances = [np.abs(excess).mean() or 1.0 for excess in excesses]
@@ -44,7 +43,7 @@ class Setup(NamedTuple):
         return cls(*_grid(probe, steps), scale, constants)
 
 
-def _grid(probe: Probe, steps: int) -> tuple[int, int, int]:
+def _grid(probe: Probe, steps: int) -> tuple[np.ndarray, int]:
     stride = max(round(steps / ROWS), 1)
     # An interval must stay short beside the fastest motion, or the feedback within a plan could not hold it.
     while (substeps := probe.substeps(0.01, 0.8, stride)) > 2 and stride > 1 and steps / stride < 2 * ROWS:
@@ -54,4 +53,6 @@ def _grid(probe: Probe, steps: int) -> tuple[int, int, int]:
             f"The model is too stiff, or grows too fast, to plan for: {stride * probe.problem.task.dt:g} s take "
             f"{substeps} substeps, and the limit is {MAX_SUBSTEPS}. Shorten dt or the horizon, or narrow the limits."
         )
-    return math.ceil(steps / stride), stride, substeps
+    # The first intervals double from one period, so that the input which is applied is planned for as long as it acts.
+    first = 2 ** np.arange((stride - 1).bit_length() + 1) - 1
+    return np.r_[first[:-1], np.arange(first[-1], steps + stride, stride)], substeps
