@@ -14,6 +14,9 @@ from krl_dynamics.cli.terminal import complain
 # Each is a module here with a function `command` and a list of `EXAMPLES`. It imports numerics inside the function.
 COMMANDS: list[str] = [
     # In the order in which `krl --help` lists them.
+    "demo",
+    "fit",
+    "predict",
     "systems",
     "simulate",
     "energy",

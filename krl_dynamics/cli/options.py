@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +16,12 @@ Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings 
 Seed = Annotated[
     int, typer.Option("--seed", min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")
 ]
+Many = list[str] | None
+
+
+def option(metavar: str, text: str, *flags: str) -> Any:
+    """An option with no default to show."""
+    return typer.Option(*flags, metavar=metavar, help=text, show_default=False)
 
 
 def pairs(option: str, given: Iterable[str] | None) -> dict[str, str]:
