@@ -7,7 +7,7 @@ import typer
 
 from krl_dynamics.base.files import check_outputs
 from krl_dynamics.cli.options import Force, Json, Quiet
-from krl_dynamics.cli.scenario import Scenario, Source
+from krl_dynamics.cli.scenario import Source
 from krl_dynamics.cli.terminal import Terminal
 
 EXAMPLES = [
@@ -33,8 +33,9 @@ def command(
     check_outputs([out], force, [source])
 
     from krl_dynamics.exporters.export import export
+    from krl_dynamics.storage.sources import open_model
 
-    terminal, model = Terminal(json, quiet), Scenario().model(source)
+    terminal, model = Terminal(json, quiet), open_model(source)
     exported = export(model, out, dt, substeps=substeps, force=force)
     terminal.say(f"{exported.signature} advances {exported.dt:g} s")
     terminal.say(f"x: {', '.join(exported.state)}; u: {', '.join(exported.inputs) or 'none'}")

@@ -12,7 +12,7 @@ from krl_dynamics.base.graph import Node, constant, evaluate, gradient, jacobian
 from krl_dynamics.base.graph.node import substitute
 from krl_dynamics.physics.system import System
 
-MAX_WORK = 1_000_000  # Operations on the mass matrix. A linked pendulum of 20 links takes about a twentieth of this.
+MAX_WORK = 1_000_000  # Operations on the mass matrix. A dense one reaches this at about 140 coordinates.
 _KINKS = ("abs", "sign", "floor", "less", "min", "max")
 
 

@@ -19,8 +19,8 @@ _FAILURES = {
     DIVERGED: "diverged at t = {t:.6g} s ({how}). Reduce dt if the step is too large, or else check the formula there",
     NOT_CONVERGED: "had an implicit step that did not converge at t = {t:.6g} s ({how}). Reduce dt, use 'rk4' if a "
     "force jumps, or else check the formula there",
-    STALLED: "needed more than max_steps from t = {t:.6g} s ({how}). The model is stiff or a force jumps, as dry "
-    "friction does: use method='rk4' with a dt, or 'scipy_solver' if it is stiff, or loosen rtol",
+    STALLED: "needed more than max_steps from t = {t:.6g} s ({how}). If a force jumps, as dry friction does, use "
+    "method='rk4'; if the model is stiff, use 'scipy_solver'",
 }
 
 

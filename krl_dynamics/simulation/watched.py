@@ -33,7 +33,7 @@ class Rows:
         self.error = np.zeros(count)  # Each row's scaled error in the latest adaptive step.
         self.invalid = np.zeros(count, bool)  # Whether its rate was not finite in that step.
         self.last: tuple[float, Tensor, np.ndarray] | None = None  # Time, state and event value at the last visit.
-        self.step_size, self.steps, self.milestone = 0.0, 0, 0.0
+        self.step_size, self.steps, self.milestone, self.slow_periods = 0.0, 0, 0.0, 0
 
     @property
     def alive(self) -> np.ndarray:
@@ -115,13 +115,15 @@ class WatchedField:
         rows.step_size, rows.invalid = dt, np.zeros_like(rows.invalid)
 
     def _is_late(self, t: float, period: int) -> bool:
-        """Count a step. Once a period, say whether the end is out of reach at that period's pace."""
+        """Count a step, and say if a second period running has just ended at a pace that cannot reach the end."""
         rows, job = self.rows, self.job
         rows.steps += 1
         if rows.steps % period:
             return False
         covered, rows.milestone = t - rows.milestone, t
-        return rows.steps > period and covered * (job.max_steps - rows.steps) <= (job.t[-1] - t) * period
+        slow = covered * (job.max_steps - rows.steps) <= (job.t[-1] - t) * period
+        rows.slow_periods = rows.slow_periods + 1 if slow else 0  # One alone may be an orbit's close pass.
+        return rows.slow_periods >= 2
 
     def visit(self, t: float, x: Tensor) -> Tensor:
         """Note an accepted state, and stop the rows whose event it has passed. Returns a state to go on from."""

@@ -115,6 +115,14 @@ def test_each_processors_vector_shape_is_right_for_odd_widths(monkeypatch, name,
     np.testing.assert_allclose(compiled(rows, compiled.pack(weights)), expected, rtol=0, atol=1e-13)
 
 
+def test_a_very_long_program_is_compiled_with_less_effort_and_is_still_right(monkeypatch, tmp_path):
+    monkeypatch.setenv("KRL_CACHE", str(tmp_path))
+    monkeypatch.setattr(machine, "MAX_TUNED_LINES", 0)
+    program, weights, rows, expected = network_case(3, (5, 11), 2)
+    for compiled in (Kernel(program), Kernel(program, wide=True)):
+        np.testing.assert_allclose(compiled(rows, compiled.pack(weights)), expected, rtol=0, atol=1e-13)
+
+
 def test_the_widest_layers_fit_on_the_stack(scrambled):
     model, x0 = scrambled("pendulum", "conservative", (4096, 2, 4096), size=0.05), np.ones((8, 2))
     paths = [krl.rollout(model, x0, [0, 0.1], None, "midpoint", 0.1, name).x for name in ("torch", "compiled")]

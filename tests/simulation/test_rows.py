@@ -79,6 +79,11 @@ def test_a_row_that_blows_up_is_not_carried_over_its_singularity_by_the_others_s
     assert path.ok.tolist() == [True, False, True] and path.dt == 1.1
 
 
+def test_an_orbits_close_pass_is_not_taken_for_a_stall():
+    x0 = [2, 0, 0, 1e-3 / math.sqrt(2)]  # It passes the centre at a millionth of its size.
+    assert float(krl.rollout(krl.Model("kepler"), x0, [0, 2 * math.pi]).x[-1, 0]) == pytest.approx(2, abs=0.05)
+
+
 def test_scipy_solves_a_stiff_system():
     model = krl.Model(krl.System(rates={"x": "1e9*(y - x)", "y": "-y"}))
     np.testing.assert_allclose(krl.rollout(model, [0, 1], [0, 1], method="scipy_solver").x[-1], math.exp(-1), rtol=1e-7)

@@ -19,6 +19,7 @@ from krl_dynamics.simulation.compiled.assembly import Assembly, literal
 from krl_dynamics.simulation.compiled.products import Shape, across_inputs, across_outputs
 from krl_dynamics.simulation.compiled.vector_math import VectorMath
 
+_BLOCK = 100  # Nodes. LLVM joins the blocks again, unless the program is too long for it to handle whole.
 _SMALL = 8  # A vector this short gets a buffer of its own, which LLVM can then keep in registers.
 
 
@@ -57,7 +58,9 @@ def generate(program: Program, shape: Shape) -> Generated:
     for output in program.outputs:
         targets.setdefault(output, []).append(position)
         position += max(output.size, 1)
-    for node in program.nodes:
+    for index, node in enumerate(program.nodes, 1):
+        if index % _BLOCK == 0:
+            code.label()
         if node in places:
             generator.values[node] = code.load(code.offset("%in", places[node], lanes), lanes)
         elif node not in generator.fused:

@@ -12,6 +12,9 @@ from numba.core.compiler_lock import global_compiler_lock
 from krl_dynamics.base import cache
 from krl_dynamics.simulation.compiled.products import Shape
 
+# The time to assign registers well grows as the square of the length, and is some seconds at this many.
+MAX_TUNED_LINES = 50_000
+
 
 class Target(NamedTuple):
     """A processor, in LLVM's terms."""
@@ -27,22 +30,24 @@ class Target(NamedTuple):
         registers = 32 if register == 8 or self.triple.startswith(("aarch64", "arm64")) else 16
         return Shape(lanes or (max(8, 2 * register) if wide else 1), register, accumulators=registers // 2)
 
-    def machine(self) -> Any:
+    def machine(self, effort: int = 2) -> Any:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(cpu=self.name, features=self.features, opt=2, jit=True)
+        return target.create_target_machine(cpu=self.name, features=self.features, opt=effort, jit=True)
 
     def compile(self, assembly: str) -> bytes:
         """An optimised object file."""
-        machine, module = self.machine(), llvm.parse_assembly(assembly)
+        tuned = assembly.count("\n") <= MAX_TUNED_LINES
+        machine, module = self.machine(effort=2 if tuned else 0), llvm.parse_assembly(assembly)
         module.triple, module.data_layout = self.triple, str(machine.target_data)
         module.verify()
         # The code is vectorised and unrolled already, so a few passes do all that the usual pipeline would.
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_simplify_cfg_pass()
+        if tuned:
+            passes.add_instruction_combine_pass()
+            passes.add_simplify_cfg_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2)))
         return machine.emit_object(module)
 
