@@ -165,7 +165,8 @@ same residual learner without the formula. The formulas are in `experiments/tabl
 The publishers' values for Weather seem fitted on whole profiles, test rows included; the second row has no such leak.
 Radi's test days all come after its training days, so that row measures extrapolation. The defaults were chosen on
 simulated tables and on splits inside the training rows of each table's first split. Where splits overlap, as for
-Weather and the nuclear masses, some of those rows are test rows of other splits.
+Weather and the nuclear masses, some of those rows are test rows of other splits. The rule by which the residual holds
+its value past the data was added after a poor first score on Radi's test days, and set on its training days.
 
 NIST's certified problems, the worst over the parameters and both starts. With `residual="none"` the standard errors are
 NIST's. By default they are wider where held-out rows show that the formula misses something.
@@ -174,7 +175,7 @@ NIST's. By default they are wider where held-out rows show that the formula miss
 
 One fit to a simulated table of ten columns with noise 0.1, on one thread:
 
-{table(["rows", "CPU seconds", "peak memory [GB]", "test RMSE"], sizes)}
+{table(["rows", "CPU seconds", "peak memory, at most [GB]", "test RMSE"], sizes)}
 """
 
 

@@ -12,6 +12,9 @@ from krl_dynamics.residual.network import Network
 
 CHUNK = 4096  # Rows expanded at a time.
 MAX_SLOPES = 64
+# The kernels carry their trend this many standard deviations past the data, and then hold. Further out they would
+# drift back to their mean.
+REACH = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +83,10 @@ class Correction:
 
     def inputs(self, cells: np.ndarray, moves: np.ndarray) -> Inputs:
         """What the kernels see. The features are the encoder's, a constant, and the formula's slopes."""
-        features = np.hstack([self.encoder.expand(cells), np.ones((len(cells), 1)), self.directions.expand(moves)])
-        return Inputs(self.encoder.positions(cells), features)
+        features = np.hstack(
+            [self.encoder.expand(cells, REACH), np.ones((len(cells), 1)), self.directions.expand(moves, REACH)]
+        )
+        return Inputs(self.encoder.positions(cells, REACH), features)
 
     def groups(self) -> np.ndarray:
         """The kind and the column of each of those features, as `choose_prior` takes them."""

@@ -105,6 +105,8 @@ class Encoder:
         self._low, self._high = np.array([feature[2:] for feature in features], dtype=float).reshape(-1, 2).T
         self._levels, self._gaps, ramps = (self.kinds == kind for kind in ("level", "gap", "bin"))
         self.axes = self.source[~ramps]  # The column behind each coordinate of `positions`.
+        ranges = np.array([(column.knots[0], column.knots[-1]) for column in self.columns]).reshape(-1, 2)
+        self._outermost = np.stack([self._low, self._high]) == ranges[self.source].T
         self._middle = np.where(ramps, (self._low + self._high) / 2, 0)
         self._gain = 2 / np.where(ramps, self._high - self._low, 2)
 
@@ -127,24 +129,30 @@ class Encoder:
             cells[:, i] = column.compact(given[column.name])
         return cells
 
-    def expand(self, cells: np.ndarray) -> np.ndarray:
-        """The inputs, shape (..., width), from the result of `compact`."""
+    def expand(self, cells: np.ndarray, reach: float = 0.0) -> np.ndarray:
+        """The inputs, shape (..., width), from the result of `compact`.
+
+        Args:
+            reach: Inputs go on this many standard deviations past the training range, and a ramp at most its width.
+        """
         empty = np.isnan(cells)
         values = np.where(empty, 0.0, cells)[..., self.source]
         matches = values[..., self._levels] == self._low[self._levels]
-        np.clip(values, self._low, self._high, out=values)
+        below, above = np.minimum(reach, self._high - self._low) * self._outermost
+        np.clip(values, self._low - below, self._high + above, out=values)
         values -= self._middle
         values *= self._gain
         values[..., self._levels] = matches
         values[..., self._gaps] = empty[..., self.source[self._gaps]]
         return values
 
-    def positions(self, cells: np.ndarray) -> np.ndarray:
-        """Coordinates for distances between rows, shape (rows, len(axes)): the inputs without bins and unclipped."""
+    def positions(self, cells: np.ndarray, reach: float = 1e6) -> np.ndarray:
+        """Coordinates for distances between rows, shape (rows, len(axes)): the inputs without bins, up to `reach`."""
         chosen = self.kinds != "bin"
         values = cells[:, self.axes]
         flags = np.where(self._gaps[chosen], np.isnan(values), values == self._low[chosen])
-        return np.where(self.kinds[chosen] == "value", np.nan_to_num(values).clip(-1e6, 1e6), flags)
+        bounded = np.nan_to_num(values).clip(self._low[chosen] - reach, self._high[chosen] + reach)
+        return np.where(self.kinds[chosen] == "value", bounded, flags)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data, as `from_dict` takes it."""

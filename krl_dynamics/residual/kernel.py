@@ -1,7 +1,7 @@
 """A residual M·G(x) whose features G come from a kernel, so that M and its leave-one-out errors have a closed form.
 
-This is a Gaussian process. Its prior has a rough and a smooth term in the rows' positions, which fade away from the
-data, and a linear term in bounded features, which holds its edge value there.
+This is a Gaussian process. Its prior has a rough and a smooth term in the rows' positions, and a linear term in bounded
+features.
 """
 
 from dataclasses import dataclass

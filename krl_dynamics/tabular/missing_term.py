@@ -62,7 +62,7 @@ def _plain_pull(terms: np.ndarray, shown: np.ndarray, influence: np.ndarray, jac
         pulls = terms.T @ influence[:, output]  # (terms, unknowns)
         left = terms - jacobian[:, output] @ pulls.T
         sizes = np.square(left).sum(axis=0)
-        distinct = sizes > 1e-6 * np.square(terms).sum(axis=0)  # A term that the formula already has explains nothing.
+        distinct = sizes > 1e-3 * np.square(terms).sum(axis=0)  # A term that the formula already has explains nothing.
         factors = wanted @ left[:, distinct] / sizes[distinct]
         explained = factors**2 * sizes[distinct] / max(wanted @ wanted, 1e-300)
         weighed = (factors * explained**2)[:, None] * pulls[distinct]

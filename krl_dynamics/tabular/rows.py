@@ -131,11 +131,12 @@ def shuffled(frame: pd.DataFrame, targets: np.ndarray, weights: np.ndarray) -> t
         )
         for name in frame.columns
     ]
+    codes = [*(pd.factorize(column, sort=True)[0] for column in targets[kept].T), *codes]
     chance = np.prod([np.square(np.bincount(code + 1) / len(kept)).sum() for code in codes])
-    order = np.lexsort([weights[kept], *targets[kept].T, *codes])
+    order = np.lexsort([weights[kept], *codes])
     kept, repeats = kept[order], np.ones(len(kept) - 1, dtype=bool)
-    for key in (*(code[order] for code in codes), *targets[kept].T):
-        repeats &= key[1:] == key[:-1]
+    for code in codes:
+        repeats &= np.diff(code[order]) == 0
     copies = repeats.sum() > 10 * chance * len(kept) ** 2
     firsts = np.flatnonzero(np.r_[True, ~(repeats & copies)])
     mixed = np.random.default_rng(0).permutation(len(firsts))

@@ -58,8 +58,8 @@ def test_a_model_of_an_array_with_two_outputs_comes_back(tmp_path, knowledge):
 
 def test_the_first_version_of_each_kind_still_opens():
     model = krl.load(FIXTURES / "table-regressor-v1.krl")
-    assert model.predict(NEW) == pytest.approx([1.60690601, 1.63395852])
-    assert model.predict_interval(NEW)[1] == pytest.approx([2.35700617, 14.6556087])
+    assert model.predict(NEW) == pytest.approx([1.60690601, 2.71549825])
+    assert model.predict_interval(NEW)[1] == pytest.approx([2.35700617, 15.7371485])
     assert krl.load(FIXTURES / "table-classifier-v1.krl").predict_proba(NEW)[0] == pytest.approx(
         [0.793638306, 0.0940838203, 0.112277873]
     )

@@ -74,7 +74,9 @@ def test_noise_is_not_taken_for_a_residual():
 
 def test_rows_pasted_twice_do_not_vouch_for_each_other():
     y = 2 * FRAME.x + RANDOM.normal(size=120)
-    assert not krl.KRLRegressor("2*x", residual="kernel").fit(pd.concat([FRAME] * 2), pd.concat([y] * 2)).residual_kept_
+    for rows in (FRAME, FRAME[["x"]]):
+        model = krl.KRLRegressor("2*x", residual="kernel").fit(pd.concat([rows] * 2), pd.concat([y] * 2))
+        assert not model.residual_kept_
 
 
 def test_rows_that_repeat_by_chance_all_count():
@@ -94,6 +96,13 @@ def test_far_away_the_residual_is_bounded_and_the_rows_are_marked(model):
     far = pd.DataFrame({"x": [1e3, -1e9, 0, 1e200, 0], "z": [0, 1e9, -50, 1e200, np.nan]})
     assert np.abs(model.predict_residual(far)).max() < 1.5
     assert model.outside(far).all() and model.outside(NEW).mean() < 0.03
+
+
+def test_past_the_data_the_residual_holds_and_does_not_drift_back():
+    rows = FRAME[["x"]]
+    model = krl.KRLRegressor("x", residual="kernel").fit(rows, rows.x + np.exp(rows.x) + 0.01 * np.sin(1e4 * rows.x))
+    edge, near, far, further = model.predict_residual(pd.DataFrame({"x": [1, 1.1, 3, 30]}))
+    assert edge < near < far == pytest.approx(further) and far < 2 * edge
 
 
 def test_a_hole_in_the_data_is_outside():
