@@ -31,7 +31,7 @@ def jobs(quick: bool) -> list[Row]:
         {"problem": problem, "samples": samples, "seed": seed}
         for problem in sizes
         for samples in sizes[problem]
-        for seed in range(1 if quick else 5 if samples <= 100 else 3)
+        for seed in range(1 if quick else 3)
     ]
 
 
@@ -81,7 +81,7 @@ def render(rows: list[Row]) -> str:
 
 {markdown.table(["problem", "samples", *ROLES, "samples at which the hybrid matches that network"], cells)}
 
-Medians over five random training sets, or three above 100 samples; the bands span them all. The formula's parameters
+Medians over three random training sets; the bands span them all. The formula's parameters
 are fitted on the same samples. The network is the hybrid's own learner with the formula taken away. The last column
 is interpolated along the hybrid's curve; ≤ marks a saving that may be larger, since no run has under 10 samples.
 

@@ -38,9 +38,8 @@ def run(job: Row, quick: bool) -> Row:
     plain = krl.KRLRegressor(formula, **PLAIN, random_state=job["seed"], **({"epochs": 20} if quick else {}))
     snapshots.append(snapshot(plain.fit(x, y, watch=watch).predict))
     errors, curves = zip(*snapshots, strict=True)
-    default = krl.KRLRegressor(formula, random_state=job["seed"]).fit(*((x[:30], y[:30]) if quick else (x, y)))
     shown = {"_curves": curves, "_data": [x["q"].to_numpy()[::3], y[::3]]} if job["seed"] == 0 else {}
-    return shown | dict(zip(STAGES, errors, strict=True)) | {"defaults": snapshot(default.predict)[0]}
+    return shown | dict(zip(STAGES, errors, strict=True))
 
 
 def figures(rows: list[Row]) -> dict:
@@ -63,16 +62,20 @@ def figures(rows: list[Row]) -> dict:
 def render(rows: list[Row]) -> str:
     cells = [
         [name + (f": `{text}`" if text else "")]
-        + [markdown.spread(markdown.select(rows, key, formula=name)) for key in (*STAGES, "defaults")]
+        + [markdown.spread(markdown.select(rows, key, formula=name)) for key in STAGES]
         for name, text in FORMULAS.items()
     ]
+    *ends, alone = (markdown.select(rows, STAGES[-1], formula=name).mean() for name in FORMULAS)
+    behind = [name for name, end in zip(FORMULAS, ends, strict=False) if end > alone]
+    verdict = f"behind NN with the {' and the '.join(behind)} formula" if behind else "ahead of NN with every formula"
     return f"""
 {markdown.image("figure3", "The learned dp/dt against q, for three formulas at three epochs")}
 
-{markdown.table(["formula for dp/dt", *STAGES, "our defaults"], cells)}
+{markdown.table(["formula for dp/dt", *STAGES], cells)}
 
 Test RMSE of dp/dt from the noisy angle, as the mean and standard deviation over five seeds; the picture is the first
 seed. The paper's text does not give its partly right and wrong formulas, so these are ours. The epochs are those of
 `KRLRegressor` with one plain network of three layers of 32, and the last is the one that early stopping keeps.
 Beyond the training angles the learned part keeps its edge value, and the formula alone gives the shape.
+On average KRL ends {verdict}.
 """

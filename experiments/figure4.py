@@ -94,7 +94,8 @@ def render(rows: list[Row]) -> str:
 
 Each model is a `krl.Model` with three hidden layers of 32, trained on Pend's rates under Table 1's stopping rule.
 NN and the Hamiltonian network have no formula. KRL adds a free residual to the formula, and the conservative residual
-adds a learned potential. The small-angle formula has 1.5 q² in place of 3(1 − cos q).
+adds a learned potential. The small-angle formula has 1.5 q² in place of 3(1 − cos q). Nothing in a free residual keeps
+the energy, so its error can add up from swing to swing; the other two conserve an energy of their own, close to H.
 
 H is always the true energy, and dH/dt its rate along the learned field at the test states. The change in H is the
 largest along a rollout, as the median over the 25 test swings. A step is the data's {STEP:.3f} s, taken as two RK4

@@ -13,7 +13,7 @@ from experiments.registry import Row
 
 TITLE = "The paper's Table 1"
 
-# Each column's problems under a seed. Its name up to the comma is the paper's.
+# Each column's problem under a seed. Its name up to the comma is the paper's.
 COLUMNS = {
     "Weather": formulas.weather,
     "Radi": formulas.radi,
@@ -40,11 +40,9 @@ def jobs(quick: bool) -> list[Row]:
 
 
 def run(job: Row, quick: bool) -> Row:
-    def score(problem: Problem, seed: int) -> float:
-        return problem.score(methods.predict(job["method"], problem, seed, 3 if quick else networks.EPOCHS))
-
-    seeds = range(1 if quick else 5)
-    return {"scores": [np.mean([score(one, seed) for one in _problems(job["problem"], seed, quick)]) for seed in seeds]}
+    problems = [_problem(job["problem"], seed, quick) for seed in range(1 if quick else 5)]
+    predict = partial(methods.predict, job["method"], epochs=3 if quick else networks.EPOCHS)
+    return {"scores": [problem.score(predict(problem, seed)) for seed, problem in enumerate(problems)]}
 
 
 def render(rows: list[Row]) -> str:
@@ -66,7 +64,7 @@ def render(rows: list[Row]) -> str:
 
 
 @cache
-def _problems(column: str, seed: int, quick: bool) -> list[Problem]:
+def _problem(column: str, seed: int, quick: bool) -> Problem:
     return (SIMULATED if quick else COLUMNS)[column](seed)
 
 
@@ -123,21 +121,23 @@ data fully, and ours differ from them: compare the order within a column, rather
 {verdicts}
 
 "Level" means that a paired t-test over the seeds cannot tell the two apart at 5%. The other method is picked on its
-test score, which favours it. Weather and Radi have the same test rows under every seed, so their spread is that of
-training alone.
+test score, which favours it. A seed also picks the split or the simulated data, except on Radi, whose spread is
+therefore that of training alone.
 
 ### Choices that the paper leaves open
 
 | problem | data | domain model (DOM) |
 | --- | --- | --- |
-| Weather | 189 rows where the paper has 178; depth and age; the mean over five folds | the reaction front with the publishers' parameters, which seem fitted on whole profiles: this favours every method that uses it |
+| Weather | 189 rows where the paper has 178; depth and age; five folds, one for each seed | the reaction front with the publishers' parameters, which seem fitted on whole profiles: this favours every method that uses it |
 | Radi | ln(C / first sample) of three nuclides at one sampling point; days and nuclide; the earliest 80% train | decay at each nuclide's known rate, from a fitted start; it leaves out dilution by the sea |
 | Loan | a subset, balanced by label; 3,000 rows train and 1,074 test | logit = a + b(1 − exp(−ltv/100)), fitted; the paper does not give its utility |
-| Routing | our map-matched trips through Porto's centre, from one morning; origin, destination and departure time | Dijkstra on length, as a flag for each edge |
+| Routing | our map-matched trips through Porto's centre, from one morning; origin, destination and departure time; five folds | Dijkstra on length, as a flag for each edge |
 | Pend | Greydanus et al.'s recipe: 25 swings train and 25 test, with noise of 0.1 on the states | exact: q' = 2p, p' = −3 sin q; mis-scaled: q' = p, p' = −6 sin q |
 | Spring | the same | exact: q' = 2p, p' = −2q; mis-scaled: q' = p, p' = −q |
 
-The paper's DOM errors on Pend and Spring are far above what the exact formulas give, hence the mis-scaled ones.
+The paper's DOM errors on Pend and Spring are far above what the exact formulas give, hence the mis-scaled ones. With
+this much data, most learners there end near the floor that the noise sets. Our 69 intersections of Porto leave few
+alternative routes, so Dijkstra is far nearer to right than in the paper.
 
 - **Scaling.** Every method gets the same standardised numbers and one-hot categories. Inputs are clipped to the
   training range, so on Radi, whose test days all come later, only the formula can carry a trend onward.
@@ -152,4 +152,5 @@ The paper's DOM errors on Pend and Spring are far above what the exact formulas 
   every edge and take those above a half, which need not make a connected route.
 - **KRL with our defaults** is `KRLRegressor`, `KRLClassifier` or `KRLRouter` given the same knowledge and columns, with
   no tuning from outside. It is a larger recipe than one network, so that row compares products rather than methods.
+  The defaults were also developed with these public data sets in view, which favours them.
 """  # noqa: E501

@@ -17,45 +17,45 @@ PEND, SPRING = ["2*p", "-3*sin(q)"], ["2*p", "-2*q"]
 UTILITY, UTILITY_START = "a + b*(1 - exp(-ltv/100))", {"a": 0.0, "b": 1.0}
 
 
-def weather(seed: int) -> list[Problem]:
-    """The reaction front, with the publishers' parameters for each profile. Every seed has the same five folds."""
+def weather(seed: int) -> Problem:
+    """The reaction front, with the publishers' parameters for each profile. Each seed tests on its own fold."""
     table = tables.weather()
     table = replace(table, x=table.x.join(tables.weather_profiles(), on="location"))
     front = ["c0/(1 + (c0 - cx0)/cx0*exp(gk*depth))"]
-    return [formula_problem(table, fold, front, ["depth", "age"], ["depth"]) for fold in range(len(table.splits))]
+    return formula_problem(table, seed, front, ["depth", "age"], ["depth"])
 
 
-def radi(seed: int) -> list[Problem]:
+def radi(seed: int) -> Problem:
     """Decay at each nuclide's known rate, from a fitted starting level."""
     table = tables.radi()
     table = replace(table, x=table.x.assign(rate=np.log(2) / table.x["nuclide"].map(tables.HALF_LIVES)))
     start = {"start": {"value": 0.0, "per": "nuclide"}}
-    return [formula_problem(table, 0, ["start - rate*days"], ["days", "nuclide"], ["days"], start)]
+    return formula_problem(table, 0, ["start - rate*days"], ["days", "nuclide"], ["days"], start)
 
 
-def pend(seed: int, formulas: Sequence[str] = PEND) -> list[Problem]:
+def pend(seed: int, formulas: Sequence[str] = PEND) -> Problem:
     """Each seed simulates its own swings."""
-    return [formula_problem(oscillators.pend(seed), 0, formulas, ["q", "p"], ["q", "p"])]
+    return formula_problem(oscillators.pend(seed), 0, formulas, ["q", "p"], ["q", "p"])
 
 
-def spring(seed: int, formulas: Sequence[str] = SPRING) -> list[Problem]:
+def spring(seed: int, formulas: Sequence[str] = SPRING) -> Problem:
     """Like `pend`."""
-    return [formula_problem(oscillators.spring(seed), 0, formulas, ["q", "p"], ["q", "p"])]
+    return formula_problem(oscillators.spring(seed), 0, formulas, ["q", "p"], ["q", "p"])
 
 
-def loan(seed: int) -> list[Problem]:
+def loan(seed: int) -> Problem:
     """An exponential utility of the loan-to-value ratio as the logit of a default. Each seed has its own split."""
     table = tables.loan(seed + 1)
-    return [formula_problem(table, seed, [UTILITY], list(table.x), ["ltv"], UTILITY_START, "classification")]
+    return formula_problem(table, seed, [UTILITY], list(table.x), ["ltv"], UTILITY_START, "classification")
 
 
-def simulated_loan(seed: int) -> list[Problem]:
+def simulated_loan(seed: int) -> Problem:
     """A small stand-in for `loan`, in which age matters too."""
     generator = np.random.default_rng(seed)
     x = pd.DataFrame({"ltv": generator.uniform(20, 95, 120), "age": generator.uniform(20, 60, 120)})
     failed = (x["ltv"] - x["age"] + generator.logistic(0, 10, len(x)) > 18).to_numpy(int)
     table = tables.Table(x, failed, tables.permuted(len(x), 80, 1))
-    return [formula_problem(table, 0, [UTILITY], list(x), ["ltv"], UTILITY_START, "classification")]
+    return formula_problem(table, 0, [UTILITY], list(x), ["ltv"], UTILITY_START, "classification")
 
 
 def formula_problem(

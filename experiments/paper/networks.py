@@ -9,7 +9,7 @@ from krl_dynamics.residual.network import Network
 from krl_dynamics.residual.training import Loss, train
 
 HIDDEN = (32, 32, 32)
-EPOCHS, PATIENCE = 300, 30  # An epoch here is four steps: one pass through a table of up to 1,024 rows.
+EPOCHS, PATIENCE = 300, 30  # An epoch here is four steps: one pass through a table of up to 512 rows.
 PENALTIES = (0.0, 1e-5, 1e-3)  # On the sum of the squared weights.
 SHARES = (0.1, 0.3, 1.0)  # Of the domain model in the loss; LfD and D-Cons tune this in place of the penalty.
 
@@ -18,7 +18,7 @@ def train_alike(module: nn.Module, loss: Loss, rows: np.ndarray, held_out: np.nd
     """Train under the one optimiser and stopping rule that all compared networks share."""
     train(
         module, loss, rows, held_out, seed=seed, epochs=epochs, patience=PATIENCE, tolerance=3e-3,
-        learning_rate=5e-3, batch_size=min(-(-rows.shape[-1] // 4), 256), batches_per_epoch=4,
+        learning_rate=5e-3, batch_size=min(-(-rows.shape[-1] // 4), 128), batches_per_epoch=4,
     )  # fmt: skip
 
 

@@ -10,12 +10,12 @@ from experiments.paper.problem import Problem
 from experiments.routes import TimedRoutes, porto_area
 
 
-def porto(seed: int) -> list[Problem]:
+def porto(seed: int) -> Problem:
     """The 69 intersections nearest to Porto's centre. Each seed tests on its own fifth of the trips."""
-    return [route_problem(porto_area(seed))]
+    return route_problem(porto_area(seed))
 
 
-def simulated(seed: int) -> list[Problem]:
+def simulated(seed: int) -> Problem:
     """A small stand-in for `porto`: a grid whose drivers judge the roads' lengths differently from the map."""
     generator, places = np.random.default_rng(seed), list(product(range(3), range(2)))
     links = [
@@ -25,7 +25,7 @@ def simulated(seed: int) -> list[Problem]:
     drivers = krl.KRLRouter(edges.assign(length=generator.uniform(1, 3, len(links))), residual="none").fit([])
     routes = drivers.predict(*np.transpose([generator.choice(len(places), 2, replace=False) for _ in range(50)]))
     nodes, departures = pd.DataFrame(places, columns=["x", "y"]), generator.uniform(1e9, 1e9 + 3600, len(routes))
-    return [route_problem(TimedRoutes(edges, nodes, routes[:40], routes[40:], departures[:40], departures[40:]))]
+    return route_problem(TimedRoutes(edges, nodes, routes[:40], routes[40:], departures[:40], departures[40:]))
 
 
 def route_problem(area: TimedRoutes) -> Problem:

@@ -12,7 +12,7 @@ from experiments.paper.problem import Trial
 
 @pytest.fixture(scope="module")
 def spring():
-    return formulas.spring(0, ["p", "-q"])[0]
+    return formulas.spring(0, ["p", "-q"])
 
 
 def test_an_untrained_krl_is_the_domain_model(spring):
@@ -38,7 +38,7 @@ def test_a_share_of_the_loss_pulls_that_far_towards_the_formula(spring, method):
 
 @pytest.mark.parametrize("method", ["XGBoost", "RF-D", "LfD", "KRL"])
 def test_no_method_sees_the_test_targets(method):
-    problem = formulas.simulated_loan(0)[0]
+    problem = formulas.simulated_loan(0)
     flipped = replace(problem, y_test=1 - problem.y_test)
     np.testing.assert_array_equal(methods.predict(method, problem, 0, 2), methods.predict(method, flipped, 0, 2))
 
@@ -51,14 +51,14 @@ def test_the_held_out_rows_pick_the_setting(spring):
 
 
 def test_a_route_scores_the_f1_of_its_edges():
-    problem = replace(routing.simulated(0)[0], y_test=np.array([[1, 1, 0, 0], [1, 1, 1, 0]]))
+    problem = replace(routing.simulated(0), y_test=np.array([[1, 1, 0, 0], [1, 1, 1, 0]]))
     assert problem.score(np.array([[0.9, 0.4, 0.6, 0], [1, 0, 0, 0]])) == pytest.approx((2 / 4 + 2 / 4) / 2)
 
 
 def test_the_written_formulas_are_the_simulated_ones():
     for problem, rates in [
-        (formulas.pend(0)[0], oscillators.pend_rates),
-        (formulas.spring(0)[0], oscillators.spring_rates),
+        (formulas.pend(0), oscillators.pend_rates),
+        (formulas.spring(0), oscillators.spring_rates),
     ]:
         np.testing.assert_allclose(problem.domain(problem.x), rates(problem.x.to_numpy()))
         at, states = torch.arange(2), torch.ones(2, 2, dtype=torch.float64, requires_grad=True)
@@ -66,7 +66,7 @@ def test_the_written_formulas_are_the_simulated_ones():
 
 
 def test_the_weather_formula_gives_the_published_column(data):
-    problem = formulas.weather(0)[0]
+    problem = formulas.weather(0)
     np.testing.assert_allclose(problem.domain(problem.x)[:, 0], problem.x["published"], atol=1e-5)
     assert len(problem.x) + len(problem.x_test) == len(tables.weather().y)
 
