@@ -52,6 +52,9 @@ class Objective:
         self.numbers = np.maximum(measured.sum(axis=0), 1)
         spare = max(1 - starts.size / self.numbers.sum(), 0.2)
         self.independent = spare * measured.sum(axis=0) / correlation_lengths(errors, measured)
+        # Errors that are smooth because the residual has not learned them yet are signal, not a shortage of data, so
+        # the weights' prior counts on the geometric mean of the two numbers.
+        self.slack = float(self.independent.sum() / self.numbers.sum()) ** 0.25
         self.start = np.r_[layout.vector(trial), starts.ravel()]
         self.lower = np.r_[layout.lower, np.full(starts.size, -np.inf)]
         self.upper = np.r_[layout.upper, np.full(starts.size, np.inf)]
@@ -60,7 +63,7 @@ class Objective:
         start_precision = np.where(spread > 0, 1 / (START_PRIOR * np.where(spread > 0, spread, 1)), 0)
         self.precision = np.r_[
             [1 / abs(value) if value else 0 for value in layout.initial],
-            1 / layout.vector(trial, trial.prior.width)[layout.physical :],
+            self.slack / layout.vector(trial, trial.prior.width)[layout.physical :],
             np.tile(start_precision, len(windows)),
         ]
         self.attribution = Attribution.of(trial, layout) if trial.model.features and layout.physical else None
@@ -117,7 +120,8 @@ class Objective:
         if not np.isfinite(curvature).all():
             return trial
         scale = 1 / np.sqrt(np.maximum(np.diag(curvature), 1e-200))
-        variance = np.diag(np.linalg.inv(curvature * scale * scale[:, None] + 1e-12 * np.eye(len(scale)))) * scale**2
+        variance = np.diag(np.linalg.inv(curvature * scale * scale[:, None] + 1e-12 * np.eye(len(scale))))
+        variance = variance * (scale * self.slack) ** 2
         variances = {
             name: variance[place].reshape(trial.weights[name].shape) for name, place in self.layout.slices.items()
         }

@@ -10,6 +10,7 @@ import numpy as np
 
 HIDDEN, OUTPUT = 1.0, 3.0  # The first widths.
 NARROWEST, WIDEST = 0.02, 10.0
+SHRINK = 0.6  # In one update. An input whose use the fit has yet to find must not be pruned at once.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,9 @@ class WeightPrior:
             determined = np.clip(1 - variance / self.width[name] ** 2, 0, 1).sum(axis=int(last), keepdims=True)
             size = np.sqrt((weights[name] ** 2).sum(axis=int(last), keepdims=True) / np.maximum(determined, 0.3))
             centre[name] = np.zeros_like(variance)
-            width[name] = np.broadcast_to(np.clip(size, NARROWEST, WIDEST), variance.shape)
+            width[name] = np.broadcast_to(
+                np.clip(size, np.maximum(NARROWEST, SHRINK * self.width[name]), WIDEST), variance.shape
+            )
         return WeightPrior(centre, width)
 
 
