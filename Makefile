@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: demo test lint constraints
 
 demo: .venv/.base
-	$(BIN)/krl demo --force
+	$(BIN)/krl demo
 
 # One thread in each of two workers: more would only compete for the cores.
 test: .venv/.dev

@@ -7,10 +7,12 @@ Row = dict[str, Any]
 
 # Modules of this package, in the order of the results page.
 EXPERIMENTS: list[str] = [
+    "encoder_picture",
     "table1",
     "figure3",
     "figure4",
     "data_needed",
+    "explanation",
     "tables",
     "table_coverage",
     "routes",

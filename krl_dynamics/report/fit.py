@@ -9,6 +9,7 @@ from krl_dynamics.fitting.result import LABELS, Fit
 from krl_dynamics.report import fit_plots, fit_words
 from krl_dynamics.report.energy import audit_caption, audit_figure
 from krl_dynamics.report.fit_force import LearnedForce
+from krl_dynamics.report.fit_portrait import portrait_figure
 from krl_dynamics.report.intervals import add_intervals
 from krl_dynamics.report.page import Page
 
@@ -33,7 +34,7 @@ def fit_page(fit: Fit, source: str = "", plotted: bool = True) -> Page:
     if plotted:
         page.section("Phase portrait")
         caption = "The states as the model fits them to the log, which fills in what was not measured."
-        page.figure(fit_plots.portrait_figure(fit), caption + " Beside them, a free run." * bool(fit.scores))
+        page.figure(portrait_figure(fit), caption + " Beside them, a free run." * bool(fit.scores))
     if plotted and fit.model.equations.energy is not None:
         _energy(page, fit)
     if plotted and fit.scores:
@@ -47,7 +48,7 @@ def fit_page(fit: Fit, source: str = "", plotted: bool = True) -> Page:
 def _predictions(page: Page, fit: Fit, plotted: bool) -> None:
     page.section("Predictions" if fit.scores else "The log")
     caption = "The log. None of it could be held out."
-    if fit.scores:
+    if fit.evidence.exam is not None:
         count = sum(len(piece.t) for piece in fit.held_out)
         page.text(
             f"Each model predicted {count:,} samples that played no part in fitting it or in choosing the residual. "
@@ -58,7 +59,7 @@ def _predictions(page: Page, fit: Fit, plotted: bool) -> None:
         if plotted:
             many = len(fit.scores["hybrid"]) > fit_plots.MOST_CHANNELS
             page.figure(
-                fit_plots.held_out_figure(fit),
+                fit_plots.held_out_figure(fit, fit.evidence.exam),
                 "Held-out data, measured and predicted. Of a long free run this is the end, where errors have had "
                 "the most time to grow." + " These are the channels that are predicted worst." * many,
             )

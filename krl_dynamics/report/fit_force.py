@@ -65,17 +65,20 @@ class LearnedForce:
         effects = np.array([np.ptp(np.nan_to_num(learned[:, rate])) for _, _, learned in lines])
         order = np.argsort(-effects, kind="stable")[:MOST_VARIABLES]
         chosen = [i for i in order if effects[i] > 1e-9 * effects.max()] or [1]
-        figure, grid = plots.figure(2, len(chosen), (9 if len(chosen) > 1 else 6, 5.2), sharex="col", squeeze=False)
-        for (above, below), i in zip(grid.T, chosen, strict=True):
+        several = len(chosen) > 1
+        figure, grid = plots.figure(2, len(chosen), (9, 5.2), sharex="col") if several else plots.figure(1, 2, (9, 3.4))
+        grid = grid.reshape(2, -1)
+        for (whole, alone), i in zip(grid.T, chosen, strict=True):
             values, given, learned = lines[i][0], lines[i][1][:, rate], lines[i][2][:, rate]
-            above.plot(values, given, **plots.style("formula") | {"label": "formula's part"})
-            above.plot(values, given + learned, **plots.style("hybrid") | {"label": "formula + residual"})
-            dots = {"color": plots.INK, "alpha": 0.25, "markeredgewidth": 0, "label": "residual along the log"}
-            below.plot(self.rows[:, i], self.learned[:, rate], ".", markersize=4 + 4 * (len(self.rows) < 200), **dots)
-            below.plot(values, learned, color=plots.CYCLE[2], linewidth=1.6, label="residual")
-            below.set_xlabel(fit_words.label(self.names[i], self.fit.model.system, self.fit.runs))
-            if i != chosen[0]:
-                below.sharey(grid[1, 0])
+            whole.plot(values, given, **plots.style("formula") | {"label": "formula's part"})
+            whole.plot(values, given + learned, **plots.style("hybrid") | {"label": "formula + residual"})
+            dots = {"color": plots.INK, "alpha": 0.3, "markeredgewidth": 0, "label": "residual along the log"}
+            alone.plot(self.rows[:, i], self.learned[:, rate], ".", markersize=5 + 4 * (len(self.rows) < 200), **dots)
+            alone.plot(values, learned, color=plots.CYCLE[2], linewidth=1.6, label="residual")
+            for ax in [alone] if several else [whole, alone]:
+                ax.set_xlabel(fit_words.label(self.names[i], self.fit.model.system, self.fit.runs))
+        for ax in grid[1, 1:]:
+            ax.sharey(grid[1, 0])
         grid[1, 0].autoscale()
         grid[0, 0].set_ylabel(self.title(rate))
         grid[1, 0].set_ylabel("the residual alone")

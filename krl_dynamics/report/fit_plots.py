@@ -1,4 +1,4 @@
-"""A fit's pictures of the motion: the log, the held-out predictions and the phase portrait."""
+"""A fit's pictures of the motion: the log, and the held-out predictions."""
 
 from itertools import pairwise
 
@@ -6,11 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from krl_dynamics.fitting.attribution import typical_samples
 from krl_dynamics.fitting.record import Record, make_record
 from krl_dynamics.fitting.result import Fit, HeldOut
 from krl_dynamics.fitting.scoring import Exam
-from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.report import fit_words, plots
 
 MOST_CHANNELS = 3
@@ -44,7 +42,7 @@ def log_figure(fit: Fit) -> Figure:
     """The whole log, with its runs end to end, the held-out stretches shaded and what was left out marked."""
     record, system = fit.evidence.trial.record, fit.model.system
     raw = make_record(system, fit.runs, "zero", record.channels)
-    clock = _clock(record)
+    clock = clock_of(record)
     acting = [i for i in range(len(system.inputs)) if np.ptp(record.inputs[:, 0, i])][:1]
     series = {name: raw.y[:, record.channels.index(name)] for name in shown_channels(fit)}
     series |= {system.inputs[i]: record.inputs[:, 0, i] for i in acting}
@@ -73,98 +71,59 @@ def log_figure(fit: Fit) -> Figure:
     return figure
 
 
-def held_out_figure(fit: Fit) -> Figure:
+def held_out_figure(fit: Fit, exam: Exam) -> Figure:
     """For the first and the last held-out block: each channel as measured and as predicted, and the errors."""
-    channels, views, record = shown_channels(fit), _views(fit), fit.evidence.trial.record
+    channels, views = shown_channels(fit), _views(fit, exam)
     size, heights = (9, 0.9 + 3.2 * len(channels) ** 0.85), [5, 3] * len(channels)
     figure, grid = plots.figure(len(heights), len(views), size, sharex="col", squeeze=False, height_ratios=heights)
     for column, pieces in zip(grid.T, views, strict=True):
-        end = pieces[-1].t[-1]
-        start = min(end - SHOWN * fit.evidence.ladder.timescale, pieces[-1].t[-SPARSE:][0])
-        t = _joined([piece.t for piece in pieces])
-        near = ~(t < start)
         for name, above, below in zip(channels, column[::2], column[1::2], strict=True):
-            measured = _joined([piece.measured[name] for piece in pieces])
-            known = near & (np.isfinite(measured) | np.isnan(t))
-            draw(above, t[known], measured[known], "measured")
-            reach = record.spread[record.channels.index(name)]
-            for model in fit_words.models(fit):
-                predicted = _joined([piece.predicted[model][name] for piece in pieces])
-                if record.periodic[record.channels.index(name)]:
-                    error = wrapped(predicted - measured)
-                else:
-                    error = predicted - measured
-                draw(above, t[near], predicted[near], model)
-                draw(below, t[known], error[known], model)
-            confine(above, measured[known], 2 * reach)
-            confine(below, np.zeros(1), 4 * reach)
-            if above is grid[2 * channels.index(name), 0]:
-                above.set_ylabel(fit_words.label(name, fit.model.system, fit.runs))
-                below.set_ylabel("error")
+            _compare(fit, pieces, name, above, below)
         which = "validation run" if fit.evidence.validated else "run"
         column[-1].set_xlabel("time [s]" + f" in {which} {pieces[0].run + 1}" * (len(fit.runs) > 1 or which != "run"))
+    for name, above, below in zip(channels, grid[::2, 0], grid[1::2, 0], strict=True):
+        above.set_ylabel(fit_words.label(name, fit.model.system, fit.runs))
+        below.set_ylabel("error")
     plots.legend(figure)
     return figure
 
 
+def _compare(fit: Fit, pieces: list[HeldOut], name: str, above: Axes, below: Axes) -> None:
+    record = fit.evidence.trial.record
+    t, measured = _joined([piece.t for piece in pieces]), _joined([piece.measured[name] for piece in pieces])
+    times = t[np.isfinite(measured)]
+    if not len(times):
+        return
+    near = ~(t < min(times[-1] - SHOWN * fit.evidence.ladder.timescale, times[-SPARSE:][0]))
+    known = near & (np.isfinite(measured) | np.isnan(t))
+    draw(above, t[known], measured[known], "measured")
+    largest = 0.0
+    for model in fit_words.models(fit):
+        predicted = _joined([piece.predicted[model][name] for piece in pieces])
+        error = (predicted - measured)[known]
+        error = wrapped(error) if record.periodic[record.channels.index(name)] else error
+        draw(above, t[near], predicted[near], model)
+        draw(below, t[known], error, model)
+        if model != "network":
+            largest = np.fmax.reduce(np.abs(error), initial=largest)
+    # A network that goes astray, or a run that blows up, must not flatten the rest.
+    spread = record.spread[record.channels.index(name)]
+    margin = min(2 * largest, 4 * spread) or spread
+    _confine(above, measured[known], max(margin, 0.1 * float(np.ptp(measured[near & np.isfinite(measured)]))))
+    _confine(below, np.zeros(1), margin)
+
+
 def wrapped(angle: np.ndarray) -> np.ndarray:
+    """The angle within [−π, π)."""
     return (angle + np.pi) % (2 * np.pi) - np.pi
 
 
-def confine(ax: Axes, values: np.ndarray, margin: float) -> None:
-    """Keep the vertical range within a margin of some values, so that a run which blows up cannot flatten the rest."""
-    if np.isfinite(values).any():
-        low, high = ax.get_ylim()
-        ax.set_ylim(max(low, np.nanmin(values) - margin), min(high, np.nanmax(values) + margin))
+def _confine(ax: Axes, values: np.ndarray, margin: float) -> None:
+    low, high = ax.get_ylim()
+    ax.set_ylim(max(low, np.nanmin(values) - margin), min(high, np.nanmax(values) + margin))
 
 
-def portrait_figure(fit: Fit) -> Figure:
-    """The fitted states over the whole log, and free runs over the longest held-out stretch."""
-    evidence, system = fit.evidence, fit.model.system
-    trial, exam, plane = evidence.trial, evidence.exam, _plane(fit)
-    figure, grid = plots.figure(1, 1 + bool(exam), (9 if exam else 5.5, 4), squeeze=False)
-    samples = typical_samples(trial, 4 * MOST_POINTS)
-    x, y = _in_plane(trial, plane, samples, trial.points[samples])
-    turning = plane[0] in system.angles and np.ptp(x) > 4 * np.pi
-    size = float(np.clip(150 / len(x) ** 0.5, 2, 25))
-    dots = grid[0, 0].scatter(wrapped(x) if turning else x, y, size, _clock(trial.record)[samples], linewidths=0)
-    figure.colorbar(dots, ax=grid[0, 0], label="time [s]", pad=0.02, aspect=30).outline.set_visible(False)
-    grid[0, 0].set_title("the whole log", fontsize=10)
-    if exam:
-        i, ax = int(exam.scored.sizes.argmax()), grid[0, 1]
-        one = Exam(exam.smoother, exam.windows[[i]], exam.split[[i]], exam.timescale)
-        samples, record = one.windows.samples(), exam.smoother.record
-        near = np.flatnonzero(record.t[samples] <= record.t[one.split[0]] + 2 * SHOWN * exam.timescale)
-        near = near[:: 1 + len(near) // MOST_POINTS]
-        if set(plane) <= set(record.channels):
-            seen = record.y[samples[near]][:, [record.channels.index(name) for name in plane]]
-            ax.plot(*seen.T, ".", color=plots.INK, alpha=0.4, markersize=4, label="measured")
-        for model in ("formula", "hybrid")[: 1 + (fit.structure != "none")]:
-            own = evidence.scored[model]
-            points = own.simulate(one.windows, one.starts(own)).seen[near, -own.states :]
-            ax.plot(*_in_plane(own, plane, samples[near], points), **plots.style(model) | {"linewidth": 1.0})
-        ax.set_title("a held-out free run", fontsize=10)
-        plots.legend(figure)
-    for ax in grid[0]:
-        ax.set_xlabel(fit_words.label(plane[0], system, fit.runs))
-        ax.set_ylabel(fit_words.label(plane[1], system, fit.runs))
-    return figure
-
-
-def _plane(fit: Fit) -> tuple[str, str]:
-    """A coordinate and its velocity, or two states; measured ones if possible."""
-    system, channels = fit.model.system, fit.evidence.trial.record.channels
-    first, *others = sorted(system.coordinates or system.state, key=lambda name: name not in channels)
-    return first, others[0] if others and not system.mechanical else f"{first}_dot"
-
-
-def _in_plane(trial: Trial, plane: tuple[str, str], samples: np.ndarray, points: np.ndarray) -> np.ndarray:
-    nodes = [trial.model.equations.signal(name) for name in plane]
-    values = trial.evaluate(nodes, samples, trial.states_at(samples, points)).T
-    return np.where(np.abs(values) < 1e100, values, np.nan)
-
-
-def _clock(record: Record) -> np.ndarray:
+def clock_of(record: Record) -> np.ndarray:
     """The time of each sample, with each run following on from the one before."""
     return record.t[0] * (len(record.edges) == 2) + np.r_[0, np.cumsum(record.gaps[:-1])]
 
@@ -175,10 +134,9 @@ def _spans(clock: np.ndarray, exam: Exam) -> list[tuple[float, float]]:
     return [(edges[first], edges[last] - edges[first]) for first, last in exam.scored.pairs()]
 
 
-def _views(fit: Fit) -> list[list[HeldOut]]:
+def _views(fit: Fit, exam: Exam) -> list[list[HeldOut]]:
     """The first and the last group of held-out stretches that follow each other directly."""
-    assert fit.evidence.exam is not None
-    windows, measured = fit.evidence.exam.scored, fit.evidence.exam.smoother.record.measured
+    windows, measured = exam.scored, exam.smoother.record.measured
     apart = np.searchsorted(measured, windows.first[1:]) > np.searchsorted(measured, windows.last[:-1])
     apart |= np.diff([piece.run for piece in fit.held_out]) > 0
     groups = [list(fit.held_out[a:b]) for a, b in pairwise([0, *(np.flatnonzero(apart) + 1), len(windows)])]

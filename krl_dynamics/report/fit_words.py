@@ -1,7 +1,9 @@
 """A fit in plain words and small tables, alike on the page and in the terminal."""
 
 import math
+import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ POOR, ROUGH = 0.5, 0.2  # Errors as shares of the spread. Guessing the mean scor
 CLEAR = 1.1  # Errors within this ratio count as level.
 FEW = 30  # Held-out samples.
 MOST_COLUMNS = 3
+MOST_ALIKE = 4
 
 MEANINGS = {
     "none": "the formula alone",
@@ -101,6 +104,9 @@ def verdict(fit: Fit) -> Verdict:
     own = shares(fit, "hybrid")
     if tone != "warning" and (weak := [name for name, share in own.items() if share > POOR]):
         text, tone = f"{text} It predicts {listing(weak, 4)} poorly, though.", "warning"
+    by_run = any(item.groups for item in fit.parameters.values())
+    if len(fit.runs) > 1 and not by_run and typical_share(fit, "hybrid") > ROUGH:
+        text += " If the runs differ in a parameter, such as a sensor's zero, name it with --per-run."
     if (count := sum(len(piece.t) for piece in fit.held_out)) < FEW:
         text += f" The score rests on only {count} sample{'s' * (count > 1)}, so take it as a hint."
         tone = "neutral" if tone == "good" else tone
@@ -122,7 +128,15 @@ def _ranking(fit: Fit) -> Verdict:
     if min(formula, hybrid, network) > POOR:
         size = f", which is {percent(hybrid)} of the spread" * (len(fit.scores["hybrid"]) == 1 and hybrid < math.inf)
         return Verdict(f"Nothing predicts this log well. The {name} {told('hybrid')}{size}. {_REMEDY}", "warning")
-    if CLEAR * network < hybrid and network < formula:
+    ahead = CLEAR * network < hybrid and network < formula
+    if ahead and hybrid < min(2 * network, ROUGH):
+        alone = f"; the formula alone {told('formula')}" * (not plain)
+        return Verdict(
+            f"The {name} predicts well, though a network alone does somewhat better. On held-out data the {name} "
+            f"{told('hybrid')}, and the network {told('network')}{alone}.",
+            "neutral",
+        )
+    if ahead:
         return Verdict(
             f"A network alone predicts best. On held-out data it {told('network')}, where the {name}, which is the "
             f"saved model, {told('hybrid')}. The formula may not suit this system, or the fit may need more --starts.",
@@ -146,7 +160,11 @@ def _ranking(fit: Fit) -> Verdict:
         )
     if formula < CLEAR * hybrid:
         return Verdict(f"The hybrid gains little. {own}, and the formula alone {told('formula')}.", "neutral")
-    opening = "The hybrid predicts best" if CLEAR * hybrid < network else "The hybrid beats the formula"
+    opening = (
+        "The hybrid predicts best"
+        if "network" in fit.scores and CLEAR * hybrid < network
+        else "The hybrid beats the formula"
+    )
     rival = f" A network alone {told('network')}." if "network" in fit.scores else ""
     rough = f" That still leaves {percent(hybrid)} of the spread, so its predictions are rough." * (hybrid > ROUGH)
     gain = f", {_times(formula / hybrid)} as much" * math.isfinite(formula)
@@ -186,5 +204,15 @@ def structure_text(fit: Fit) -> str:
 
 
 def notes(fit: Fit) -> list[str]:
-    """The fit's notes, and those on single parameters."""
-    return list(dict.fromkeys(filter(None, [*fit.notes, *(item.note for item in fit.parameters.values())])))
+    """The fit's notes, and those on single parameters. Many that differ only in their numbers are shown once."""
+    subjects: dict[str, list[str]] = {}
+    for name, item in fit.parameters.items():
+        if item.note and item.note not in fit.notes:
+            subjects.setdefault(item.note, []).append(name)
+    alike: dict[str, list[str]] = {}
+    for note in fit.notes:
+        alike.setdefault(re.sub(r"[\d.,]*\d", "", note), []).append(note)
+    for group in alike.values():
+        if len(group) > MOST_ALIKE:
+            group[:] = [f"{group[0]} The summary has {len(group) - 1:,} more like this."]
+    return [*chain(*alike.values()), *(f"{listing(names)}: {note}" for note, names in subjects.items())]
