@@ -25,7 +25,7 @@ TITLE = "Speed of simulation"
 TIMED = True
 
 DT = 0.01
-OURS, JAX_PEERS = "krl, compiled engine", ("diffrax", "JAX scan")
+OURS, SCIPY, JAX_PEERS = "krl, compiled engine", "SciPy DOP853", ("diffrax", "JAX scan")
 CHECKED_ROWS = 4  # Errors are measured on this many trajectories.
 
 
@@ -80,19 +80,25 @@ def _race(rows: int, steps: int, patience: float) -> Row:
     def ours(engine: str) -> speed_peers.Solve:
         return lambda: krl.rollout(model, x0, t, method="rk4", dt=DT, engine=engine).x.movedim(-2, 0)
 
-    def measure(solve: speed_peers.Solve) -> Row:
-        cold, states = _timed(solve)
-        return {"cold": cold, "warm": _best(solve, patience), "error": error(states)}
-
-    results = {
-        OURS: measure(ours("compiled")),
-        "krl, torch engine": measure(ours("torch")),
-        "torchdiffeq": measure(speed_peers.with_torchdiffeq(model, x0, t)),
-        "diffrax": measure(speed_peers.with_diffrax(model, x0, t)),
-        "JAX scan": measure(speed_peers.with_jax_scan(model, x0, t)),
+    solvers = {
+        OURS: ours("compiled"),
+        "krl, torch engine": ours("torch"),
+        "torchdiffeq": speed_peers.with_torchdiffeq(model, x0, t),
+        "diffrax": speed_peers.with_diffrax(model, x0, t),
+        "JAX scan": speed_peers.with_jax_scan(model, x0, t),
     }
-    solvers = (speed_peers.with_scipy(model, x0, t, 10 ** (-k / 2)) for k in range(8, 27))
-    results["SciPy DOP853"] = measure(next(solve for solve in solvers if error(solve()) <= results[OURS]["error"]))
+    firsts = {name: _timed(solve) for name, solve in solvers.items()}
+    for tolerance in 10 ** -np.arange(4, 13, 0.5):
+        solvers[SCIPY] = speed_peers.with_scipy(model, x0, t, tolerance)
+        firsts[SCIPY] = _timed(solvers[SCIPY])
+        if error(firsts[SCIPY][1]) <= error(firsts[OURS][1]):
+            break
+    # They take turns, so that a slow spell of the machine falls on all alike.
+    turns = [{name: _best(solve, patience / 3) for name, solve in solvers.items()} for _ in range(3)]
+    results = {
+        name: {"cold": cold, "warm": min(turn[name] for turn in turns), "error": error(states)}
+        for name, (cold, states) in firsts.items()
+    }
     products = sum(a * b for a, b in pairwise(model.residual.force.sizes))
     threads = min(cores(), rows)
     return {

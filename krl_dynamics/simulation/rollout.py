@@ -16,7 +16,7 @@ from krl_dynamics.simulation import driver, methods, request
 from krl_dynamics.simulation.holds import HOLDS, polynomials
 from krl_dynamics.simulation.job import Job
 
-MAX_STEPS = {"torch": 10**7, "compiled": 10**10}
+MAX_STEPS = {"torch": 1e7, "compiled": 1e10}
 
 
 @dataclass(frozen=True, eq=False)
