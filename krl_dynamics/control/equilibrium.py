@@ -21,7 +21,7 @@ class Equilibria:
         self.problem, self.n = problem, len(eq.x)
         self._values = Compiled(
             problem.model,
-            ("rest", problem.cost),
+            ("rest", problem.cost, len(problem.references)),
             lambda: ([*eq.x, *eq.u, eq.t, *problem.references, *eq.theta], [problem.cost, *eq.rates]),
         )
         self._scale = np.concatenate([probe.spread, np.maximum(problem.high - problem.low, 1e-30)])

@@ -91,7 +91,7 @@ class Problem:
         eq = self.equations
         return Compiled(
             self.model,
-            (*nodes, *self.scheduled),
+            (tuple(nodes), tuple(self.scheduled)),
             lambda: ([*eq.x, eq.t, *eq.u, *eq.theta], self.at(nodes, eq.t, eq.x, eq.u)),
         )
 
