@@ -21,8 +21,8 @@ SIZES = {
     "spring": {"viscous": 0.3, "dry": 0.2, "quadratic": 0.2},
 }
 CASES = [" + ".join(names) or "nothing" for size in range(3) for names in combinations(SYMBOLS, size)]
-SEEDS = {"pendulum": 100, "spring": 20}
-WITH_HYBRID = 2  # The first seeds fit a network too. The terms owe it only starting values, and it costs the most.
+SEEDS = {"pendulum": 40, "spring": 20}
+WITH_HYBRID = 1  # The first seed fits a network too. The terms owe it only starting values, and it costs the most.
 THRESHOLDS, WINDOWS = (0.015, 0.025, 0.05, 0.1), (21, 35, 55)
 
 
@@ -41,7 +41,7 @@ def jobs(quick: bool) -> list[Row]:
 def run(job: Row, quick: bool) -> Row:
     if job["system"] == "encoder pendulum":
         return _encoder()
-    seed = 1000 * CASES.index(job["missing"]) + job["seed"]
+    seed = 1000 * CASES.index(job["missing"]) + 500 * (job["system"] == "spring") + job["seed"] + 10_000
     generator = np.random.default_rng([seed, 1])
     sizes = SIZES[job["system"]]
     truth = {name: sizes[name] * generator.uniform(0.75, 1.25) for name in job["missing"].split(" + ") if name in sizes}

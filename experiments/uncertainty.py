@@ -8,7 +8,8 @@ from experiments.registry import Row
 
 TITLE = "Standard errors and prediction intervals"
 
-SAMPLES, SEEDS, WARMUP = 500, 25, 100
+SAMPLES, SEEDS, WARMUP = 500, 12, 100
+Z = 1.96
 CASES = {
     "pendulum, lacks all friction": lambda: rigs.pendulum({"viscous": 0.08, "dry": 0.1}),
     "pendulum, lacks quadratic drag": lambda: rigs.pendulum({"quadratic": 0.03}, 0.08),
@@ -25,7 +26,7 @@ CASES = {
 def jobs(quick: bool) -> list[Row]:
     if quick:
         return [{"case": "pendulum, complete", "seed": 0}]
-    return [{"case": case, "seed": i * SEEDS + seed} for i, case in enumerate(CASES) for seed in range(SEEDS)]
+    return [{"case": case, "seed": 100 * i + seed} for seed in range(SEEDS) for i, case in enumerate(CASES)]
 
 
 def run(job: Row, quick: bool) -> Row:
@@ -49,4 +50,31 @@ def intervals(fit: krl.Fit, runs: list[krl.Run], warmup: int, channels: list[str
 
 
 def render(rows: list[Row]) -> str:
-    return ""
+    errors, bands = [], []
+    for case in dict.fromkeys(row["case"] for row in rows):
+        own = [row for row in rows if row["case"] == case]
+        for i, (name, truth) in enumerate(CASES[case]().truth.items()):
+            miss, stderr = _estimates([row["estimates"][name] for row in own])
+            shares = [f"{100 * size / truth:.2g}%" for size in (np.sqrt(np.mean(miss**2)), Z * np.median(stderr))]
+            errors.append([case * (i == 0), name, f"{np.sum(np.abs(miss) <= Z * stderr)} of {len(own)}", *shares])
+        inside = markdown.select(own, "inside")
+        bands.append([case, f"{inside.mean():.1%}", f"{inside.min():.0%}", np.median(markdown.select(own, "width"))])
+    miss, stderr = _estimates([pair for row in rows for pair in row["estimates"].values()])
+    return f"""
+Over {len(rows)} simulated logs, each with a seed of its own, 95% intervals for the parameters held the truth
+{np.mean(np.abs(miss) <= Z * stderr):.1%} of the time, and 95% prediction intervals held
+{markdown.select(rows, "inside").mean():.1%} of new measurements.
+
+{markdown.table(["case", "parameter", "truth inside", "RMS error", "half-width of the interval"], errors)}
+
+{markdown.table(["case", "new measurements inside", "in the worst seed", "half-width over RMS error"], bands)}
+
+Each log has {SAMPLES} noisy samples, and is fitted with `starts=1` and otherwise the defaults. Each fit then predicts two
+new logs from a warm-up of {WARMUP} samples. Errors and widths of parameters are shares of the true value. Stribeck
+friction and the stop are not among the terms that the fitter knows. The gusts are a random force that is not recorded.
+"""
+
+
+def _estimates(pairs: list[list]) -> np.ndarray:
+    """Errors and standard errors. A parameter that was called undetermined has NaN, and counts as a miss."""
+    return np.array(pairs, dtype=float).T

@@ -118,6 +118,7 @@ def _conclude(course: Course, runs: list[Run], others: list[Run] | None, interru
     scores, held_out, horizon = ({}, (), 0.0) if exam is None else _score(exam, scored)
     ladder = course.search.ladder if interrupted else plan.everything
     assessed = uncertainty.assess(final["hybrid"], final["formula"], ladder)
+    final = final | {"hybrid": assessed.trial}
     notes = [note for run in runs for note in run.notes] + [*plan.notes, *_input_notes(final["hybrid"], runs)]
     notes += [item.note for item in assessed.parameters.values() if not item.identifiable]
     if exam is None:

@@ -1,6 +1,7 @@
 """Prediction intervals: the size of each source of error from practice runs, and the width from held-out data."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 
@@ -128,11 +129,17 @@ class Band:
     sources: Sources
     first: int
     level: float
+    rival: Callable[[str], np.ndarray] | None  # The signals as another model that fits as well predicts them.
 
     def half_widths(self, name: str, node: Node, values: np.ndarray) -> np.ndarray:
         """For a signal with these values at all of the run's samples."""
         sources = np.pad(self.sources.variances(node), ((self.first, 0), (0, 0)), "edge")
-        return self.calibration.half_widths(name, values[np.isfinite(values)], sources, self.level)
+        half = self.calibration.half_widths(name, values[np.isfinite(values)], sources, self.level)
+        if self.rival is None:
+            return half
+        # First order cannot see that dry friction will stop a new run somewhere else. A formula that has it can.
+        noise = self.calibration.scales[name].noise ** 0.5 if name in self.calibration.scales else 0.0
+        return np.fmax(half, np.abs(self.rival(name) - values) + 0.8 * scipy.stats.norm.ppf(self.level) * noise)
 
 
 def _practice(evidence: Evidence) -> Exam:

@@ -121,8 +121,10 @@ def _rates(system: System, values: Mapping[str, np.ndarray], inputs: list[str]) 
                 shapes.append(("dry friction", f"-sign({x})", "dry", UNUSUAL))
                 shapes.append(("quadratic drag", f"-{x}*abs({x})", "drag", UNUSUAL))
         for a, b in combinations_with_replacement([*plain, *inputs] if len(plain) <= 6 else [x] * (x in plain), 2):
-            name, text = (f"square of {a}", f"{a}**2") if a == b else (f"product of {a} and {b}", f"{a}*{b}")
-            shapes.append((name, text, f"{a}_{b}", COMMON if a == b == x else UNUSUAL if x in (a, b) else RARE))
+            if a == b:
+                shapes.append((f"square of {a}", f"{a}**2", f"{a}2", COMMON if a == x else RARE))
+            else:
+                shapes.append((f"product of {a} and {b}", f"{a}*{b}", f"{a}_{b}", UNUSUAL if x in (a, b) else RARE))
         for angle in system.angles:
             for n in (1, 2):
                 for function in ("sin", "cos"):

@@ -1,5 +1,6 @@
 """`predict`: a free run over a log, from a start that its first samples set."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 
@@ -11,6 +12,7 @@ from krl_dynamics.dynamics import region
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.fitting import screening
 from krl_dynamics.fitting import starts as start_states
+from krl_dynamics.fitting.interval_rival import rival_of
 from krl_dynamics.fitting.interval_sources import Sources
 from krl_dynamics.fitting.intervals import Band, Calibration, checked_level
 from krl_dynamics.fitting.ladder import amplification_times
@@ -91,7 +93,15 @@ def predict(model: Model | Fit, run: Run, warmup: int = 100, level: float | None
         return prediction
     excess = np.column_stack(list(region.excess(hybrid, prediction.__getitem__).values()))[first:]
     sources = Sources(trial, calibration.doubt, Windows.of([(first, len(run))]), np.array([end]), start, excess)
-    return replace(prediction, band=Band(calibration, sources, first, level))
+    return replace(prediction, band=Band(calibration, sources, first, level, _second_opinion(model, run, warmup)))
+
+
+def _second_opinion(fit: Model | Fit, run: Run, warmup: int) -> Callable[[str], np.ndarray] | None:
+    rival = rival_of(fit.evidence) if isinstance(fit, Fit) else None
+    try:
+        return None if rival is None else predict(rival, run, warmup).__getitem__
+    except RolloutError:  # A power of the state can blow up far from the data, where the band is wide anyway.
+        return None
 
 
 def _calibration(fit: Model | Fit, level: float) -> Calibration:

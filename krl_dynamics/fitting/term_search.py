@@ -114,7 +114,8 @@ class TermSearch:
         if len(rivals) == 1:
             return present
         closest = min(rivals, key=lambda rival: np.log(rival.trial.sigma).sum()).trial
-        count = float(self.ladder.objective(closest, closest.length).independent.sum())
+        objective = self.ladder.objective(closest, closest.length)
+        count = max(float(objective.independent.sum()) - objective.layout.size - 2, 0)
         return min(rivals, key=lambda rival: rival.score(count))
 
     def _tried(self, terms: list[Term], step: np.ndarray, near: Trial) -> list[Written]:

@@ -1,8 +1,8 @@
 """How well the data determine the physical parameters, when errors are correlated and the formula is incomplete.
 
-A standard error is the largest of three. The curvature of the fit, with errors counted by how many are independent.
-A jackknife over parts of the record, if the errors are correlated. And the distance to where the parameter would lie
-if the formula had the terms that it may lack, averaged over those by how well they fit.
+A standard error is the largest of three: the curvature of the fit, with errors counted by how many are independent; a
+jackknife over parts of the record, if the errors are correlated; and the spread among rival formulas. The distance to
+those rivals is added to it. Where they agree and fit, the hybrid is moved to their values.
 """
 
 from dataclasses import dataclass
@@ -11,24 +11,25 @@ import numpy as np
 
 from krl_dynamics.base.errors import FitError
 from krl_dynamics.base.parameter import Estimate
+from krl_dynamics.fitting.handover import handed_over
 from krl_dynamics.fitting.ladder import Ladder
-from krl_dynamics.fitting.library import library
 from krl_dynamics.fitting.objective import Objective
+from krl_dynamics.fitting.rivals import Rivals
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.undetermined import undetermined
-from krl_dynamics.fitting.unknowns import Layout
-from krl_dynamics.fitting.widening import reduced, survey_of
+from krl_dynamics.fitting.widening import moved_to, reduced
 from krl_dynamics.residual.identifiability import Curvature
 
 GROUPS = 10
-PRICE = 7.0  # In χ²: before the data are seen, a common term is missing about one time in 30.
-LEFTOVER_SHAPES = 8.0  # A force that no few terms describe is as uncertain as this many independent numbers.
+SURE = 2.0  # A parameter is moved if the rivals' mean is this many of their deviations away.
+DISTRUST = 0.3  # The share of such a move that stays in its error, since the missing force may only resemble the terms.
 
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
     """The physical parameters' estimates, and the covariance of all shared unknowns in the order of `Layout`."""
 
+    trial: Trial  # As it was fitted, or with work moved from its parameters to its network.
     parameters: dict[str, Estimate]
     covariance: np.ndarray
 
@@ -58,12 +59,17 @@ def assess(trial: Trial, physics: Trial, ladder: Ladder) -> Uncertainty:
     objective = ladder.objective(trial, trial.length)
     layout, count = objective.layout, objective.layout.physical
     posterior = Posterior.of(objective)
-    covariance = posterior.covariance
-    variance, notes, doubts = np.diag(covariance)[:count], {}, np.zeros(0)
+    covariance, fitted = posterior.covariance, layout.vector(trial)[:count]
+    variance, notes, doubts = np.diag(covariance)[:count], {}, np.zeros(count, bool)
     if count:
-        notes = undetermined(objective if physics is trial else ladder.objective(physics, physics.length))
-        rival, doubts = _with_missing_terms(trial, ladder, posterior.fitted)
-        variance = np.fmax(np.fmax(variance, rival), jackknife(objective, ladder)[:count])
+        rivals = Rivals.of(trial, ladder, posterior.fitted)
+        variance = np.fmax(np.fmax(variance, rivals.variance), jackknife(objective, ladder)[:count])
+        doubts, left = rivals.step**2 > SURE**2 * rivals.variance, 1.0
+        if doubts.any() and rivals.close and trial.model.features and (moved := handed_over(objective, rivals.step)):
+            trial, left = moved, DISTRUST
+            covariance = Posterior.of(ladder.objective(trial, trial.length)).covariance
+        variance = variance + (left * rivals.step) ** 2
+        notes = undetermined(objective if physics is trial else _formula_alone(trial, physics, ladder))
     values = layout.vector(trial)
 
     def estimate(i: int, name: str, unit: str) -> Estimate:
@@ -72,8 +78,12 @@ def assess(trial: Trial, physics: Trial, ladder: Ladder) -> Uncertainty:
             note = f"These data say almost nothing about {name}: its standard error exceeds its value."
         at_bound = value in (layout.lower[i], layout.upper[i])
         remark = f"It ended on its bound of {value:g}." if at_bound else ""
-        if i in doubts:
-            remark += " Most of its error is work that it does for a missing term: `explain` names that, and refits it."
+        if doubts[i] and value != fitted[i]:
+            remark += (
+                f" Its best fit was {fitted[i]:.4g}, with work that belongs to a missing term; `explain` names that."
+            )
+        elif doubts[i]:
+            remark += " Most of its error is work that it does for a missing term; `explain` names that, and refits it."
         return Estimate(value, np.inf if note else error, not note, unit, False, at_bound, note or remark.strip())
 
     parameters = {}
@@ -93,7 +103,15 @@ def assess(trial: Trial, physics: Trial, ladder: Ladder) -> Uncertainty:
                 note=next((item.note for item in own if item.note), ""),
                 groups=dict(enumerate(own)),
             )
-    return Uncertainty(parameters, covariance)
+    return Uncertainty(trial, parameters, covariance)
+
+
+def _formula_alone(trial: Trial, physics: Trial, ladder: Ladder) -> Objective:
+    """The formula at the hybrid's values, so that a combination is quoted as the hybrid has it."""
+    try:
+        return ladder.objective(moved_to(trial, physics.model), min(physics.length, 12 * ladder.timescale))
+    except FitError:
+        return ladder.objective(physics, physics.length)
 
 
 def jackknife(objective: Objective, ladder: Ladder) -> np.ndarray:
@@ -118,36 +136,3 @@ def jackknife(objective: Objective, ladder: Ladder) -> np.ndarray:
     owner = objective.layout.owner  # A run's own parameter cannot do without that run.
     variance[np.flatnonzero(np.bincount(owner)[owner] > 1)] = 0
     return variance
-
-
-def _with_missing_terms(trial: Trial, ladder: Ladder, fitted: float) -> tuple[np.ndarray | float, np.ndarray]:
-    """Each parameter's mean squared distance from its value in rival formulas, and which are surely far from it.
-
-    A parameter takes up whatever part of a missing force looks like its own effect: viscous friction does most of the
-    work of quadratic drag. No data can show that part, but the rest of the force shows what it was a part of.
-
-    Args:
-        fitted: The χ² that the network has gained by following the noise.
-    """
-    if not trial.model.compilable:
-        return 0.0, np.zeros(0)
-    try:
-        survey = survey_of(trial, ladder, trial.model.system, library(trial))
-    except FitError:
-        return 0.0, np.zeros(0)
-    subsets, layout = survey.subsets(PRICE), Layout(trial)
-    if not np.isfinite([subset.misfit for subset in subsets]).all():
-        return 0.0, np.zeros(0)
-    values, lower, upper = (array[: layout.physical] for array in (layout.vector(trial), layout.lower, layout.upper))
-    solved = np.array([np.array(survey.solve(subset.chosen))[:, : layout.physical] for subset in subsets])
-    steps, variances = solved[:, 0], np.maximum(solved[:, 1], 0)
-    allowed = np.clip(values + steps, lower, upper) - values
-    # A rival that needs a parameter beyond its bound fits that much worse.
-    misfits = [subset.misfit for subset in subsets] + np.max((steps - allowed) ** 2 / (variances + 1e-300), axis=1)
-    noise = 1 + max(misfits.min() - survey.count - fitted, 0) / LEFTOVER_SHAPES
-    scores = misfits / noise + [subset.price for subset in subsets]
-    squares, chances = allowed**2 + noise * variances, np.exp((scores.min() - scores) / 2)
-    # An unlikely rival in which a parameter is all but free would swamp the mean, and yet leave a 95% interval alone.
-    most = np.quantile(squares, 0.95, axis=0, weights=chances, method="inverted_cdf")
-    total = np.average(np.minimum(squares, most), axis=0, weights=chances)
-    return total, np.flatnonzero(np.average(allowed, axis=0, weights=chances) ** 2 > 0.9 * total)

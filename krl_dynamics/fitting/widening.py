@@ -41,6 +41,12 @@ def moved_to(trial: Trial, model: Model, values: Mapping[str, Any] | None = None
     return trial.but(model=model, theta=theta, weights=weights, prior=WeightPrior.around(weights))
 
 
+def widened(trial: Trial, system: System, terms: Sequence[Term]) -> Trial:
+    """The same motion, with every one of the terms in the formula."""
+    model = trial.model
+    return moved_to(trial, Model(with_terms(system, terms), model.structure, model.hidden, sees=model.sees))
+
+
 def reduced(normal: Normal) -> tuple[np.ndarray, np.ndarray]:
     """The gradient and curvature of the shared unknowns when the windows' starts are free to follow them."""
     assert normal.local_curvature is not None
@@ -54,8 +60,7 @@ def survey_of(trial: Trial, ladder: Ladder, system: System, terms: Sequence[Term
     The trial has a network beside the formula, or some of the terms. It follows the data, and so does any model
     worth having, so first order is enough to rank them. The first unknowns are those of the formula's own `Layout`.
     """
-    model = trial.model
-    wide = moved_to(trial, Model(with_terms(system, terms), model.structure, model.hidden, sees=model.sees))
+    model, wide = trial.model, widened(trial, system, terms)
     objective = ladder.objective(wide, trial.length)
     layout, values = objective.layout, objective.layout.vector(wide)
     normal = objective.data_terms(objective.start)

@@ -1,0 +1,61 @@
+"""Moving a hybrid's parameters, with the network taking over the work that they give up."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from krl_dynamics.fitting.attribution import in_chart, typical_samples, with_slopes
+from krl_dynamics.fitting.objective import Objective
+from krl_dynamics.fitting.trial import Trial
+from krl_dynamics.fitting.unknowns import Layout
+from krl_dynamics.residual.least_squares import Normal, levenberg_marquardt
+
+LOSS = 12.0  # The most that the χ² may rise. The network's structure may not be able to take the work over.
+
+
+def handed_over(objective: Objective, step: np.ndarray) -> Trial | None:
+    """The objective's trial with its physical unknowns moved by `step`, if it then fits as well; else None."""
+    layout, count = objective.layout, objective.layout.physical
+    start, lower, upper = objective.start.copy(), objective.lower.copy(), objective.upper.copy()
+    start[:count] = lower[:count] = upper[:count] = np.clip(start[:count] + step, lower[:count], upper[:count])
+    # A free run with the new values alone would lose the data, so the rates are matched first.
+    shared, match = slice(layout.size), _SameRates.of(objective.trial, layout)
+    arguments: dict[str, Any] = {"max_iterations": 40, "tolerance": 1e-2, "metric": objective.metric}
+    start[shared] = levenberg_marquardt(match, start[shared], lower[shared], upper[shared], **arguments).unknowns
+    arguments |= {"max_iterations": 12, "tolerance": 1e-3}
+    free = copy.copy(objective)
+    free.attribution = None  # That penalty is what gave the work to the parameters.
+    unknowns = levenberg_marquardt(free, start, lower, upper, **arguments).unknowns
+    with np.errstate(all="ignore"):
+        rise = objective.independent @ np.log(objective.variances(unknowns) / objective.variances(objective.start))
+    return objective.split(unknowns)[0] if rise < max(LOSS, 0.01 * objective.independent.sum()) else None
+
+
+@dataclass(frozen=True, eq=False)
+class _SameRates:
+    trial: Trial
+    layout: Layout
+    samples: np.ndarray
+    wanted: np.ndarray
+
+    @classmethod
+    def of(cls, trial: Trial, layout: Layout) -> "_SameRates":
+        equations, samples = trial.model.equations, typical_samples(trial, 300)
+        return cls(
+            trial,
+            layout,
+            samples,
+            trial.evaluate(in_chart(equations, equations.rates, True), samples, trial.points[samples]),
+        )
+
+    def cost(self, unknowns: np.ndarray) -> float:
+        return self.linearize(unknowns).cost
+
+    def linearize(self, unknowns: np.ndarray) -> Normal:
+        trial, equations = self.layout.assign(self.trial, unknowns), self.trial.model.equations
+        nodes, scale = in_chart(equations, equations.rates, True), np.linalg.norm(self.wanted, axis=0) + 1e-150
+        rates, slopes = with_slopes(trial, self.layout, nodes, self.samples, trial.points[self.samples])
+        errors, jacobian = ((rates - self.wanted) / scale).ravel(), (slopes / scale[:, None]).reshape(rates.size, -1)
+        return Normal(float(errors @ errors) / 2, errors @ jacobian, jacobian.T @ jacobian)
