@@ -74,15 +74,10 @@ class Scenario(LogOptions, Motion):
 
     def model(self, source: str) -> "Model":
         """The model in a model file or a fit's folder, or the formula alone of a system."""
-        from krl_dynamics.dynamics.model import Model
-        from krl_dynamics.physics.catalogue import is_built_in
         from krl_dynamics.simulation.holds import HOLDS
-        from krl_dynamics.storage.models import load
+        from krl_dynamics.storage.sources import open_model
 
-        file = Path(source) / "model.krl" if Path(source).is_dir() else Path(source)
-        model = load(file) if file.suffix == ".krl" and not is_built_in(source) else Model(source)
-        if not isinstance(model, Model):
-            raise KRLError(f"{source} holds a {type(model).__name__}, which has no motion. Give a model from krl fit.")
+        model = open_model(source)
         if self.hold is not None:
             check_choice("hold", self.hold, HOLDS)
             model.hold = self.hold
