@@ -76,19 +76,23 @@ def render(rows: list[Row]) -> str:
         for problem, (sizes, medians) in curves.items()
         for i, size in enumerate(sizes)
     ]  # fmt: skip
+    behind = {role: sum(row["hybrid"] > 1.05 * row[role] for row in rows) for role in ("formula", "network")}
     return f"""
 {markdown.image("data_needed", "Test error against training samples for the formula, the network and the hybrid")}
 
 {markdown.table(["problem", "samples", *ROLES, "samples at which the hybrid matches that network"], cells)}
 
-Medians over three random training sets; the bands span them all. The formula's parameters
-are fitted on the same samples. The network is the hybrid's own learner with the formula taken away. The last column
-is interpolated along the hybrid's curve; ≤ marks a saving that may be larger, since no run has under 10 samples.
+Medians over three random training sets; the bands span them all. The formula's parameters are fitted on the same
+samples. The network is the hybrid's own learner with the formula taken away, which for tables includes its kernel.
+The last column is interpolated along the hybrid's curve; ≤ marks a saving that may be larger, since no run has under
+10 samples. Of the {len(rows)} single runs, the hybrid is over 5% behind the formula in {behind["formula"]}, and behind
+the network in {behind["network"]}.
 
 - Pend has the small-angle formula, q' = a·p and p' = −k·q. The noise keeps every model above about 0.18.
 - Nuclear masses have the five-term liquid-drop formula, and are tested on the nuclei left over.
 - The encoder pendulum has the frictionless formula, and goes through `krl.fit`. Its training blocks are thinned to
-  10 Hz, about ten samples a swing, and taken in random order; the test blocks are whole.
+  10 Hz, about ten samples a swing, and taken in random order; the test blocks are whole. The swing
+  decays, so a small training set lacks most of the amplitudes that are tested.
 """
 
 
