@@ -36,7 +36,7 @@ def command(
         str, typer.Option(metavar="KIND", help="none, timing, conservative, hamiltonian, dissipative, force or free.")
     ] = "auto",
     hold: Annotated[str, typer.Option(metavar="KIND", help="An input between samples: zero, linear, cubic.")] = "auto",
-    hidden: Annotated[str, typer.Option(metavar="WIDTHS", help="The network's layers, such as 16,16.")] = "8",
+    hidden: Annotated[str, typer.Option(metavar="WIDTHS", help="The network's layers, such as 16,16.")] = "",
     sees: Annotated[Many, option("FORMULA", "What the network takes in, such as q_dot. Repeatable.")] = None,
     horizon: Annotated[float | None, option("SECONDS", "How far ahead the model must predict.")] = None,
     noise: Annotated[Many, option("[NAME=]LEVEL", "A channel's noise, which sets its weight. Repeatable.")] = None,
@@ -57,7 +57,7 @@ def command(
     It compares the formula, a network alone and the hybrid on held-out data, and writes model.krl, report.html and
     summary.json. Columns named as the system's variables need no --column. Ctrl-C keeps the best model so far.
     """
-    widths, levels, values = _widths(hidden), _noise(noise), numbers("--parameter", parameter)
+    widths, levels, values = _widths(hidden) if hidden else None, _noise(noise), numbers("--parameter", parameter)
     check_outputs([out / name for name in NAMES], force, [*logs, *(validation or ()), system])
     terminal = Terminal(json, quiet)
     with terminal.progress("Reading") as update:

@@ -60,7 +60,7 @@ def command(
             for item in forecasts
         ]
         summary = {"system": model.system.name, "structure": model.structure, "runs": results, "notes": notes}
-        contents = csv_text(table), plots.png(forecast_figure(forecasts)), json_text(summary)
+        contents: list[bytes | str] = [csv_text(table), plots.png(forecast_figure(forecasts)), json_text(summary)]
     write_files({out / name: content for name, content in zip(NAMES, contents, strict=True)})
     rows = [
         [

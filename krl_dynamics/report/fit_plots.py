@@ -1,6 +1,7 @@
 """A fit's pictures of the motion: the log, and the held-out predictions."""
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,7 +27,7 @@ def shown_channels(fit: Fit) -> list[str]:
     return channels[:MOST_CHANNELS]
 
 
-def draw(ax: Axes, t: np.ndarray, values: np.ndarray, role: str, **changes: object) -> None:
+def draw(ax: Axes, t: np.ndarray, values: np.ndarray, role: str, **changes: Any) -> None:
     """Draw a series in a role's style. A long one keeps each stretch's extremes, so it looks the same."""
     style = plots.style(role) | {"label": NAMES.get(role, role)} | changes
     if np.isfinite(values).sum() < SPARSE:
