@@ -9,10 +9,10 @@ from krl_dynamics.base.errors import FitError
 from krl_dynamics.fitting.candidates import Candidate, candidates_for
 from krl_dynamics.fitting.objective import correlation_lengths
 from krl_dynamics.fitting.preparation import Preparation
-from krl_dynamics.fitting.search import Contender
+from krl_dynamics.fitting.search import Contender, Search
 from krl_dynamics.fitting.starts import is_hidden
 from krl_dynamics.fitting.trial import Trial
-from krl_dynamics.fitting.windows import CHOOSE, FOLDS
+from krl_dynamics.fitting.windows import CHOOSE, FOLDS, TEST, Windows
 from krl_dynamics.residual.selection import simplest_adequate, still_open
 
 NONE = Candidate("none")
@@ -33,6 +33,7 @@ class Settings:
     starts: int | None
     n_jobs: int | None
     baseline: bool
+    average: bool
 
 
 class Course:
@@ -51,34 +52,55 @@ class Course:
         self.final: dict[str, Trial] = {}
         self.compared: dict[Candidate, list[Contender]] = {}
         self.rungs: list[Trial] = []
+        self.finished = False
         self.horizon = settings.horizon or np.inf
         work = self.search.ladder.ranges.sizes.sum() * plan.given.states
         self.small = work <= SMALL
         # Small logs and unmeasured states have the most false minima.
-        self.starts = settings.starts or int(np.clip(SMALL * (4 if is_hidden(plan.given) else 1) // work, 1, 8))
+        most = 8 if is_hidden(plan.given) else 4
+        self.starts = settings.starts or int(np.clip(most * SMALL // 2 // work, 1, most))
 
     def run(self) -> None:
         settings = self.settings
         self.calibrate()
         chosen = self.choose()
+        record = self.scored["hybrid"].record
+        pool = [item.trial.but(record=record) for item in self.compared[chosen]] if self.starts > 1 else []
+        pool, search, rungs = pool or [self.scored["hybrid"]], self.search, self.rungs
+        if self.small and search.exam is not None:
+            # A short log cannot spare the blocks that chose: what is scored should be like what is returned.
+            self.progress("Fitting the chosen model to all but the test blocks")
+            search = self._on(self.plan.everything.ranges.within(self.plan.roles != TEST))
+            rungs = search.rungs(rungs[0]) or rungs
+            physics, hybrid, pool = self._fit_on(search, chosen, pool, min(self.starts, len(FOLDS)))
+            self.keep(formula=physics, hybrid=hybrid)
         if settings.baseline and settings.residual != "none":
             self.progress("Fitting a network alone, for comparison")
             jobs = [(None, self._seed(i), i) for i in range(min(self.starts, 2))]
-            alone = [item for item in self.search.hybrids(self.rungs, settings.hidden, jobs) if item]
+            alone = [item for item in search.hybrids(rungs, settings.hidden, jobs) if item]
             if alone:
                 self.scored["network"] = min(alone, key=lambda item: item.error).trial
         self.progress("Fitting the chosen model to all the data")
-        whole = replace(self.search, ladder=self.plan.everything, exam=None)
-        physics = hybrid = whole.finish([self.scored["formula"]])
-        if chosen != NONE:
-            record = self.scored["hybrid"].record
-            pool = [item.trial.but(record=record) for item in self.compared[chosen]]
-            if len(pool) < self.starts and chosen.structure != "timing":
-                rungs = whole.rungs(self.rungs[0].but(record=record))
-                jobs = [(chosen, self._seed(i), i) for i in range(len(pool), self.starts)]
-                pool += [item.trial for item in whole.hybrids(rungs, settings.hidden, jobs) if item]
-            hybrid = whole.finish(pool if self.starts > 1 else [self.scored["hybrid"]])
+        physics, hybrid, _ = self._fit_on(self._on(self.plan.everything.ranges), chosen, pool, self.starts)
         self.final = {"formula": physics, "hybrid": hybrid}
+        self.finished = True
+
+    def _on(self, ranges: Windows) -> Search:
+        return replace(self.search, ladder=replace(self.search.ladder, ranges=ranges), exam=None)
+
+    def _fit_on(
+        self, search: Search, chosen: Candidate, pool: list[Trial], starts: int
+    ) -> tuple[Trial, Trial, list[Trial]]:
+        """The formula and the hybrid on a search's samples, and the fits that made the hybrid."""
+        physics = search.finish(search.carried([self.scored["formula"]]))
+        if chosen == NONE:
+            return physics, physics, pool
+        pool = search.carried(pool)
+        if len(pool) < starts and pool[0].model.features:
+            rungs = search.rungs(self.rungs[0].but(record=pool[0].record)) or self.rungs
+            jobs = [(chosen, self._seed(len(FOLDS) + starts + i), 0) for i in range(len(pool), starts)]
+            pool += [item.trial for item in search.hybrids(rungs, self.settings.hidden, jobs) if item]
+        return physics, search.finish(pool, self.settings.average), pool
 
     def keep(self, **trials: Trial) -> None:
         self.scored, self.final = self.scored | trials, self.final | trials

@@ -9,8 +9,9 @@ from threadpoolctl import threadpool_limits
 
 from krl_dynamics.base.errors import FitError
 from krl_dynamics.dynamics.model import Model
+from krl_dynamics.fitting.averaging import averaged, can_average, held
 from krl_dynamics.fitting.candidates import Candidate, network_alone, with_residual
-from krl_dynamics.fitting.ladder import GROWTH, Ladder, misfit
+from krl_dynamics.fitting.ladder import GROWTH, ROUND, Ladder, misfit
 from krl_dynamics.fitting.matching import matched, scattered
 from krl_dynamics.fitting.scoring import Exam
 from krl_dynamics.fitting.starts import is_hidden
@@ -109,15 +110,25 @@ class Search:
         """A fit for each (candidate, seed, attempt), or None where it fails. No candidate means a network alone."""
         return self._each(self._hybrid, [(rungs, hidden, *job) for job in jobs])
 
-    def finish(self, trials: Sequence[Trial]) -> Trial:
-        """Carry trials on to this search's samples and longest windows, and converge the one that fits best."""
+    def carried(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Trials fitted on to this search's samples and longest windows, the best first."""
         ends = [rungs[-1] for rungs in self._each(self.rungs, [(trial,) for trial in trials]) if rungs]
-        if not ends:
-            return trials[0]
-        longest = max(trial.length for trial in ends)
-        best = min((trial for trial in ends if trial.length > longest / 2), key=misfit)
+        return sorted(ends, key=misfit) or list(trials[:1])
+
+    def finish(self, trials: Sequence[Trial], average: bool = False) -> Trial:
+        """One model from several fits: their mean if that fits about as well as they do, or else the best."""
+        longest = max(trial.length for trial in trials)
+        trials = sorted((trial for trial in trials if trial.length > longest / 2), key=misfit)
+        best, typical = trials[0], misfit(trials[len(trials) // 2])
+        sound = [trial for trial in trials if misfit(trial) <= 1.5 * typical]
         iterations = int(np.clip(POLISH // self.ladder.ranges.sizes.sum(), 4, 100))
         try:
+            if average and len(sound) > 1 and can_average(best.model):
+                mean = held(averaged(sound))
+                for _ in range(3):  # Unmeasured states mean something a little different in each fit.
+                    mean = held(self.ladder.stage(mean, best.length, ROUND, TOLERANCE))
+                    if misfit(mean) < 1.5 * typical:
+                        return mean
             return self.ladder.stage(best, best.length, iterations, TOLERANCE / 10 if best.weights else 1e-7)
         except FitError:
             return best
