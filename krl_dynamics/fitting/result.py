@@ -30,7 +30,10 @@ class HeldOut:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """The fitter's own view of the result, from which intervals, explanations and reports are made."""
+    """The fitter's own view of the result, from which intervals, explanations and reports are made.
+
+    Where the hybrid holds the user's own module or a large network, these are trials of the small one that taught it.
+    """
 
     trial: Trial  # The final model, with the screened record and its fitted states.
     ladder: Ladder  # Fits on all usable samples.

@@ -11,6 +11,11 @@ from krl_dynamics.simulation.compiled.kernel import Kernel
 STEP = variable("h")
 
 
+def program_for(equations: Equations, nodes: Sequence[Node]) -> Program:
+    """The nodes as a program of (x, t, h, u, theta)."""
+    return Program([*equations.x, equations.t, STEP, *equations.u, *equations.theta], nodes)
+
+
 def kernel_for(
     equations: Equations, nodes: Sequence[Node], unknowns: tuple[tuple[int, ...], tuple[Weight, ...]] | None
 ) -> Kernel:
@@ -25,7 +30,7 @@ def kernel_for(
         if unknowns is not None:
             inputs = [*equations.x, *(equations.theta[i] for i in unknowns[0])]
             rows = [slope for node in nodes for slope in gradient(node, inputs, unknowns[1])]
-        return Kernel(Program([*equations.x, equations.t, STEP, *equations.u, *equations.theta], [*nodes, *rows]))
+        return Kernel(program_for(equations, [*nodes, *rows]))
 
     return equations.once(("slopes", tuple(nodes), unknowns), build)
 

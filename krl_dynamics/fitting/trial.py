@@ -13,7 +13,7 @@ from krl_dynamics.base.graph import Node, Weight
 from krl_dynamics.base.threads import spread
 from krl_dynamics.dynamics.equations import Equations
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.fitting import sweep
+from krl_dynamics.fitting import lockstep, sweep
 from krl_dynamics.fitting.record import Record
 from krl_dynamics.fitting.relevance import WeightPrior
 from krl_dynamics.fitting.slopes import kernel_for, ramped_rates
@@ -44,7 +44,7 @@ class Trial:
     A window starts from a point of the system's chart: its coordinates and velocities, or a rates system's state.
     """
 
-    model: Model  # Gives the structure alone.
+    model: Model  # Gives the structure alone, unless it holds the user's own module, which keeps its weights.
     record: Record
     theta: np.ndarray  # (runs, parameters)
     weights: dict[str, np.ndarray]
@@ -99,6 +99,11 @@ class Trial:
         """
         equations, record, n = self.model.equations, self.record, self.states
         observed = [equations.signal(name) for name in record.channels] + ([] if unknowns else chart_point(equations))
+        if not self.model.compilable:
+            assert not any(unknowns or ()), "A module's weights are fitted by an Apprentice."
+            stress = (1 if scale is None else scale) * (1 if emphasis is None else emphasis[windows.samples()])
+            run = self.model, record, self.counts, self.theta, windows, starts, observed
+            return [reduce(Pass(windows, *lockstep.sweep(*run, np.asarray(stress), unknowns is not None)))]
         kernels = [
             kernel_for(equations, nodes, unknowns)
             for nodes in (equations.mechanics.chart, ramped_rates(equations), observed)
@@ -144,6 +149,8 @@ class Trial:
 
     def evaluate(self, nodes: list[Node], samples: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The nodes' values, shape (samples, nodes)."""
+        if not self.model.compilable:
+            return lockstep.evaluate(self.model, nodes, self.arguments(samples, x)).numpy(force=True)
         kernel = kernel_for(self.model.equations, nodes, None)
         return kernel(self.arguments(samples, x), kernel.pack(self.weights))
 
@@ -156,7 +163,8 @@ class Trial:
         model = copy.deepcopy(self.model)
         values = np.clip(self.theta.mean(axis=0), self.theta.min(axis=0), self.theta.max(axis=0))
         model.system = model.system.with_values(dict(zip(model.values, values, strict=True)))
-        model.residual.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()})
+        if model.compilable:
+            model.residual.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()})
         model.hold, model.dt = self.record.hold, float(self.dt)
         model.noise = dict(zip(self.record.channels, self.sigma.tolist(), strict=True))
         known = self.points[np.isfinite(self.points).all(axis=1)]

@@ -1,0 +1,101 @@
+"""Windows run side by side on the torch engine: for the user's own module, and for gradients of many weights."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from krl_dynamics.base.graph import Node
+from krl_dynamics.dynamics import torch_backend
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.fitting.record import Record
+from krl_dynamics.fitting.slopes import program_for, ramped_rates
+from krl_dynamics.fitting.windows import Windows
+from krl_dynamics.simulation.holds import value_at
+from krl_dynamics.simulation.job import HUGE
+from krl_dynamics.simulation.methods import RK4
+
+NUDGE = 1e-5  # Of a state's size. It stays clear of round-off in a module of single precision.
+
+
+def evaluate(model: Model, nodes: Sequence[Node], arguments: np.ndarray) -> Tensor:
+    """The nodes' values, shape (rows, nodes), for rows as `Trial.arguments` gives them."""
+    rows = torch.from_numpy(arguments)
+    return torch_backend.run(program_for(model.equations, nodes), [rows[:, :1], rows[:, 1:]], model.residual)
+
+
+def padded(windows: Windows) -> tuple[np.ndarray, np.ndarray]:
+    """Each window's samples, shape (windows, longest), with its last one repeated; and which are not repeats."""
+    samples = windows.first[:, None] + np.arange(windows.sizes.max())
+    return np.minimum(samples, windows.last[:, None] - 1), samples < windows.last[:, None]
+
+
+def free_runs(
+    model: Model,
+    record: Record,
+    counts: np.ndarray,
+    theta: np.ndarray,
+    windows: Windows,
+    starts: np.ndarray,
+    observed: Sequence[Node],
+) -> Tensor:
+    """The observed nodes, shape (windows, longest, observed), by the very steps that `sweep` takes."""
+    equations, (samples, inside) = model.equations, padded(windows)
+    t, inputs = torch.from_numpy(record.t[samples][..., None]), torch.from_numpy(record.inputs[samples])
+    values = torch.from_numpy(theta[record.run_of[windows.first]])
+    chart, rates, observe = (
+        torch_backend.bind(program_for(equations, nodes), model.residual, t)
+        for nodes in (equations.mechanics.chart, ramped_rates(equations), observed)
+    )
+
+    def rate(sample: int, step: int, h: Tensor, fraction: float, x: Tensor) -> Tensor:
+        since = (step + fraction) * h
+        return rates([x, t[:, sample] + since, h, value_at(inputs[:, sample], since), values])
+
+    steps = counts[samples[:, :-1]] * inside[:, 1:]
+    lengths = torch.from_numpy((record.gaps / counts)[samples][..., None])
+    states = [x := chart([torch.tensor(starts), t[:, 0], lengths[:, 0], inputs[:, 0, 0], values])]
+    for sample, own in enumerate(steps.T):
+        for step in range(own.max()):
+            h = lengths[:, sample] * torch.from_numpy(step < own)[:, None]  # A window with no step left stands still.
+            x = RK4.step(partial(rate, sample, step, h), x, h, [], None)[0]
+        states.append(x)
+    return observe([torch.stack(states, 1), t, lengths, inputs[:, :, 0], values[:, None]])
+
+
+@torch.no_grad()
+def sweep(
+    model: Model,
+    record: Record,
+    counts: np.ndarray,
+    theta: np.ndarray,
+    windows: Windows,
+    starts: np.ndarray,
+    observed: Sequence[Node],
+    factors: np.ndarray,
+    slopes: bool,
+) -> tuple[np.ndarray, ...]:
+    """The arrays that the compiled `sweep` fills. Derivatives are for the starts alone, by differences.
+
+    Args:
+        factors: On the errors, shape (samples of the windows, channel).
+    """
+    (count, n), channels, samples = starts.shape, len(record.channels), windows.samples()
+    size = np.nan_to_num(np.abs(starts))
+    nudges = NUDGE * np.where(size.any(axis=0), size + size.mean(axis=0), record.spread.min()) + 1e-150
+    points = starts + np.concatenate([np.zeros((1, 1, n)), np.eye(n)[: n * slopes, None]]) * nudges
+    copies = windows[np.tile(np.arange(count), len(points))]
+    runs = free_runs(model, record, counts, theta, copies, points.reshape(-1, n), observed).numpy()
+    runs = runs.reshape(len(points), count, -1, len(observed))
+    lost = np.logical_or.accumulate(~(np.abs(runs[0]).sum(axis=-1) < HUGE), axis=1)
+    runs[:, lost] = np.nan
+    runs, measured, heads = runs[:, padded(windows)[1]], np.isfinite(record.y[samples]), windows.offsets[:-1]
+    with np.errstate(all="ignore"):
+        errors = np.where(measured, record.errors(runs[0, :, :channels], samples) * factors, 0)
+        changes = np.moveaxis((runs[1:] - runs[0])[..., :channels] * factors, 0, -1)
+        changes = np.where(measured[..., None], changes / np.repeat(nudges, windows.sizes, 0)[:, None, : n * slopes], 0)
+        squares = np.where(lost[:, -1:], np.inf, np.add.reduceat(errors**2, heads))
+        local = np.add.reduceat(changes.mT @ np.concatenate([changes, errors[..., None]], axis=-1), heads)
+    return runs[0], np.nan_to_num(errors), changes.reshape(errors.size, n * slopes), squares, local
