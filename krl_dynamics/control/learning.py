@@ -129,7 +129,8 @@ def collect(
         channels = zip(
             (*bridge.names, *problem.system.inputs), np.column_stack([values, [*inputs, inputs[-1]]]).T, strict=True
         )
-        runs.append(Run(np.arange(len(values)) * problem.task.dt, dict(channels)))
+        units = {name: "rad" for name in bridge.names if name in problem.system.angles}  # Even after many turns.
+        runs.append(Run(np.arange(len(values)) * problem.task.dt, dict(channels), units=units))
         returns.append(total)
     return runs, returns
 
