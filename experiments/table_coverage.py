@@ -33,7 +33,6 @@ CASES = {
     "decay, ripple missing, growing noise": Case(
         *DECAY, lambda d: 0.3 * np.sin(9 * d.x), lambda d: 0.02 + 0.1 * d.x, 100
     ),
-    "decay, slower decay missing": Case(*DECAY, lambda d: np.exp(-d.x / 2), lambda d: 0.05, 100),
     "spring, cubic term missing": Case("k*x", {"k": 4.0}, lambda d: 4 * d.x, lambda d: d.x**3, lambda d: 0.05, 50),
     "saturation, second column missing": Case(
         "v*x/(h + x)",

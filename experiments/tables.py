@@ -7,6 +7,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,6 +45,14 @@ def _radi() -> tables.Table:
     return found
 
 
+def _radi_by_random_dates() -> tables.Table:
+    """Four fifths of the dates train, drawn at random. The nuclides of one sample stay together."""
+    found = _radi()
+    dates, day = np.unique(found.x["days"], return_inverse=True)
+    draws = tables.permuted(len(dates), int(0.8 * len(dates)), 3)
+    return replace(found, splits=[tuple(np.flatnonzero(np.isin(day, part)) for part in draw) for draw in draws])
+
+
 def _simulated(rows: int) -> tables.Table:
     """Ten columns, of which the formula `a*exp(-k*x0)` leaves out the effects of three; noise 0.1."""
     generator = np.random.default_rng(0)
@@ -72,6 +81,7 @@ TASKS = {
     "Weather, formula fitted per profile": Task(tables.weather, 5, *FRONT, ["depth", "age", "location"]),
     "Nuclear masses, 200 rows [MeV]": Task(tables.nuclear_masses, 5, *LIQUID_DROP),
     "Nuclear masses, 80% [MeV]": Task(lambda: tables.nuclear_masses(1965, 3), 3, *LIQUID_DROP),
+    "Radi, random dates, known half-lives": Task(_radi_by_random_dates, 3, *DECAY, ["days", "nuclide"]),
     "Radi by date, a fall to a floor": Task(_radi, 1, *FLOOR, ["days", "nuclide"]),
     "Radi by date, known half-lives": Task(_radi, 1, *DECAY, ["days", "nuclide"], baseline=False),
     "Loan, 3,000 balanced rows": Task(tables.loan, 3, UTILITY, UTILITY_START),
@@ -163,7 +173,8 @@ same residual learner without the formula. The formulas are in `experiments/tabl
 {table(["data", "test score", "formula", "network", "hybrid", "in the 95% interval"], lines)}
 
 The publishers' values for Weather seem fitted on whole profiles, test rows included; the second row has no such leak.
-Radi's test days all come after its training days, so that row measures extrapolation. The defaults were chosen on
+In "Radi by date" all test days come after the training days, so those rows measure extrapolation.
+The defaults were chosen on
 simulated tables and on splits inside the training rows of each table's first split. Where splits overlap, as for
 Weather and the nuclear masses, some of those rows are test rows of other splits. The rule by which the residual holds
 its value past the data was added after a poor first score on Radi's test days, and set on its training days.
