@@ -70,7 +70,11 @@ def command(
         others = reading.runs_for(formula, validation) if validation else None
         options: dict[str, Any] = {"hidden": widths, "sees": sees, "horizon": horizon, "noise": levels}
         options |= {"validation": others, "starts": starts, "n_jobs": jobs, "baseline": baseline}
-        fitted = fit(formula, runs, residual, hold, seed, progress=update, **options)
+        try:
+            fitted = fit(formula, runs, residual, hold, seed, progress=update, **options)
+        except KeyboardInterrupt:
+            terminal.warn("The fit was interrupted with no model to keep, so nothing was written.")
+            raise
         update("Writing the report")
         notes = dict.fromkeys([*fitted.notes, *(note for run in others or () for note in run.notes)])
         output = FitOutput(replace(fitted, notes=tuple(notes)), listing((path.name for path in logs), 3))

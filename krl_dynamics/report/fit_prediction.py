@@ -48,8 +48,8 @@ class Forecast:
         run, system, notes = self.run, self.model.system, list(self.run.notes)
         if idle := [name for name in system.inputs if name not in run]:
             notes.append(f"Inputs with no column, taken as zero: {listing(idle)}.")
-        if varying := [name for name, parameter in system.parameters.items() if parameter.per_run]:
-            notes.append(f"Parameters that differ by run take their means: {listing(varying)}.")
+        if own := [f"{name} = {self.prediction.parameters[name]:.4g}" for name in self.model.variation]:
+            notes.append(f"Parameters that differ by run, as the warm-up sets them: {listing(own)}.")
         if share := self.prediction.outside.mean():
             notes.append(
                 f"For {fit_words.percent(share)} of {run.name}, the model is beyond the states and inputs that it "

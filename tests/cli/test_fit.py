@@ -63,7 +63,9 @@ def test_every_option_reaches_the_fit(run_krl, monkeypatch):
         "--hidden 4,5 --sees q_dot --sees q --horizon 2 --noise q=0.1 --validation log.csv --starts 3 --jobs 2 "
         "--seed 7 --no-baseline"
     )
-    assert run_krl(*words.split()).code == 130
+    code, _, err = run_krl(*words.split())
+    assert code == 130
+    assert "nothing was written" in err
     (system, runs, *rest), options = calls[0]
     assert (len(runs), rest, len(options.pop("validation"))) == (2, ["force", "cubic", 7], 1)
     del options["progress"]
