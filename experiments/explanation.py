@@ -21,7 +21,7 @@ SIZES = {
     "spring": {"viscous": 0.3, "dry": 0.2, "quadratic": 0.2},
 }
 CASES = [" + ".join(names) or "nothing" for size in range(3) for names in combinations(SYMBOLS, size)]
-SEEDS = {"pendulum": 40, "spring": 20}
+SEEDS = {"pendulum": 20, "spring": 10}
 WITH_HYBRID = 1  # The first seed fits a network too. The terms owe it only starting values, and it costs the most.
 THRESHOLDS, WINDOWS = (0.015, 0.025, 0.05, 0.1), (21, 35, 55)
 

@@ -3,12 +3,14 @@
 import numpy as np
 
 import krl_dynamics as krl
+from experiments import markdown
 from experiments.datasets import rigs
 from experiments.registry import Row
 
 TITLE = "Standard errors and prediction intervals"
 
 SAMPLES, SEEDS, WARMUP = 500, 12, 100
+AUTOMATIC = 3  # The seeds of each case whose fits choose their own residual, which takes most of the time.
 Z = 1.96
 CASES = {
     "pendulum, lacks all friction": lambda: rigs.pendulum({"viscous": 0.08, "dry": 0.1}),
@@ -31,7 +33,9 @@ def jobs(quick: bool) -> list[Row]:
 
 def run(job: Row, quick: bool) -> Row:
     rig = CASES[job["case"]]()
-    fit = krl.fit(rig.system, rig.record(job["seed"], SAMPLES), baseline=False, starts=1, seed=job["seed"])
+    named = "none" if "complete" in job["case"] else "force" if rig.system.mechanical else "free"
+    options = ("auto", "auto") if job["seed"] % 100 < AUTOMATIC else (named, "zero")
+    fit = krl.fit(rig.system, rig.record(job["seed"], SAMPLES), *options, job["seed"], baseline=False, starts=1)
     estimates = {name: [item.value - rig.truth[name], item.stderr] for name, item in fit.parameters.items()}
     fresh = [rig.record(10**6 + 2 * job["seed"] + i, SAMPLES) for i in range(2)]
     return {"estimates": estimates, **intervals(fit, fresh, WARMUP, list(rig.seen))}
@@ -55,7 +59,10 @@ def render(rows: list[Row]) -> str:
         own = [row for row in rows if row["case"] == case]
         for i, (name, truth) in enumerate(CASES[case]().truth.items()):
             miss, stderr = _estimates([row["estimates"][name] for row in own])
-            shares = [f"{100 * size / truth:.2g}%" for size in (np.sqrt(np.mean(miss**2)), Z * np.median(stderr))]
+            shares = [
+                f"{float(f'{100 * size / truth:.2g}'):g}%"
+                for size in (np.sqrt(np.mean(miss**2)), Z * np.median(stderr))
+            ]
             errors.append([case * (i == 0), name, f"{np.sum(np.abs(miss) <= Z * stderr)} of {len(own)}", *shares])
         inside = markdown.select(own, "inside")
         bands.append([case, f"{inside.mean():.1%}", f"{inside.min():.0%}", np.median(markdown.select(own, "width"))])
@@ -69,7 +76,8 @@ Over {len(rows)} simulated logs, each with a seed of its own, 95% intervals for 
 
 {markdown.table(["case", "new measurements inside", "in the worst seed", "half-width over RMS error"], bands)}
 
-Each log has {SAMPLES} noisy samples, and is fitted with `starts=1` and otherwise the defaults. Each fit then predicts two
+Each log has {SAMPLES} noisy samples, and is fitted with `starts=1`. In {AUTOMATIC} seeds of each case the fit chooses
+its residual; the others are given a free force, or none if the formula is complete. A fit then predicts two
 new logs from a warm-up of {WARMUP} samples. Errors and widths of parameters are shares of the true value. Stribeck
 friction and the stop are not among the terms that the fitter knows. The gusts are a random force that is not recorded.
 """

@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from krl_dynamics.fitting.attribution import in_chart, typical_samples, with_slo
 from krl_dynamics.fitting.objective import Objective
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.unknowns import Layout
-from krl_dynamics.residual.least_squares import Normal, levenberg_marquardt
+from krl_dynamics.residual.least_squares import Normal, Problem, levenberg_marquardt
 
 LOSS = 12.0  # The most that the χ² may rise. The network's structure may not be able to take the work over.
 
@@ -22,15 +21,21 @@ def handed_over(objective: Objective, step: np.ndarray) -> Trial | None:
     start[:count] = lower[:count] = upper[:count] = np.clip(start[:count] + step, lower[:count], upper[:count])
     # A free run with the new values alone would lose the data, so the rates are matched first.
     shared, match = slice(layout.size), _SameRates.of(objective.trial, layout)
-    arguments: dict[str, Any] = {"max_iterations": 40, "tolerance": 1e-2, "metric": objective.metric}
-    start[shared] = levenberg_marquardt(match, start[shared], lower[shared], upper[shared], **arguments).unknowns
-    arguments |= {"max_iterations": 12, "tolerance": 1e-3}
+    start[shared] = _descend(match, start[shared], lower[shared], upper[shared], objective, 60)
     free = copy.copy(objective)
-    free.attribution = None  # That penalty is what gave the work to the parameters.
-    unknowns = levenberg_marquardt(free, start, lower, upper, **arguments).unknowns
+    free.attribution, free.centre = None, start  # Both would pull the work back to the parameters.
+    unknowns = _descend(free, start, lower, upper, objective, 15)
     with np.errstate(all="ignore"):
         rise = objective.independent @ np.log(objective.variances(unknowns) / objective.variances(objective.start))
     return objective.split(unknowns)[0] if rise < max(LOSS, 0.01 * objective.independent.sum()) else None
+
+
+def _descend(
+    problem: Problem, start: np.ndarray, lower: np.ndarray, upper: np.ndarray, objective: Objective, steps: int
+) -> np.ndarray:
+    return levenberg_marquardt(
+        problem, start, lower, upper, max_iterations=steps, tolerance=1e-3, metric=objective.metric
+    ).unknowns
 
 
 @dataclass(frozen=True, eq=False)

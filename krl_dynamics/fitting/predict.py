@@ -16,6 +16,7 @@ from krl_dynamics.fitting.interval_rival import rival_of
 from krl_dynamics.fitting.interval_sources import Sources
 from krl_dynamics.fitting.intervals import Band, Calibration, checked_level
 from krl_dynamics.fitting.ladder import amplification_times
+from krl_dynamics.fitting.own_values import with_own_values
 from krl_dynamics.fitting.record import make_record
 from krl_dynamics.fitting.result import Fit
 from krl_dynamics.fitting.smoothing import Smoother
@@ -33,10 +34,16 @@ class Prediction:
     warmup: int
     trial: Trial = field(repr=False)
     band: Band | None = field(default=None, repr=False)
+    teacher: "Prediction | None" = field(default=None, repr=False)  # Has the band, if it taught this model.
 
     def __getitem__(self, formula: str) -> np.ndarray:
         node = self.trial.model.equations.formula(formula, "the name")
         return self.trial.evaluate([node], np.arange(len(self.t)), self.x)[:, 0]
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The parameters' values for this run."""
+        return dict(zip(self.trial.model.values, self.trial.theta[0].tolist(), strict=True))
 
     @property
     def outside(self) -> np.ndarray:
@@ -48,6 +55,10 @@ class Prediction:
 
         For a channel that the fit measured, this holds a new measurement, sensor noise included.
         """
+        if self.teacher is not None:
+            centre = self[formula]
+            half = np.abs(np.array(self.teacher.interval(formula)) - centre).max(axis=0)
+            return centre - half, centre + half
         if self.band is None:
             raise KRLError("This prediction has no interval. Ask for one: krl.predict(fit, run, level=0.95).")
         centre, node = self[formula], self.trial.model.equations.formula(formula, "the name")
@@ -59,6 +70,7 @@ def predict(model: Model | Fit, run: Run, warmup: int = 100, level: float | None
     """Estimate the state from the first `warmup` samples, then run freely on the inputs alone.
 
     No measurement after the warm-up is read. Angles go on from the log's first value, and are not wrapped.
+    A parameter that differed by run in the fit is estimated from the warm-up too.
 
     Args:
         level: The chance, such as 0.95, with which `Prediction.interval` is to hold a measurement. It needs a `Fit`.
@@ -78,6 +90,7 @@ def predict(model: Model | Fit, run: Run, warmup: int = 100, level: float | None
         raise DataError(
             f"The first {end} samples hold too few measurements to settle {trial.states} states. Raise warmup."
         )
+    trial = with_own_values(trial, smoother, Windows.of([(trial.record.measured[0], end)]), timescale)
     points = np.full((len(run), trial.states), np.nan)
     points[:end] = follow(trial, smoother, timescale, end)
     first, start = _start(trial, smoother, timescale, points[:end])
@@ -91,6 +104,8 @@ def predict(model: Model | Fit, run: Run, warmup: int = 100, level: float | None
     prediction = Prediction(run.t, trial.states_at(np.arange(len(run)), points), end, trial)
     if calibration is None or level is None:
         return prediction
+    if isinstance(model, Fit) and (small := model.evidence.trial).model.blueprint != hybrid.blueprint:
+        return replace(prediction, teacher=predict(replace(model, model=small.to_model()), run, warmup, level))
     excess = np.column_stack(list(region.excess(hybrid, prediction.__getitem__).values()))[first:]
     sources = Sources(trial, calibration.doubt, Windows.of([(first, len(run))]), np.array([end]), start, excess)
     return replace(prediction, band=Band(calibration, sources, first, level, _second_opinion(model, run, warmup)))

@@ -30,6 +30,7 @@ class Rivals:
     step: np.ndarray
     variance: np.ndarray
     close: bool = False  # Whether the best of them fits about as well as the hybrid does.
+    distrust: float = 1.0  # The share of the step that may be wrong, since the missing force may only resemble them.
 
     @classmethod
     def of(cls, trial: Trial, ladder: Ladder, fitted: float) -> "Rivals":
@@ -48,7 +49,7 @@ class Rivals:
         wide = widened(trial, trial.model.system, terms)
         gross, net = _sizes(Attribution.of(wide, Layout(wide)).directions, survey.kept)
         values = layout.vector(trial)[:count]
-        steps, variances, misfits, prices = [], [], [], []
+        steps, variances, misfits, prices, lengths = [], [], [], [], []
         for subset in subsets:
             (step, variance), chosen = survey.solve(subset.chosen), list(subset.chosen)
             sizes = step[survey.kept :]
@@ -59,6 +60,7 @@ class Rivals:
                 # A rival that needs a parameter beyond its bound fits that much worse.
                 misfits.append(subset.misfit + np.max((step[:count] - steps[-1]) ** 2 / variances[-1]))
                 prices.append(subset.price + (cancelling / USUAL_CANCELLING) ** 2)
+                lengths.append(len(chosen))
         leftover = max(min(misfits) - survey.count - fitted, 0)
         noise = 1 + leftover / LEFTOVER_SHAPES
         scores = np.array(misfits) / noise + prices
@@ -68,7 +70,11 @@ class Rivals:
         # An unlikely rival in which a parameter is all but free would swamp the mean, and leave a 95% interval alone.
         most = np.quantile(squares, 0.95, axis=0, weights=chances, method="inverted_cdf")
         variance = np.average(np.minimum(squares, most), axis=0, weights=chances)
-        return cls(mean, variance, leftover < 0.15 * survey.count)
+        # The less of its shape the data show, and the more terms it takes to draw it, the more else it could be.
+        best = int(scores.argmin())
+        blur = np.sqrt((leftover + PRICE) / max(misfits[0] - misfits[best], PRICE))
+        distrust = float(np.clip(2 * lengths[best] * blur, 0.05, 0.6))
+        return cls(mean, variance, leftover < 0.15 * survey.count, distrust)
 
 
 def _sizes(directions: np.ndarray, kept: int) -> tuple[np.ndarray, np.ndarray]:

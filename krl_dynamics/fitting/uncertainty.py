@@ -22,7 +22,6 @@ from krl_dynamics.residual.identifiability import Curvature
 
 GROUPS = 10
 SURE = 2.0  # A parameter is moved if the rivals' mean is this many of their deviations away.
-DISTRUST = 0.3  # The share of such a move that stays in its error, since the missing force may only resemble the terms.
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +63,11 @@ def assess(trial: Trial, physics: Trial, ladder: Ladder) -> Uncertainty:
     if count:
         rivals = Rivals.of(trial, ladder, posterior.fitted)
         variance = np.fmax(np.fmax(variance, rivals.variance), jackknife(objective, ladder)[:count])
-        doubts, left = rivals.step**2 > SURE**2 * rivals.variance, 1.0
-        if doubts.any() and rivals.close and trial.model.features and (moved := handed_over(objective, rivals.step)):
-            trial, left = moved, DISTRUST
+        doubts, sure, left = rivals.step**2 > rivals.variance, rivals.step**2 > SURE**2 * rivals.variance, rivals.step
+        if sure.any() and rivals.close and trial.model.features and (moved := handed_over(objective, sure * left)):
+            trial, left = moved, np.where(sure, rivals.distrust, 1) * left
             covariance = Posterior.of(ladder.objective(trial, trial.length)).covariance
-        variance = variance + (left * rivals.step) ** 2
+        variance = variance + left**2
         notes = undetermined(objective if physics is trial else _formula_alone(trial, physics, ladder))
     values = layout.vector(trial)
 

@@ -1,0 +1,122 @@
+import tomllib
+from functools import partial
+
+import numpy as np
+import pytest
+
+import krl_dynamics as krl
+from experiments.datasets import rigs, trajectories
+from krl_dynamics.report.explanation import explanation_page
+
+quick = partial(krl.fit, residual="none", hold="zero", baseline=False, starts=1)
+
+
+def coefficients(explanation):
+    return {term.symbol: term.coefficient for term in explanation.terms}
+
+
+@pytest.fixture(scope="module")
+def cogging():
+    rig = rigs.pendulum({"cogging": 1.5}, 0.2, noise=0.002)
+    return quick(rig.system, rig.record(0, 400), residual="conservative", hidden=(16,))
+
+
+@pytest.mark.parametrize(
+    ("forces", "wanted"),
+    [
+        ({}, {}),
+        ({"viscous": 0.1}, {"c_viscous": 0.1}),
+        ({"dry": 0.12, "quadratic": 0.04}, {"c_dry": 0.12, "c_drag": 0.04}),
+        ({"dry": 0.12, "viscous": 0.1}, {"c_dry": 0.12, "c_viscous": 0.1}),
+    ],
+)
+def test_noisy_angles_give_the_missing_friction_and_nothing_else(forces, wanted):
+    rig = rigs.pendulum(forces)
+    explanation = krl.explain(quick(rig.system, rig.record(1, 500)))
+    assert coefficients(explanation) == pytest.approx(wanted, rel=0.1)
+    assert all(abs(term.coefficient - wanted[term.symbol]) < 3 * term.stderr for term in explanation.terms)
+    assert sum(term.share for term in explanation.terms) == pytest.approx(1 if wanted else 0)
+    assert explanation.verdict.startswith("The formula lacks" if wanted else "No term is missing")
+    assert explanation.scores["written"]["q"] < 0.014  # The noise is 0.01.
+
+
+def test_the_written_system_is_a_file_that_gives_the_true_rates_and_energy():
+    rig = rigs.spring({"cubic spring": 0.8})
+    explanation = krl.explain(quick(rig.system, rig.record(0, 400)))
+    assert list(coefficients(explanation)) == ["k_cubic"]  # Damping, stiffness and gain are not added again.
+    model = krl.Model(krl.System(**tomllib.loads(explanation.to_toml())))
+    assert model.system == explanation.system
+    assert model(0, [1.2, -0.7], [0.5]).numpy() == pytest.approx(rig.rate([1.2, -0.7], 0.5), rel=0.02)
+    assert float(model.energy([1.2, 0])) == pytest.approx(4 * 1.2**2 / 2 + 0.8 * 1.2**4 / 4, rel=0.02)
+    assert r"\frac{k_{\mathrm{cubic}}\, q^{4}}{4}" in explanation.to_latex()
+
+
+def test_a_lagrangian_gets_a_coupling_between_its_coordinates():
+    fields = {"coordinates": ["a", "b"], "parameters": {"k": 4.0, "h": 7.0}}
+    free = "(a_dot**2 + b_dot**2 - k*a**2 - h*b**2)/2"
+    t, truth = np.arange(300) * 0.05, krl.Model(krl.System(**fields, lagrangian=free + " - 0.15*(a - b)**2"))
+    x = krl.rollout(truth, [1, -0.5, 0, 0], t, method="rk4", dt=0.01).x.numpy()
+    x = x + np.random.default_rng(0).normal(0, 0.005, x.shape)
+    explanation = krl.explain(quick(krl.System(**fields, lagrangian=free), krl.Run(t, {"a": x[:, 0], "b": x[:, 1]})))
+    assert coefficients(explanation) == pytest.approx({"k_a_b": 0.3}, rel=0.05)
+
+
+def test_a_system_of_rates_gets_its_term_in_the_right_equation():
+    rig = rigs.motor()
+    (term,) = krl.explain(quick(rig.system, rig.record(0, 300))).terms
+    assert (term.formulas, term.coefficient) == ({"w": "-a_w_drag*w*abs(w)"}, pytest.approx(0.25, rel=0.1))
+
+
+def test_a_force_outside_the_library_has_no_short_formula_until_the_user_names_it(cogging):
+    unaided = krl.explain(cogging)
+    assert not unaided.adequate
+    assert unaided.verdict.startswith("No short formula fits")
+    aided = krl.explain(cogging, terms={"<cogging>": "sin(7*q)", "again": "2*q_dot"})
+    assert aided.adequate
+    assert coefficients(aided) == pytest.approx({"a_cogging": -1.5}, rel=0.02)
+    assert aided.scores["hybrid"] == cogging.scores["hybrid"]
+    assert "Not needed, or already in the formula: 2*q_dot." in aided.notes
+    for text in (explanation_page(aided).html(), aided._repr_html_()):
+        assert "&lt;cogging&gt;" in text
+        assert "<cogging>" not in text
+
+
+def test_the_test_blocks_play_no_part_in_the_choice():
+    rig = rigs.pendulum({}, 0.15)
+    log = rig.record(2, 500)
+    tested = np.isin(log.t, np.concatenate([piece.t for piece in quick(rig.system, log).held_out]))
+    shifted = quick(rig.system, krl.Run(log.t, {"q": log["q"] + 0.02 * tested}))
+    explanation = krl.explain(shifted)
+    assert not explanation.terms
+    assert explanation.scores["written"]["q"] > 0.018
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"terms": ["sin(qq)"]}, "unknown symbol 'qq'. Did you mean 'q'"),
+        ({"terms": ["log(q)"]}, "not finite everywhere on the data"),
+        ({"terms": [{"p": "q"}]}, "Unknown equation for a term: 'p'"),
+        ({"terms": [{}]}, "is an empty dict"),
+        ({"terms": 3}, "must be a list of formulas"),
+        ({"terms": ["q"] * 101}, "the limit is 100"),
+        ({"library": False}, "nothing to try"),
+        ({"X": [[1]]}, "takes no X or y"),
+    ],
+)
+def test_bad_requests_are_refused(cogging, arguments, message):
+    with pytest.raises(krl.KRLError, match=message):
+        krl.explain(cogging, **arguments)
+
+
+def test_a_model_alone_cannot_be_explained(cogging):
+    with pytest.raises(krl.KRLError, match="which a Model does not hold"):
+        krl.explain(cogging.model)
+
+
+def test_the_real_pendulum_lacks_friction_above_all(data):
+    benchmark = trajectories.encoder_pendulum()
+    fields = rigs.PENDULUM | {"hamiltonian": "p**2/2 + k*(1 - cos(q - q0))", "parameters": {"k": 20, "q0": 0}}
+    explanation = krl.explain(quick(krl.System(**fields), benchmark.train))
+    assert {term.name for term in explanation.terms[:2]} == {"viscous friction", "dry friction"}
+    assert benchmark.score(partial(krl.predict, explanation.model))["test"] < 0.0125  # Viscous alone gives 0.016.

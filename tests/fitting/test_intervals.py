@@ -1,0 +1,125 @@
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+
+import krl_dynamics as krl
+from experiments.datasets import rigs
+from experiments.uncertainty import intervals
+from krl_dynamics.fitting.response import Response
+from krl_dynamics.fitting.scoring import Exam
+from krl_dynamics.fitting.unknowns import Layout
+from krl_dynamics.fitting.windows import Windows
+from krl_dynamics.report.intervals import add_intervals, interval_caption, interval_figure
+from krl_dynamics.report.page import Page
+
+quick = partial(krl.fit, residual="none", hold="zero", baseline=False, starts=1)
+RIG = rigs.spring({"cubic spring": 0.8})
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return quick(RIG.system, RIG.record(0, 500), residual="conservative")
+
+
+def half_width(fit, run, name="q", warmup=100, level=0.95):
+    low, high = krl.predict(fit, run, warmup, level).interval(name)
+    return (high - low) / 2
+
+
+def test_the_first_order_response_matches_fitting_the_start_again(fit):
+    ladder, trial = fit.evidence.ladder, fit.evidence.trial
+    exam, layout = Exam(ladder.smoother, Windows.of([(0, 150), (90, 300)]), np.array([40, 120]), 1.0), Layout(trial)
+    y = trial.record.y.copy()
+    y[:300] = trial.simulate(Windows.of([(0, 300)]), trial.points[:1]).seen[:, :1]  # Exact, so no second order enters.
+    trial = trial.but(record=replace(trial.record, y=y))
+    step = 1e-4 * np.random.default_rng(0).normal(size=(layout.size, 1))
+    response = Response(trial, exam.windows, exam.split, exam.starts(trial), step)
+    change = exam.predict(layout.assign(trial, layout.vector(trial) + step[:, 0])) - exam.predict(trial)
+    assert response.of_unknowns[~response.early, 0, 0] == pytest.approx(change[:, 0], abs=0.01 * np.abs(change).max())
+    # A change in the input's gain is a force in proportion to the input.
+    gain = np.eye(layout.size)[:, [list(trial.model.values).index("b")]]
+    response = Response(trial, exam.windows, exam.split, exam.starts(trial), gain)
+    force = trial.record.u[response.samples - 1, None] * [[0], [1]]
+    assert response.of_forces(force) == pytest.approx(response.of_unknowns, abs=0.01)
+
+
+def test_new_measurements_fall_inside_as_often_as_stated(fit):
+    fresh = [RIG.record(seed, 400) for seed in (1, 2, 3)]
+    found = intervals(fit, fresh, 100, ["q"])
+    assert 0.9 < found["inside"] < 0.99
+    assert found["width"] < 2.6
+    errors = np.abs(krl.predict(fit, fresh[0])["q"] - fresh[0]["q"])
+    assert np.mean(errors < half_width(fit, fresh[0], level=0.5)) == pytest.approx(0.52, abs=0.13)
+
+
+def test_a_signal_that_was_never_measured_is_covered_without_sensor_noise(fit):
+    exact = replace(RIG, noise=0, seen={"q_dot": 1}).record(1, 400)["q_dot"]
+    low, high = krl.predict(fit, RIG.record(1, 400), level=0.95).interval("q_dot")
+    assert np.mean((low < exact) & (exact < high)) > 0.85
+    assert np.median(high - low) < 0.15
+
+
+def test_a_short_warm_up_widens_the_band_until_the_start_is_forgotten(fit):
+    short, long = (half_width(fit, RIG.record(1, 600), warmup=warmup) for warmup in (3, 100))
+    assert short[5:40].max() > 3 * long[100:140].max()
+    assert short[-50:] == pytest.approx(long[-50:], rel=0.15)
+
+
+def test_leaving_the_training_region_is_reported_and_widens_the_band(fit):
+    t = np.arange(300) * 0.05
+    u = np.where(t < 7, 1.0, 9.0)
+    run = replace(RIG, drive=lambda generator, count: u).record(1, 300)
+    prediction = krl.predict(fit, run, level=0.95)
+    assert not prediction.outside[t < 7].any()
+    assert prediction.outside[t >= 7].all()
+    low, high = prediction.interval("q")
+    assert np.median((high - low)[t > 8]) > 5 * np.median((high - low)[t < 7])
+    assert np.mean(((low < run["q"]) & (run["q"] < high))[t > 7]) > 0.9
+    path = krl.rollout(fit.model, [[0, 0], [0, 30]], t[:2], method="rk4")
+    assert path.outside.tolist() == [[False, False], [True, True]]
+    assert not krl.rollout(krl.Model(RIG.system), [0, 30], t[:2], method="rk4").outside.any()
+
+
+def test_a_whole_turn_is_not_outside():
+    model = krl.Model("pendulum")
+    model.region = {"q": (2.5, 3.8)}
+    starts = [[3 + 2 * np.pi, 0], [-3, 0], [0, 0]]
+    assert krl.rollout(model, starts, [0, 1e-3], method="rk4").outside[:, 0].tolist() == [False, False, True]
+
+
+def test_the_band_allows_for_dry_friction_stopping_somewhere_else():
+    rig = rigs.pendulum({"dry": 0.9})
+    fit = quick(rig.system, rig.record(0, 450), residual="force", sees=["q_dot"])
+    assert intervals(fit, [rig.record(seed, 450) for seed in (1, 2)], 60, ["q"])["inside"] > 0.88
+
+
+def test_the_report_tells_white_errors_from_correlated_ones(fit):
+    assert "look like white noise" in interval_caption(fit)
+    assert len(interval_figure(fit).axes) == 3
+    rig = rigs.pendulum({}, 0.15, memory=0.9)
+    assert "q are correlated in time" in interval_caption(quick(rig.system, rig.record(0, 400)))
+
+
+@pytest.mark.parametrize(("samples", "message"), [(12, "too short to hold any of it out"), (60, "needs 19 held-out")])
+def test_too_little_data_gives_no_band(samples, message):
+    rig = rigs.pendulum({}, 0.15, dt=0.1)
+    fit, page = quick(rig.system, rig.record(0, samples)), Page("")
+    with pytest.raises(krl.KRLError, match=message):
+        krl.predict(fit, rig.record(1, 50), 20, level=0.95)
+    add_intervals(page, fit)
+    assert message in page.html()
+
+
+def test_bad_requests_are_refused(fit):
+    run = RIG.record(1, 120)
+    for level in (95, 0, "high", float("nan")):
+        with pytest.raises(krl.KRLError, match="level must be a probability"):
+            krl.predict(fit, run, level=level)
+    with pytest.raises(krl.KRLError, match=r"99.9% interval needs 999 held-out"):
+        krl.predict(fit, run, level=0.999)
+    with pytest.raises(krl.KRLError, match="a model file does not hold"):
+        krl.predict(fit.model, run, level=0.95)
+    with pytest.raises(krl.KRLError, match="has no interval"):
+        krl.predict(fit, run).interval("q")
