@@ -21,7 +21,7 @@ ENVS, STEPS = 64, 400_000
 
 
 def jobs(quick: bool) -> list[Row]:
-    return [{"seed": seed} for seed in range(1 if quick else 2)]
+    return [{"seed": 0}]
 
 
 def run(job: Row, quick: bool) -> Row:
