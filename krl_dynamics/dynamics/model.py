@@ -39,6 +39,7 @@ class Model(nn.Module):
         dt: The step [s] that the model was fitted with, or None.
         noise: The typical one-sample error of each channel that it was fitted on.
         region: The least and greatest value of each variable in the data that it was fitted on.
+        variation: The standard deviation of each per-run parameter among the runs that it was fitted on.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class Model(nn.Module):
         self.dt: float | None = None
         self.noise: dict[str, float] = {}
         self.region: dict[str, tuple[float, float]] = {}
+        self.variation: dict[str, float] = {}
         equations_of(self.blueprint)  # A fault in the formulas shows now, rather than at first use.
 
     @property

@@ -9,13 +9,14 @@ from krl_dynamics.data.run import Run
 from krl_dynamics.fitting import uncertainty
 from krl_dynamics.fitting.apprentice import Apprentice
 from krl_dynamics.fitting.course import Course
+from krl_dynamics.fitting.own_values import with_own_values
 from krl_dynamics.fitting.preparation import Preparation
 from krl_dynamics.fitting.record import make_record
 from krl_dynamics.fitting.result import Evidence, Fit, HeldOut
 from krl_dynamics.fitting.scoring import Exam, rmse
 from krl_dynamics.fitting.smoothing import Smoother
 from krl_dynamics.fitting.trial import Trial
-from krl_dynamics.fitting.windows import TEST, stretches
+from krl_dynamics.fitting.windows import TEST, Windows, stretches
 
 WORSE = 1.5  # An apprentice with this many times its teacher's error gets a note.
 
@@ -35,7 +36,7 @@ def conclude(
         tested, returned = apprentice.fitted(tested, returned, course.search, ladder)
     exam, sitting = plan.exam(TEST, course.horizon), scored | {"hybrid": tested}
     if others is not None:
-        exam = _exam_on(others, plan, course.horizon)
+        exam = exam_on(others, plan, course.horizon)
         scored = {name: _moved(trial, exam) for name, trial in (scored | final).items()}
         sitting = scored | {"hybrid": _moved(returned, exam)}
     scores, held_out, horizon = ({}, (), 0.0) if exam is None else _score(exam, sitting)
@@ -72,7 +73,7 @@ def conclude(
     )
 
 
-def _exam_on(runs: list[Run], plan: Preparation, horizon: float) -> Exam:
+def exam_on(runs: list[Run], plan: Preparation, horizon: float) -> Exam:
     """An exam on the user's validation runs."""
     given, timescale = plan.given, plan.everything.timescale
     record = make_record(given.model.system, runs, "zero", given.record.channels)
@@ -87,7 +88,8 @@ def _exam_on(runs: list[Run], plan: Preparation, horizon: float) -> Exam:
 
 def _moved(trial: Trial, exam: Exam) -> Trial:
     record = replace(exam.smoother.record, hold=trial.record.hold)
-    return Trial.of(trial.to_model(), record, trial.dt).but(sigma=trial.sigma)
+    moved = Trial.of(trial.to_model(), record, trial.dt).but(sigma=trial.sigma)
+    return with_own_values(moved, exam.smoother, Windows(exam.windows.first, exam.split), exam.timescale)
 
 
 def _score(exam: Exam, trials: dict[str, Trial]) -> tuple[dict[str, dict[str, float]], tuple[HeldOut, ...], float]:
@@ -118,4 +120,9 @@ def _input_notes(trial: Trial, runs: list[Run]) -> list[str]:
                 f"The input {name} never varies from {values[0]:g}, so the data cannot tell its effect from a constant "
                 "one, nor say what another value would do."
             )
+    if (unknown := trial.record.dropouts).any():
+        notes.append(
+            f"Left out {unknown.sum():,} samples at which an input was not logged, the first at "
+            f"t = {trial.record.t[unknown.argmax()]:.6g} s."
+        )
     return notes

@@ -14,10 +14,10 @@ from krl_dynamics.data.run import Run
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.dynamics.structures import STRUCTURES
 from krl_dynamics.fitting.apprentice import Apprentice, teacher_layers
-from krl_dynamics.fitting.conclusion import conclude
+from krl_dynamics.fitting.conclusion import conclude, exam_on
 from krl_dynamics.fitting.course import Course, Settings
 from krl_dynamics.fitting.preparation import prepare
-from krl_dynamics.fitting.record import Record, as_runs, make_record
+from krl_dynamics.fitting.record import Record, as_runs
 from krl_dynamics.fitting.result import Fit
 from krl_dynamics.physics.catalogue import load_system
 from krl_dynamics.physics.system import System
@@ -86,12 +86,12 @@ def fit(
         baseline=baseline,
         average=hidden is None and wanted.compilable,
     )
-    if others is not None:
-        make_record(system, others, "zero")  # A fault in them should show before the work, not after.
     say = progress or (lambda text: None)
     with threadpool_limits(1):  # The matrices are small, and the sweeps have the cores.
         say("Screening the measurements")
         plan = prepare(system, runs, "zero" if hold == "auto" else hold, partial(_noise, noise), others is None)
+        if others is not None:
+            exam_on(others, plan, np.inf)  # A fault in them should show before the work, not after.
         course = Course(plan, settings, say)
         try:
             course.run()

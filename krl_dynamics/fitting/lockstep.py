@@ -98,4 +98,5 @@ def sweep(
         changes = np.where(measured[..., None], changes / np.repeat(nudges, windows.sizes, 0)[:, None, : n * slopes], 0)
         squares = np.where(lost[:, -1:], np.inf, np.add.reduceat(errors**2, heads))
         local = np.add.reduceat(changes.mT @ np.concatenate([changes, errors[..., None]], axis=-1), heads)
+    local = local if slopes else np.zeros((count, n, 1))
     return runs[0], np.nan_to_num(errors), changes.reshape(errors.size, n * slopes), squares, local

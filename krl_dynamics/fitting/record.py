@@ -64,6 +64,23 @@ class Record:
                     result[first:last, :, i] = _held(t, column, self.hold, result.shape[1])
         return result
 
+    @cached_property
+    def dropouts(self) -> np.ndarray:
+        """Whether each sample lies where a changing input, otherwise logged at a steady rate, is missing for long."""
+        mask = np.zeros(len(self.t), bool)
+        for first, last in pairwise(self.edges):
+            t = self.t[first:last]
+            for column in self.u[first:last].T:
+                known = np.flatnonzero(np.isfinite(column))
+                if not 10 <= len(known) < len(t) or not np.ptp(column[known]):
+                    continue
+                spacing = np.diff(np.r_[t[0], t[known], t[-1]])
+                # An input that is logged only when it changes has no steady rate, and its silences are holds.
+                if np.quantile(spacing, 0.8) < 2 * np.median(spacing):
+                    silent = (spacing > GAP * np.median(spacing))[np.searchsorted(known, np.arange(len(t)))]
+                    mask[first:last] |= silent & np.isnan(column)
+        return mask
+
     def without(self, mask: np.ndarray) -> "Record":
         """The record with the measurements under a mask of shape (sample, channel) set aside."""
         return replace(self, y=np.where(mask, np.nan, self.y))

@@ -163,6 +163,8 @@ class Trial:
         model = copy.deepcopy(self.model)
         values = np.clip(self.theta.mean(axis=0), self.theta.min(axis=0), self.theta.max(axis=0))
         model.system = model.system.with_values(dict(zip(model.values, values, strict=True)))
+        varying = zip(model.values, self.theta.T, strict=True)
+        model.variation = {name: float(own.std(ddof=1)) for name, own in varying if np.ptp(own)}
         if model.compilable:
             model.residual.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()})
         model.hold, model.dt = self.record.hold, float(self.dt)

@@ -61,7 +61,10 @@ class Windows:
 
 
 def stretches(record: Record, timescale: float) -> Windows:
-    """The record, broken at each new run and at each gap across which the motion may have lost its phase."""
+    """The record, broken at each new run and at each gap across which the motion may have lost its phase.
+
+    Samples at which an input has dropped out belong to no stretch.
+    """
     ranges = []
     for first, last in pairwise(record.edges):
         rows = _measured(record, first, last)
@@ -73,7 +76,7 @@ def stretches(record: Record, timescale: float) -> Windows:
             silent = np.r_[0, np.cumsum(clock > GAP * np.median(clock))]
             broken |= np.diff(silent[rows - first]) > 0
         ranges += [(part[0], part[-1] + 1) for part in np.split(rows, np.flatnonzero(broken) + 1)]
-    return Windows.of(ranges)
+    return Windows.of(ranges).within(~record.dropouts)
 
 
 def cut(record: Record, ranges: Windows, length: float, states: int) -> Windows:

@@ -28,6 +28,7 @@ def pack(model: Model) -> Contents:
         "dt": model.dt,
         "noise": model.noise,
         "region": model.region,
+        "variation": model.variation,
     }
     return Contents(description, weights(model.residual))
 
@@ -47,4 +48,7 @@ def unpack(contents: Contents) -> Model:
         name: checked_positive("noise", level) if level != 0 else 0.0 for name, level in given["noise"].items()
     }
     model.region = {name: (float(low), float(high)) for name, (low, high) in given["region"].items()}
+    for name, size in dict(given.get("variation", {})).items():
+        check_choice("parameter", name, model.values)
+        model.variation[name] = checked_positive("variation", size)
     return model.requires_grad_(False)
