@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+
+import krl_dynamics as krl
+from krl_dynamics.fitting.windows import TEST
+from tests.fitting.rigs import NOISE, C, K, drag, fit, frictionless, pendulum, rms, swing
+
+
+def stiffening(t, q, v):
+    return -K * q - 2 * q**3 - C * v
+
+
+def test_a_complete_formula_gets_no_residual():
+    result = fit(pendulum(), swing(), "auto")
+    assert result.structure == "none"
+    assert result.scores["hybrid"] == result.scores["formula"]
+
+
+def test_a_missing_spring_term_gets_a_conservative_residual():
+    result = fit("spring", swing(stiffening), "auto")
+    assert result.structure == "conservative"
+    assert result.scores["hybrid"]["q"] < 2 * NOISE < result.scores["formula"]["q"] / 3
+
+
+def test_drag_gets_a_friction_structure_that_holds_on_a_new_run():
+    result = krl.fit(frictionless(), swing(drag), starts=1)
+    assert result.structure == "dissipative" or (result.structure, result.model.features) == ("force", ("q_dot",))
+    assert list(result.scores) == ["formula", "network", "hybrid"]
+    new = swing(drag, (-1.2, 0.5), seed=1)
+    assert rms(krl.predict(result, new)["q"] - new["q"]) < 3 * NOISE
+
+
+@pytest.mark.parametrize("structure", ["conservative", "hamiltonian", "dissipative", "force", "free"])
+def test_each_named_structure_learns_a_missing_term(structure):
+    result = fit("spring", swing(stiffening), structure)
+    assert result.structure == structure
+    assert result.scores["hybrid"]["q"] < result.scores["formula"]["q"] / 3
+    new = swing(stiffening, (1.0, 0.5), seed=1)
+    assert rms(krl.predict(result, new)["q"] - new["q"]) < 10 * NOISE
+
+
+def test_physical_parameters_do_not_move_with_the_seed():
+    values = [fit(frictionless(), swing(drag), "force", seed=seed).model.values["k"] for seed in range(3)]
+    assert values == pytest.approx([K] * 3, rel=5e-3)
+    assert np.ptp(values) < 2e-3 * K
+
+
+def test_the_test_samples_influence_neither_the_choice_nor_the_scored_models():
+    run = swing(drag)
+    first = fit(frictionless(), run, "auto")
+    tested = first.evidence.roles == TEST
+    assert 0.1 < tested.mean() < 0.25
+    changed = run["q"] + tested * 0.01 * np.sin(3 * run.t)
+    second = fit(frictionless(), krl.Run(run.t, {"q": changed}), "auto")
+    np.testing.assert_array_equal(second.evidence.roles, first.evidence.roles)
+    assert second.structure == first.structure
+    assert second.scores["hybrid"]["q"] > 1.5 * first.scores["hybrid"]["q"]
+    # The signal's spread, which only sets units, is taken from the whole log.
+    for name, trial in first.evidence.scored.items():
+        assert second.evidence.scored[name].theta == pytest.approx(trial.theta, rel=1e-4)
+
+
+def test_validation_runs_are_scored_and_never_fitted():
+    right, wrong = swing(start=(1, 1), seed=1), swing(lambda t, q, v: -1.1 * K * np.sin(q) - C * v)
+    one, other = (fit(pendulum(), swing(), validation=run) for run in (right, wrong))
+    assert one.model.values == other.model.values
+    assert one.scores["hybrid"]["q"] < 1.5 * NOISE < other.scores["hybrid"]["q"] / 30
+    for piece in one.held_out:
+        np.testing.assert_array_equal(piece.measured["q"], right["q"][np.isin(right.t, piece.t)])
+
+
+def test_the_horizon_sets_the_length_of_the_scored_runs():
+    short, long = (fit(frictionless(), swing(), validation=swing(seed=1), horizon=horizon) for horizon in (0.5, 6.0))
+    assert 0.35 < short.horizon <= 0.55 and 4 < long.horizon <= 6.3
+    assert short.scores["hybrid"]["q"] < long.scores["hybrid"]["q"] / 2
+
+
+def test_the_encoder_pendulum_meets_its_target(data):
+    from experiments.datasets.trajectories import encoder_pendulum
+
+    benchmark = encoder_pendulum()
+    system = krl.load_system("pendulum").replace(forces={}, parameters={"k": {"value": 9.81, "min": 0}, "q0": 0.0})
+    result = krl.fit(system, benchmark.train, baseline=False)
+    errors = benchmark.score(lambda run: krl.predict(result, run, benchmark.warmup))
+    assert max(errors.values()) <= 0.012
+    assert result.parameters["k"].value == pytest.approx(37.55, rel=0.01)
