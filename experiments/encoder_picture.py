@@ -58,7 +58,8 @@ def render(rows: list[Row]) -> str:
 {markdown.image("encoder", "A held-out swing as measured and as predicted, and the learned friction")}
 
 An encoder's log of a free swing is cut into blocks of 10 s, and every other one is fitted with a frictionless formula
-and default settings. On the first held-out block, the first second sets the start. Over the other nine, the RMSE is
-{row["formula"]:.3g} rad for the formula alone and {row["hybrid"]:.3g} rad for the hybrid. The friction is the part of
-the learned force that reverses with the motion, at the bottom of the swing.
+and default settings. On the first held-out block, the first second sets the start and the other nine are predicted.
+The friction is the part of the learned force that reverses with the motion, at the bottom of the swing.
+
+{markdown.table(["model", "RMSE on that block [rad]"], [[name, f"{row[name]:.3g}"] for name in ("formula", "hybrid")])}
 """
