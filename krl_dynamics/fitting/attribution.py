@@ -83,7 +83,8 @@ class Attribution:
         values, norms = layout.vector(trial), np.linalg.norm(directions, axis=0)
         movable = ((values > layout.lower) & (values < layout.upper))[: layout.physical] & (norms > 0)
         basis, strengths, _ = np.linalg.svd(directions[:, movable] / norms[movable], full_matrices=False)
-        size = float(np.linalg.norm(learned / scale)) or 0.05 * len(samples) ** 0.5
+        # While the residual is first finding its shape, a stiff penalty would only be in its way.
+        size = max(float(np.linalg.norm(learned / scale)), (1e-6 if trial.length else 0.4) * len(samples) ** 0.5)
         return cls(trial, layout, samples, scale, directions, basis[:, strengths > 1e-4], size)
 
     def penalty(self, weights: dict[str, np.ndarray], slopes: bool) -> tuple[np.ndarray, np.ndarray]:

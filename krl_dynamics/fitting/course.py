@@ -13,10 +13,11 @@ from krl_dynamics.fitting.search import Contender, Search
 from krl_dynamics.fitting.starts import is_hidden
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.windows import CHOOSE, FOLDS, TEST, Windows
-from krl_dynamics.residual.selection import simplest_adequate, still_open
+from krl_dynamics.residual.selection import WORTHWHILE, simplest_adequate, still_open, typical_error
 
 NONE = Candidate("none")
 SMALL = 4_000  # Up to this many training samples times states, a fit is cheap enough to repeat freely.
+PERSISTENT = 8.0  # Errors that persist for this many samples are not noise.
 NEGLIGIBLE = 3e-4  # An error below this share of the spread is not worth a freer model.
 
 
@@ -98,7 +99,7 @@ class Course:
         pool = search.carried(pool)
         if len(pool) < starts and pool[0].model.features:
             rungs = search.rungs(self.rungs[0].but(record=pool[0].record)) or self.rungs
-            jobs = [(chosen, self._seed(len(FOLDS) + starts + i), 0) for i in range(len(pool), starts)]
+            jobs = [(chosen, self._seed(len(FOLDS) + starts + i), i) for i in range(len(pool), starts)]
             pool += [item.trial for item in search.hybrids(rungs, self.settings.hidden, jobs) if item]
         return physics, search.finish(pool, self.settings.average), pool
 
@@ -149,12 +150,20 @@ class Course:
                 self._lead(running)
         if not running:
             raise FitError(f"The {settings.residual!r} residual diverged as it was fitted. Try residual='auto'.")
+        incomplete = self._persistence(physics.trial) > PERSISTENT
         for fold in range(1, len(FOLDS) if self.search.exam else 0):
-            running = [running[i] for i in still_open([self._losses(item) for item in running], self.small)]
+            # A formula that is known to be incomplete does not win by default while folds remain.
+            contest = running[1:] if incomplete and self.small and len(running) > 1 and running[0] == NONE else running
+            kept = [contest[i] for i in still_open([self._losses(item) for item in contest], self.small)]
+            running = running[: len(running) - len(contest)] + kept
             if len(running) > 1:
                 self.progress(f"Comparing again on other blocks: {', '.join(map(str, running))}")
                 running = self._run_fold(fold, running)
         chosen = self._lead(running)
+        if chosen == NONE and incomplete and len(running) > 1:
+            # The test of chance guards a formula that may be complete. For one that is not, any real gain will do.
+            gain = typical_error(self._losses(NONE)) / min(typical_error(self._losses(item)) for item in running[1:])
+            chosen = self._lead(running[1:]) if gain > WORTHWHILE else NONE
         # The formula's own error may have hidden the difference between the holds.
         if self._has_holds_to_choose() and (hybrid := self.compared[chosen][0]).error < physics.error / 2:
             self.keep(hybrid=self.search.best_hold(hybrid).trial)
@@ -193,12 +202,15 @@ class Course:
 
     def _nothing_is_left(self, contender: Contender) -> bool:
         """Whether the errors are negligible or white, so that no freer model could be told from this one."""
-        trial, ladder = contender.trial, self.search.ladder
-        if contender.error < NEGLIGIBLE:
-            return True
+        trial, ranges = contender.trial, self.search.ladder.ranges
+        tested = (
+            ranges.sizes.sum() >= 400 and trial.length >= min(self.horizon, ranges.durations(trial.record).max()) / 2
+        )
+        return contender.error < NEGLIGIBLE or (tested and self._persistence(trial) < 1.06)
+
+    def _persistence(self, trial: Trial) -> float:
+        """For how many samples the training errors stay alike, in the channel where that is longest."""
+        ladder = self.search.ladder
         windows = ladder.windows(trial, trial.length)
-        longest = min(self.horizon, ladder.ranges.durations(trial.record).max())
-        if windows.sizes.sum() < 400 or trial.length < longest / 2:
-            return False
         errors = trial.simulate(windows, ladder.starts(trial, windows)).errors
-        return bool((correlation_lengths(errors, np.isfinite(trial.record.y[windows.samples()])) < 1.06).all())
+        return float(correlation_lengths(errors, np.isfinite(trial.record.y[windows.samples()])).max())

@@ -137,7 +137,7 @@ class Search:
         self, rungs: Sequence[Trial], hidden: Sequence[int], candidate: Candidate | None, seed: int, attempt: int
     ) -> Contender | None:
         # Attempts differ in the windows that they begin on as well as in their weights.
-        physics = rungs[min(1 + attempt % 2, len(rungs) - 1)]
+        physics = rungs[min(1 - attempt % 2, len(rungs) - 1)]
         if candidate is None:
             trial, first = network_alone(rungs[0], hidden, seed), rungs[0].length
         else:

@@ -6,12 +6,18 @@ import numpy as np
 
 WORTHWHILE = 1.04  # A smaller ratio of errors is not worth a freer model, however sure it is.
 PLAIN = 2.0  # A larger one needs no test.
+BLOCK = 4  # Pieces.
 CONFIDENCE = 1.5  # In standard errors.
 
 
 def typical_error(losses: np.ndarray) -> float:
-    """The geometric mean over outputs of the root-mean loss, for losses of shape (pieces, outputs)."""
-    return float(np.exp(np.log(losses.mean(axis=0)).mean() / 2))
+    """The geometric mean, over outputs and blocks of pieces, of the root-mean loss; the shape is (pieces, outputs).
+
+    A held-out block may be the only visit to some region. Every model fails there, and that must not hide what the
+    other blocks show, since the final model is fitted to it too.
+    """
+    blocks = np.array_split(losses, max(len(losses) // BLOCK, 1))
+    return float(np.exp(np.log([block.mean(axis=0) for block in blocks]).mean() / 2))
 
 
 def clearly_better(challenger: np.ndarray, holder: np.ndarray) -> bool:
@@ -20,7 +26,7 @@ def clearly_better(challenger: np.ndarray, holder: np.ndarray) -> bool:
     if not WORTHWHILE < ratio < PLAIN or len(holder) < 2:
         return ratio >= PLAIN
     # Bounded gains, so that one loud piece cannot decide alone, nor a quiet one count as much as the rest.
-    gains = ((holder - challenger) / (holder + challenger + challenger.mean(axis=0))).mean(axis=1)
+    gains = ((holder - challenger) / (holder + challenger + np.median(challenger, axis=0))).mean(axis=1)
     return bool(gains.mean() > CONFIDENCE * gains.std(ddof=1) / len(gains) ** 0.5)
 
 
