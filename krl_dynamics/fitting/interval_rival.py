@@ -33,7 +33,7 @@ def _search(evidence: Evidence) -> Model | None:
         ladder = replace(ladder, ranges=thinned(cut(trial.record, ladder.ranges, length, trial.states), SAMPLES))
     bare = moved_to(trial, Model(system))
     try:
-        best = TermSearch(system, library(bare), ladder, lambda text: None).run(bare, evidence.horizon)
+        best = TermSearch(bare, library(bare), ladder, lambda text: None).run(evidence.horizon)
         hybrid = ladder.objective(trial, best.trial.length).trial
     except FitError:
         return None

@@ -9,18 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from krl_dynamics.base.errors import FitError
-from krl_dynamics.fitting.attribution import Attribution
 from krl_dynamics.fitting.ladder import Ladder
 from krl_dynamics.fitting.library import library
+from krl_dynamics.fitting.overlap import Overlap
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.unknowns import Layout
-from krl_dynamics.fitting.widening import survey_of, widened
+from krl_dynamics.fitting.widening import survey_of
 
 PRICE = 7.0  # In χ²: before the data are seen, a common term is missing about one time in 30.
 LEFTOVER_SHAPES = 8.0  # A force that no few terms describe is as uncertain as this many independent numbers.
-# Common missing forces are two to five times as large as the part of them that the parameters cannot supply. Terms that
-# are far larger, and all but cancel against a parameter, are a way to draw a curve and no physical rival.
-USUAL_CANCELLING, MOST_CANCELLING = 8.0, 16.0
+USUAL_CANCELLING, MOST_CANCELLING = 8.0, 16.0  # See `Overlap`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +44,12 @@ class Rivals:
         subsets = survey.subsets(PRICE)
         if not np.isfinite([subset.misfit for subset in subsets]).all():
             return none
-        wide = widened(trial, trial.model.system, terms)
-        gross, net = _sizes(Attribution.of(wide, Layout(wide)).directions, survey.kept)
+        overlap = Overlap.of(trial, terms)
         values = layout.vector(trial)[:count]
         steps, variances, misfits, prices, lengths = [], [], [], [], []
         for subset in subsets:
             (step, variance), chosen = survey.solve(subset.chosen), list(subset.chosen)
-            sizes = step[survey.kept :]
-            cancelling = np.sqrt(sizes**2 @ gross[chosen] / (np.sum((net[:, chosen] @ sizes) ** 2) + 1e-300))
+            cancelling = overlap.cancelling(chosen, step)
             if cancelling <= MOST_CANCELLING:
                 steps.append(np.clip(values + step[:count], layout.lower[:count], layout.upper[:count]) - values)
                 variances.append(np.maximum(variance[:count], 1e-300))
@@ -75,10 +71,3 @@ class Rivals:
         blur = np.sqrt((leftover + PRICE) / max(misfits[0] - misfits[best], PRICE))
         distrust = float(np.clip(2 * lengths[best] * blur, 0.05, 0.6))
         return cls(mean, variance, leftover < 0.15 * survey.count, distrust)
-
-
-def _sizes(directions: np.ndarray, kept: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each term's squared size as a force, and the part of it that the first `kept` unknowns cannot supply."""
-    own, terms = np.split(directions, [kept], axis=1)
-    own = own / (np.linalg.norm(own, axis=0) + 1e-300)
-    return np.sum(terms**2, axis=0), terms - own @ np.linalg.lstsq(own, terms, rcond=1e-8)[0]

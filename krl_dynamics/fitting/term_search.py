@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,17 +11,19 @@ from krl_dynamics.base.parameter import Parameter
 from krl_dynamics.base.terms import Term
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.fitting.ladder import GROWTH, Ladder
+from krl_dynamics.fitting.overlap import Overlap
 from krl_dynamics.fitting.search import SHORTEST
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.uncertainty import jackknife
 from krl_dynamics.fitting.unknowns import Layout
 from krl_dynamics.fitting.widening import moved_to, survey_of, with_terms
 from krl_dynamics.physics.system import System
-from krl_dynamics.residual.subsets import PRICE
+from krl_dynamics.residual.subsets import PRICE, Subset
 
 ITERATIONS = 15
 ROUNDS = 4  # On the longest windows, the choice is made again from each new best until it stands.
 RIVALS = 3
+MOST_CANCELLING = 30.0  # See `Overlap`.
 STEADY = 2.0  # How many of its jackknife errors a coefficient must be from zero.
 
 
@@ -47,16 +50,24 @@ class Written:
 class TermSearch:
     """First order ranks the subsets of the candidates, and full fits decide among the best."""
 
-    system: System
+    start: Trial  # The formula alone, with first values for its parameters and the states.
     candidates: Sequence[Term]
     ladder: Ladder
     progress: Callable[[str], None]
 
-    def run(self, start: Trial, horizon: float) -> Written:
-        """The best formula. `start` gives the first values of the parameters and the states."""
-        last = min(horizon, float(self.ladder.ranges.durations(start.record).max()))
+    @property
+    def system(self) -> System:
+        return self.start.model.system
+
+    @cached_property
+    def overlap(self) -> Overlap:
+        return Overlap.of(self.start, self.candidates)
+
+    def run(self, horizon: float) -> Written:
+        """The best formula, for free runs of up to `horizon` seconds."""
+        last = min(horizon, float(self.ladder.ranges.durations(self.start.record).max()))
         length = min(GROWTH * SHORTEST * self.ladder.timescale, last)
-        best = self.fitted((), start, length)
+        best = self.fitted((), self.start, length)
         while True:
             self.progress(f"Trying terms on free runs of {length:.3g} s")
             best = self.improved(best)
@@ -99,9 +110,13 @@ class TermSearch:
         trial = present.trial
         survey = survey_of(trial, self.ladder, self.system, self.candidates)
         promise = survey.promise
+
+        def plausible(subset: Subset) -> bool:
+            return not self.overlap.cancelling(subset.chosen, survey.solve(subset.chosen)[0]) > MOST_CANCELLING
+
         # The present errors may be few and smooth only because a term is missing, so the best of each size is tried
         # if it explains most of them, even where so few errors could not justify it.
-        subsets = sorted(survey.subsets(), key=promise)
+        subsets = sorted(filter(plausible, survey.subsets()), key=promise)
         near = [subset for subset in subsets[:RIVALS] if promise(subset) < promise(subsets[0]) + PRICE / 2]
         for size in range(len(subsets[0].chosen) + 1, len(subsets[0].chosen) + 3):
             larger = [subset for subset in subsets if len(subset.chosen) == size][:1]

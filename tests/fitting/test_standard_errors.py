@@ -64,7 +64,9 @@ def test_a_network_takes_back_the_work_of_a_missing_force():
 def test_an_offset_is_not_blurred_by_terms_that_would_cancel_against_it():
     q = 0.1 * ringing(T, 9, 0.1, 1, 0)
     distorted = q + 0.2 * q**2 + np.random.default_rng(0).normal(0, 2e-4, len(T))
-    assert quick("pendulum", krl.Run(T, {"q": distorted})).parameters["q0"].stderr < 0.003
+    fit = quick("pendulum", krl.Run(T, {"q": distorted}))
+    assert fit.parameters["q0"].stderr < 0.003
+    assert abs(krl.explain(fit).parameters["q0"].value) < 0.003
 
 
 def test_gravity_and_length_are_named_with_the_hybrids_value_of_their_ratio():

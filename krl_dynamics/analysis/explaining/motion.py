@@ -11,9 +11,10 @@ from krl_dynamics.analysis.explaining.result import Explanation, FoundTerm, foun
 from krl_dynamics.base.errors import listing
 from krl_dynamics.base.terms import Term
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.fitting import library as usual
 from krl_dynamics.fitting.attribution import in_chart, typical_samples
 from krl_dynamics.fitting.ladder import Ladder, misfit
+from krl_dynamics.fitting.library import library as usual_terms
+from krl_dynamics.fitting.library import taken_names
 from krl_dynamics.fitting.objective import correlation_lengths
 from krl_dynamics.fitting.preparation import SEARCH_SAMPLES
 from krl_dynamics.fitting.result import Evidence, Fit
@@ -30,13 +31,13 @@ def explain_motion(fit: Fit, wanted: Wanted, library: bool, say: Callable[[str],
     """Terms are chosen without the test samples, scored as the hybrid was, and then fitted to everything."""
     evidence, system = fit.evidence, fit.evidence.trial.model.system
     bare = moved_to(evidence.trial, Model(system))
-    built_in = usual.library(bare) if library else []
+    built_in = usual_terms(bare) if library else []
     own = _own_terms(wanted, bare, {name for term in built_in for name in (term.symbol, *term.shape)})
     ladder = replace(evidence.ladder, ranges=evidence.ladder.ranges.within(evidence.roles != TEST))
     if ladder.ranges.sizes.sum() > 2 * SEARCH_SAMPLES:
         ladder = evidence.search.ladder
-    search = TermSearch(system, [*own, *built_in], ladder, say)
-    best = search.run(bare, evidence.horizon)
+    search = TermSearch(bare, [*own, *built_in], ladder, say)
+    best = search.run(evidence.horizon)
 
     say("Fitting the terms to all the data")
     final = _refitted(best.bounded(), evidence.ladder, evidence.horizon)
@@ -99,7 +100,7 @@ def _own_terms(wanted: Wanted, bare: Trial, taken: set[str]) -> list[Term]:
         return bare.evaluate([bare.model.equations.formula(text, "the term")], samples, x)
 
     return own_terms(
-        wanted, system.coordinates or system.state, term_names(system), taken | usual.taken_names(system), values
+        wanted, system.coordinates or system.state, term_names(system), taken | taken_names(system), values
     )
 
 
