@@ -16,9 +16,9 @@ from krl_dynamics.dynamics.structures import STRUCTURES
 from krl_dynamics.fitting.apprentice import Apprentice, teacher_layers
 from krl_dynamics.fitting.conclusion import conclude, exam_on
 from krl_dynamics.fitting.course import Course, Settings
-from krl_dynamics.fitting.preparation import prepare
 from krl_dynamics.fitting.record import Record, as_runs
 from krl_dynamics.fitting.result import Fit
+from krl_dynamics.fitting.screening.screen import prepare
 from krl_dynamics.physics.catalogue import load_system
 from krl_dynamics.physics.system import System
 from krl_dynamics.simulation.holds import HOLDS

@@ -10,7 +10,6 @@ from krl_dynamics.base.errors import DataError, KRLError, RolloutError
 from krl_dynamics.data.run import Run
 from krl_dynamics.dynamics import region
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.fitting import screening
 from krl_dynamics.fitting import starts as start_states
 from krl_dynamics.fitting.interval_rival import rival_of
 from krl_dynamics.fitting.interval_sources import Sources
@@ -19,6 +18,7 @@ from krl_dynamics.fitting.ladder import amplification_times
 from krl_dynamics.fitting.own_values import with_own_values
 from krl_dynamics.fitting.record import make_record
 from krl_dynamics.fitting.result import Fit
+from krl_dynamics.fitting.screening.spikes import despiked
 from krl_dynamics.fitting.smoothing import Smoother
 from krl_dynamics.fitting.states import follow, trial_on
 from krl_dynamics.fitting.trial import Trial
@@ -85,7 +85,7 @@ def predict(model: Model | Fit, run: Run, warmup: int = 100, level: float | None
     late = np.arange(len(run)) >= end
     shown = {name: v if name in system.inputs else np.where(late, np.nan, v) for name, v in run.channels.items()}
     record = make_record(system, [Run(run.t, shown)], hybrid.hold)
-    trial, smoother, timescale = trial_on(hybrid, record.without(screening.spikes(record)))
+    trial, smoother, timescale = trial_on(hybrid, despiked(record))
     if np.isfinite(record.y).sum() < trial.states:
         raise DataError(
             f"The first {end} samples hold too few measurements to settle {trial.states} states. Raise warmup."

@@ -1,0 +1,116 @@
+"""Stretches in which something that the log does not record, such as a hand, moves or holds the system.
+
+A poor fit alone is no evidence, since the formula is only roughly right. The motion must also show what a hand does:
+it holds the system back, or gives it energy.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from krl_dynamics.base.errors import FitError
+from krl_dynamics.fitting.preparation import Preparation
+from krl_dynamics.fitting.screening.pace import at_own_pace
+from krl_dynamics.fitting.screening.survey import LENGTH, STILL, Survey
+from krl_dynamics.fitting.trial import Trial
+from krl_dynamics.fitting.windows import Windows
+
+# A window's error, in multiples of what is usual. The start of a run needs the least proof.
+DOUBTFUL, POOR, EXTREME = 1.6, 3.0, 8.0
+SLIGHT = 0.04  # An error below this share of the usual motion is never blamed on a hand.
+ALIEN = 0.25  # Nor is one below this share of the window's own: the formula still describes that motion.
+QUIET = 0.5  # A window's speed, as a share of the free motion's.
+
+
+def handled(plan: Preparation, opening: Trial) -> np.ndarray:
+    """A mask over the samples, given the formula's first fit."""
+    mask = np.zeros(len(plan.given.record.t), bool)
+    plan = replace(plan, everything=at_own_pace(plan.everything))
+    survey = Survey(plan, plan.everything.windows(opening, LENGTH * plan.everything.timescale))
+    if survey.lively.sum() < 3 or not survey.open_to_blame.any():
+        return mask
+    if not len(survey.sudden) and survey.errors(opening, survey.windows).max() < SLIGHT * survey.motion:
+        return mask
+    try:
+        trial = survey.free_fit()
+    except FitError:
+        return mask
+    for first, last in _episodes(survey, trial):
+        mask[first:last] = True
+    return mask
+
+
+def _episodes(survey: Survey, trial: Trial) -> list[tuple[int, int]]:
+    """The ranges of samples that are handled."""
+    excess, free = _verdicts(survey, survey.errors(trial, survey.windows))
+    jolts = _jolts(survey, trial)
+    plain = excess > DOUBTFUL
+    excess[jolts], free[jolts] = np.inf, False
+    mechanical, speed = survey.plan.given.model.system.mechanical, survey.speed
+    ends, middles = [], []
+    for run, (low, high) in survey.runs.items():
+        for first, last in Windows.of([(low, high)]).within(~free).pairs():
+            blamed = first + np.flatnonzero(excess[first:last] > (POOR if first > low else DOUBTFUL))
+            if not len(blamed) or (first, last) == (low, high):
+                continue
+            begin, end = (low if first == low else blamed[0]), (high if last == high else blamed[-1] + 1)
+            before, after = speed[max(begin - 2, low) : begin], speed[end : min(end + 2, high)]
+            extreme = excess[blamed].max() > EXTREME
+            held = speed[first:last].min() < (0.85 if extreme and first == low else QUIET) * max([*before, *after])
+            pushed = len(before) and len(after) and before.max() < 0.8 * after.min()
+            final = blamed[plain[blamed]].max(initial=blamed[-1] - 1)  # A jolt is only placed to within a window.
+            if first == low and held:
+                ends.append((survey.record.edges[run], _release(survey, trial, final, high, extreme)))
+            elif mechanical and extreme and (held or pushed):
+                # The touch may have begun late in the window before.
+                touch = max(survey.windows.first[begin] - survey.windows.sizes[begin] // 3, survey.record.edges[run])
+                if last == high:
+                    ends.append((touch, survey.record.edges[run + 1]))
+                else:
+                    middles.append((touch, _release(survey, trial, final, high, extreme)))
+    # What keeps happening is the system's own doing, and is left for the residual.
+    recurs = len(middles) > free.sum() / 8 or (survey.driven.all() and len(middles) > 1)
+    return ends + ([] if recurs else middles)
+
+
+def _verdicts(survey: Survey, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each window's error in multiples of what is usual, or zero if it is blameless; and whether it is free motion."""
+    measures = np.stack([error, error / (survey.speed + 1e-150)])
+    levels = np.tile(np.median(measures[:, survey.lively], axis=1, keepdims=True), len(error))
+    for low, high in survey.runs.values():  # A run may fit worse throughout, as when its sensor has another zero.
+        own = measures[:, low:high][:, survey.lively[low:high]]
+        if own.shape[1] >= 3:
+            levels[:, low:high] = np.maximum(levels[:, low:high], np.quantile(own, 0.35, axis=1, keepdims=True))
+    usual, proportional = levels[0], levels[1] * survey.speed
+    excess = error / np.maximum(np.maximum(usual, proportional), SLIGHT * survey.motion / DOUBTFUL)
+    blamed = survey.open_to_blame & (error > np.maximum(POOR * proportional, ALIEN * survey.speed))
+    blamed &= excess > np.where(survey.driven, EXTREME, 0)
+    blamed &= (excess > POOR) | (error > 3 * ALIEN * survey.speed)
+    excess = np.where(blamed, excess, 0)
+    explained = (error < np.maximum(POOR * proportional, 0.1 * survey.speed)) & (
+        survey.speed > 3 * STILL * survey.motion
+    )
+    free = (explained & (excess < DOUBTFUL)) | ~survey.open_to_blame
+    # One window can fit by chance, as a hand passes through the point of rest.
+    free[1:-1] &= free[:-2] | free[2:]
+    return excess, free
+
+
+def _jolts(survey: Survey, trial: Trial) -> np.ndarray:
+    """The sudden windows across which the formula cannot run. A knock on the edge of a window shows in no other way."""
+    at = survey.sudden
+    if not len(at):
+        return at
+    errors = survey.errors(trial, Windows(survey.windows.first[at - 1], survey.windows.last[at + 1]))
+    return at[errors > 1.5 * ALIEN * np.maximum(survey.speed[at - 1], survey.speed[at + 1])]
+
+
+def _release(survey: Survey, trial: Trial, window: int, stop: int, clear: bool) -> int:
+    """The sample from which the motion is free, given the last poor window; inside that only if the case is `clear`."""
+    size, last = survey.windows.sizes[window], survey.windows.last[min(window + 4, stop - 1)]
+    first = survey.windows.first[window] + (size // 3 if clear else size - 1)
+    firsts = np.unique(np.linspace(first, max(last - size, first), 23).astype(int))
+    errors = survey.errors(trial, Windows(firsts, np.minimum(firsts + size, last)))
+    early, late = np.array_split(errors, 2) if len(errors) > 1 else (errors, errors)
+    touched = np.flatnonzero(early > max(2 * late.max(), SLIGHT * survey.motion / 4))
+    return int(firsts[min(touched.max(initial=-2) + 2, len(firsts) - 1)])

@@ -1,0 +1,30 @@
+"""How fast a record moves when it moves at all."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from krl_dynamics.fitting.ladder import Ladder
+
+BLOCKS = 50
+STILL = 0.15  # A block's motion, as a share of the usual.
+
+
+def usual_motion(motions: np.ndarray) -> float:
+    """The median, weighted by squares so that no length of rest can lower it."""
+    ordered = np.sort(motions)
+    weight = np.cumsum(ordered**2)
+    return float(ordered[np.searchsorted(weight, weight[-1] / 2)])
+
+
+def at_own_pace(ladder: Ladder) -> Ladder:
+    """The ladder with the timescale of the moving part. A long hold makes the whole record look slow."""
+    record, known = ladder.smoother.record, []
+    for column, rows in zip(record.y.T, ladder.smoother.known, strict=True):
+        if len(rows) >= 3 * BLOCKS:
+            blocks = np.array_split(rows, BLOCKS)
+            motions = np.array([column[block].std() for block in blocks])
+            rows = rows[np.repeat(motions >= STILL * usual_motion(motions), [len(block) for block in blocks])]
+        known.append(rows)
+    timescale = replace(ladder.smoother, known=tuple(known)).timescale()
+    return replace(ladder, timescale=timescale) if timescale < 0.7 * ladder.timescale else ladder
