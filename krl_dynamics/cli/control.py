@@ -8,7 +8,7 @@ import typer
 
 from krl_dynamics.base.errors import KRLError, check_choice
 from krl_dynamics.base.files import check_outputs, csv_text, json_text, write_files
-from krl_dynamics.cli.options import Force, Json, Out, Quiet, Seed, numbers, pairs
+from krl_dynamics.cli.options import Force, Json, Many, Out, Quiet, Seed, numbers, option, pairs
 from krl_dynamics.cli.scenario import Source
 from krl_dynamics.cli.terminal import Terminal
 
@@ -24,30 +24,24 @@ EXAMPLES = [
 CONTROLLERS = {"mpc": "MPC", "lqr": "LQR", "swingup": "energy shaping"}
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
-
-
 def command(
     source: Source,
-    task: Annotated[str | None, _option("FILE", "A task file, or pendulum, spring, cartpole or acrobot.")] = None,
-    dt: Annotated[float | None, _option("SECONDS", "The control period, in place of the task's.")] = None,
-    cost: Annotated[str | None, _option("FORMULA", "The cost of a step, in place of the task's.")] = None,
-    limit: Annotated[list[str] | None, _option("NAME=LOW,HIGH", "An input's limits. Repeatable.")] = None,
+    task: Annotated[str | None, option("FILE", "A task file, or pendulum, spring, cartpole or acrobot.")] = None,
+    dt: Annotated[float | None, option("SECONDS", "The control period, in place of the task's.")] = None,
+    cost: Annotated[str | None, option("FORMULA", "The cost of a step, in place of the task's.")] = None,
+    limit: Annotated[Many, option("NAME=LOW,HIGH", "An input's limits. Repeatable.")] = None,
     controller: Annotated[str, typer.Option(metavar="KIND", help="Or lqr, or swingup.")] = "mpc",
-    horizon: Annotated[float | None, _option("SECONDS", "How far MPC plans ahead. By default it is found.")] = None,
-    effort: Annotated[int | None, _option("N", "MPC's rounds of search in each step. [default: 2]")] = None,
-    plant: Annotated[str | None, _option("MODEL", "Control this, while planning with the first model.")] = None,
-    env: Annotated[
-        str | None, _option("ID", "Learn the model from this Gymnasium environment, and control it.")
-    ] = None,
+    horizon: Annotated[float | None, option("SECONDS", "How far MPC plans ahead. By default it is found.")] = None,
+    effort: Annotated[int | None, option("N", "MPC's rounds of search in each step. [default: 2]")] = None,
+    plant: Annotated[str | None, option("MODEL", "Control this, while planning with the first model.")] = None,
+    env: Annotated[str | None, option("ID", "Learn the model from this Gymnasium environment, and control it.")] = None,
     variable: Annotated[
-        list[str] | None, _option("NAME=FORMULA", "With --env: a variable from obs[0], obs[1] and so on. Repeatable.")
+        Many, option("NAME=FORMULA", "With --env: a variable from obs[0], obs[1] and so on. Repeatable.")
     ] = None,
-    env_option: Annotated[list[str] | None, _option("NAME=NUMBER", "With --env: a keyword for it. Repeatable.")] = None,
-    steps: Annotated[int | None, _option("N", "With --env: the steps of data in each round. [default: 200]")] = None,
-    rounds: Annotated[int | None, _option("N", "With --env: the rounds; the first is random. [default: 2]")] = None,
-    residual: Annotated[str | None, _option("KIND", "With --env: the residual to fit. [default: auto]")] = None,
+    env_option: Annotated[Many, option("NAME=NUMBER", "With --env: a keyword for it. Repeatable.")] = None,
+    steps: Annotated[int | None, option("N", "With --env: the steps of data in each round. [default: 200]")] = None,
+    rounds: Annotated[int | None, option("N", "With --env: the rounds; the first is random. [default: 2]")] = None,
+    residual: Annotated[str | None, option("KIND", "With --env: the residual to fit. [default: auto]")] = None,
     episodes: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="How many episodes to score.")] = 5,
     animate: Annotated[bool, typer.Option(help="Write a GIF of the first episode.")] = True,
     seed: Seed = 0,

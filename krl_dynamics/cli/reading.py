@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from krl_dynamics.base.errors import KRLError, check_choice, listing
-from krl_dynamics.cli.options import pairs
+from krl_dynamics.cli.options import Many, option, pairs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,21 +23,17 @@ Logs = Annotated[
 ]
 
 
-def _option(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, show_default=False)
-
-
 @dataclass(frozen=True)
 class TableOptions:
     """How a file is laid out, for the few cases in which the reader cannot tell."""
 
-    sheet: Annotated[str | None, _option("--sheet", "NAME", "A workbook's sheet, by name or position.")] = None
-    header: Annotated[str, _option("--header", "LINE", "The line that names the columns, or none.")] = "auto"
-    separator: Annotated[str | None, _option("--separator", "CHAR", "Between cells: a character, tab or space.")] = None
-    decimal: Annotated[str | None, _option("--decimal", "MARK", "The decimal mark: a point or a comma.")] = None
-    dates: Annotated[str | None, _option("--dates", "ORDER", "day-first or month-first.")] = None
-    missing: Annotated[list[str] | None, _option("--missing", "TEXT", "A cell that means no value; repeatable.")] = None
-    encoding: Annotated[str | None, _option("--encoding", "NAME", "If not UTF-8, UTF-16 or Windows-1252.")] = None
+    sheet: Annotated[str | None, option("NAME", "A workbook's sheet, by name or position.")] = None
+    header: Annotated[str, option("LINE", "The line that names the columns, or none.")] = "auto"
+    separator: Annotated[str | None, option("CHAR", "Between cells: a character, tab or space.")] = None
+    decimal: Annotated[str | None, option("MARK", "The decimal mark: a point or a comma.")] = None
+    dates: Annotated[str | None, option("ORDER", "day-first or month-first.")] = None
+    missing: Annotated[Many, option("TEXT", "A cell that means no value; repeatable.")] = None
+    encoding: Annotated[str | None, option("NAME", "If not UTF-8, UTF-16 or Windows-1252.")] = None
 
     def table(self, path: Path) -> "pd.DataFrame":
         """The table in a file."""
@@ -54,26 +50,22 @@ class TableOptions:
 @dataclass(frozen=True)
 class _Selection:
     time: Annotated[
-        list[str] | None,
-        _option("--time", "COLUMN", "The time column. For channels with clocks of their own, repeat NAME=COLUMN."),
+        Many, option("COLUMN", "The time column. For channels with clocks of their own, repeat NAME=COLUMN.")
     ] = None
     column: Annotated[
-        list[str] | None,
-        _option(
-            "--column",
+        Many,
+        option(
             "NAME=COLUMN",
             "A channel's column: a name, a position from 1, or a formula such as 'q=atan2(x, -y)'. "
             "A * matches runs side by side. Repeatable.",
         ),
     ] = None
-    unit: Annotated[
-        list[str] | None, _option("--unit", "NAME=UNIT", "A unit in place of the header's: q=deg, time=ms. Repeatable.")
-    ] = None
-    rate: Annotated[str | None, _option("--rate", "HZ", "Samples per second, for a missing or rounded clock.")] = None
+    unit: Annotated[Many, option("NAME=UNIT", "A unit in place of the header's: q=deg, time=ms. Repeatable.")] = None
+    rate: Annotated[str | None, option("HZ", "Samples per second, for a missing or rounded clock.")] = None
     between: Annotated[
-        tuple[float, float] | None, _option("--between", "START END", "Keep only these times [s]; END may be inf.")
+        tuple[float, float] | None, option("START END", "Keep only these times [s]; END may be inf.")
     ] = None
-    run: Annotated[str | None, _option("--run", "COLUMN", "A column whose labels tell runs apart.")] = None
+    run: Annotated[str | None, option("COLUMN", "A column whose labels tell runs apart.")] = None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import typer
 
 from krl_dynamics.base.errors import FitError, KRLError
 from krl_dynamics.base.files import check_outputs, csv_text, json_text, write_files
-from krl_dynamics.cli.options import Force, Json, Out, Quiet, Seed
+from krl_dynamics.cli.options import Force, Json, Many, Out, Quiet, Seed, option
 from krl_dynamics.cli.reading import TableOptions, with_reading
 from krl_dynamics.cli.terminal import Terminal
 
@@ -26,7 +26,7 @@ Columns = dict[str, str | None]
 
 
 def _column(text: str) -> Any:
-    return typer.Option(metavar="COLUMN", help=text, show_default=False)
+    return option("COLUMN", text)
 
 
 @with_reading
@@ -38,12 +38,12 @@ def command(
     target: Annotated[str | None, _column("Where it ends. Found if called v, target or to.")] = None,
     cost: Annotated[str | None, _column("What Dijkstra adds up. Found if called length or cost.")] = None,
     id: Annotated[str | None, _column("The edges' names. Found if called edge or id; else they count from 0.")] = None,
-    feature: Annotated[list[str] | None, _column("Of the edges, for the residual to see. Repeatable.")] = None,
+    feature: Annotated[Many, _column("Of the edges, for the residual to see. Repeatable.")] = None,
     nodes: Annotated[Path | None, typer.Option(metavar="FILE", help="Nodes with x and y, for maps and GPS.")] = None,
     node_id: Annotated[str | None, _column("The nodes' names there. Found if called node, osmid or id.")] = None,
     path: Annotated[str | None, _column("Each trip's edges, such as '4 17 9'. Found if called path or route.")] = None,
     path_nodes: Annotated[str | None, _column("Each trip's nodes, in place of its edges.")] = None,
-    gps: Annotated[list[str] | None, _column("Each trip's points, '[[x, y], ...]'; or twice, for x and y.")] = None,
+    gps: Annotated[Many, _column("Each trip's points, '[[x, y], ...]'; or twice, for x and y.")] = None,
     trip: Annotated[str | None, _column("Tells trips apart where each has several rows. Found if called trip.")] = None,
     departure: Annotated[str | None, _column("When trips start. Found if called departure or timestamp.")] = None,
     noise: Annotated[float, typer.Option(metavar="METRES", help="The typical GPS error.")] = 10.0,

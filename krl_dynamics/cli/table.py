@@ -7,7 +7,7 @@ import typer
 
 from krl_dynamics.base.errors import KRLError, check_choice
 from krl_dynamics.base.files import check_outputs, csv_text, json_text, write_files
-from krl_dynamics.cli.options import Force, Json, Out, Quiet, Seed, numbers, pairs
+from krl_dynamics.cli.options import Force, Json, Many, Out, Quiet, Seed, numbers, option, pairs
 from krl_dynamics.cli.reading import TableOptions, with_reading
 from krl_dynamics.cli.terminal import Terminal
 
@@ -16,34 +16,29 @@ EXAMPLES = [
     "krl table loans.csv --target default --classify --formula 'a + b*ltv' -p a=0 -p b=0 --predict new.csv",
     "krl table decay/model.krl --predict later.csv --out later/",
 ]
-Many = list[str] | None
-
-
-def _option(metavar: str, text: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=text, show_default=False)
 
 
 @with_reading
 def command(
     table: Annotated[Path, typer.Argument(help="A file with a row for each measurement, or a saved model.")],
     *,
-    target: Annotated[Many, _option("COLUMN", "What to predict. Repeat it for several outputs.")] = None,
-    formula: Annotated[Many, _option("TEXT", "In the column names; one for each target, or for each class.")] = None,
-    parameter: Annotated[Many, _option("NAME=VALUE", "A starting value. Repeatable.", "--parameter", "-p")] = None,
-    fix: Annotated[Many, _option("NAME=VALUE", "A parameter that is not fitted. Repeatable.")] = None,
-    min: Annotated[Many, _option("NAME=VALUE", "A parameter's lower bound. Repeatable.")] = None,
-    max: Annotated[Many, _option("NAME=VALUE", "A parameter's upper bound. Repeatable.")] = None,
-    per: Annotated[Many, _option("NAME=COLUMN", "Fit a parameter for each group in a column. Repeatable.")] = None,
-    feature: Annotated[Many, _option("COLUMN", "For the residual to see; by default all others. Repeatable.")] = None,
-    ignore: Annotated[Many, _option("COLUMN", "For the residual not to see. Repeatable.")] = None,
-    category: Annotated[Many, _option("COLUMN", "A column whose numbers are labels. Repeatable.")] = None,
-    weight: Annotated[str | None, _option("COLUMN", "Each row's weight, such as one over its variance.")] = None,
+    target: Annotated[Many, option("COLUMN", "What to predict. Repeat it for several outputs.")] = None,
+    formula: Annotated[Many, option("TEXT", "In the column names; one for each target, or for each class.")] = None,
+    parameter: Annotated[Many, option("NAME=VALUE", "A starting value. Repeatable.", "--parameter", "-p")] = None,
+    fix: Annotated[Many, option("NAME=VALUE", "A parameter that is not fitted. Repeatable.")] = None,
+    min: Annotated[Many, option("NAME=VALUE", "A parameter's lower bound. Repeatable.")] = None,
+    max: Annotated[Many, option("NAME=VALUE", "A parameter's upper bound. Repeatable.")] = None,
+    per: Annotated[Many, option("NAME=COLUMN", "Fit a parameter for each group in a column. Repeatable.")] = None,
+    feature: Annotated[Many, option("COLUMN", "For the residual to see; by default all others. Repeatable.")] = None,
+    ignore: Annotated[Many, option("COLUMN", "For the residual not to see. Repeatable.")] = None,
+    category: Annotated[Many, option("COLUMN", "A column whose numbers are labels. Repeatable.")] = None,
+    weight: Annotated[str | None, option("COLUMN", "Each row's weight, such as one over its variance.")] = None,
     classify: Annotated[bool, typer.Option("--classify", help="The target's numbers are classes.")] = False,
-    loss: Annotated[str | None, _option("NAME", "For classes: logistic, the default, or exponential.")] = None,
+    loss: Annotated[str | None, option("NAME", "For classes: logistic, the default, or exponential.")] = None,
     residual: Annotated[str, typer.Option(metavar="KIND", help="auto, network, kernel or none.")] = "auto",
     drop_empty: Annotated[bool, typer.Option("--drop-empty", help="Leave out rows that lack a needed cell.")] = False,
     folds: Annotated[int, typer.Option(min=0, max=20, metavar="N", help="For the comparison; 0 skips it.")] = 5,
-    group: Annotated[str | None, _option("COLUMN", "Rows alike in it are held out together in the comparison.")] = None,
+    group: Annotated[str | None, option("COLUMN", "Rows alike in it are held out together in the comparison.")] = None,
     predict: Annotated[Path | None, typer.Option(metavar="FILE", help="New rows to predict.")] = None,
     level: Annotated[float, typer.Option(metavar="SHARE", help="That of the prediction intervals.")] = 0.95,
     reading: TableOptions,
