@@ -14,6 +14,7 @@ from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.physics.system import System
 
 SHARE = 0.25  # The size that a residual is expected to have, as a share of the formula's rates.
+MOST_DAMPED = 3  # Coordinates.
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,9 @@ def candidates_for(system: System, record: Record, residual: str, sees: Sequence
     if not system.mechanical:
         return [Candidate("free", view) for view in views]
     result = [Candidate("conservative", plain)] if plain is None or set(plain) & set(system.coordinates) else []
-    result.append(Candidate("dissipative", plain))
-    result += [Candidate("force", view) for view in ([system.velocities] if sees is None else []) + views]
+    # Seeing no coordinate, the first has no potential: it is friction and nothing else.
+    result += [Candidate("dissipative", view) for view in ([system.velocities] if sees is None else []) + [plain]]
+    result += [Candidate("force", view) for view in views]
     # With positions alone, a correction to the kinematics is a force in other coordinates.
     if {*system.momenta, *system.velocities} & set(record.channels):
         result = [Candidate("timing")] * (sees is None) + [*result, Candidate("free", views[-1])]
