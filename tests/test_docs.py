@@ -60,6 +60,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"(?m)^\| \[[^\]]+\]\(docs/([\w-]+\.md)\) \|", PAGES[0].read_text(encoding="utf-8"))
+    assert sorted(listed) == [page.name for page in PAGES[1:]]
+
+
 def test_blocks_share_their_folder_in_order_and_a_broken_one_fails(tmp_path, run_krl):
     page = tmp_path / "page.md"
     page.write_text(
