@@ -12,6 +12,7 @@ EXPERIMENTS: list[str] = [
     "figure3",
     "figure4",
     "data_needed",
+    "uncertainty",
     "explanation",
     "tables",
     "table_coverage",

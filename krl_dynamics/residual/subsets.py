@@ -10,7 +10,7 @@ from krl_dynamics.base.terms import Term
 from krl_dynamics.residual.identifiability import Curvature
 
 BEAM = 24
-MOST_TERMS = 5
+MOST_TERMS = 6
 PRICE = 12.0  # The fall in χ² that a common term must bring. By chance, one in 2,000 does.
 REDUNDANT = 1e-9  # A term with less than this share of its effect to itself is already in the model.
 

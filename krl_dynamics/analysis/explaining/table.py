@@ -34,7 +34,7 @@ def explain_table(
     seen = dict.fromkeys([*physics.knowledge.columns, *(model.features_ or model.features or frame.columns)])
     # A table may carry its own target, which would explain everything.
     varied = {n: v for n, v in columns.items() if n in seen and np.ptp(v) and (v != sample.rows.targets.T).any(1).all()}
-    known = {**columns, **{name: item.value for name, item in model.parameters_.items()}}
+    known: dict[str, Any] = {**columns, **{name: item.value for name, item in model.parameters_.items()}}
 
     def values(text: str) -> np.ndarray:
         used = list(names_in(parse_formula(text, known)))
