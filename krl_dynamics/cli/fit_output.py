@@ -7,7 +7,7 @@ import typer
 
 from krl_dynamics.cli.terminal import Terminal
 from krl_dynamics.fitting.result import Fit
-from krl_dynamics.report import fit_words
+from krl_dynamics.report import fit_verdict, fit_words
 from krl_dynamics.report.fit import fit_page
 from krl_dynamics.storage.models import model_bytes
 
@@ -16,7 +16,7 @@ class FitOutput:
     """A fit's model file and report by name, and its summary. `source` says what it was fitted to."""
 
     def __init__(self, fit: Fit, source: str) -> None:
-        self.fit, self.verdict = fit, fit_words.verdict(fit)
+        self.fit, self.verdict = fit, fit_verdict.verdict(fit)
         self.summary = {"verdict": self.verdict.text, **fit.summary()}
         self.plotted = True
         try:

@@ -6,7 +6,7 @@ from krl_dynamics.analysis.audit import energy_audit
 from krl_dynamics.base.errors import KRLError, listing
 from krl_dynamics.data.run import Run
 from krl_dynamics.fitting.result import LABELS, Fit
-from krl_dynamics.report import fit_plots, fit_words
+from krl_dynamics.report import fit_plots, fit_verdict, fit_words
 from krl_dynamics.report.energy import audit_caption, audit_figure
 from krl_dynamics.report.fit_force import LearnedForce
 from krl_dynamics.report.fit_portrait import portrait_figure
@@ -18,7 +18,7 @@ AUDITED = 40_000  # The most samples times states in the energy audit.
 
 def fit_page(fit: Fit, source: str = "", plotted: bool = True) -> Page:
     """The whole report. `source` says what was fitted; unless `plotted`, it has only words and tables."""
-    system, (verdict, tone) = fit.model.system, fit_words.verdict(fit)
+    system, (verdict, tone) = fit.model.system, fit_verdict.verdict(fit)
     samples, duration = sum(map(len, fit.runs)), sum(run.t[-1] - run.t[0] for run in fit.runs)
     extent = f"{samples:,} samples of {listing(fit.evidence.trial.record.channels, 4)} over {duration:,.4g} s"
     extent += f" in {len(fit.runs):,} runs" * (len(fit.runs) > 1)

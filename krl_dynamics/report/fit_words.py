@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Sequence
 from itertools import chain
-from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,9 +13,6 @@ from krl_dynamics.fitting.record import Record
 from krl_dynamics.fitting.result import LABELS, Fit
 from krl_dynamics.physics.system import System
 
-POOR, ROUGH = 0.5, 0.2  # Errors as shares of the spread. Guessing the mean scores 1.
-CLEAR = 1.1  # Errors within this ratio count as level.
-FEW = 30  # Held-out samples.
 MOST_COLUMNS = 3
 MOST_ALIKE = 4
 
@@ -29,14 +25,6 @@ MEANINGS = {
     "force": "a learned force, which leaves the kinematics exact",
     "free": "a learned correction to every rate",
 }
-_REMEDY = (
-    "Check the units and the columns, look for a missing input, and try better starting values or another formula."
-)
-
-
-class Verdict(NamedTuple):
-    text: str
-    tone: Literal["good", "neutral", "warning"]
 
 
 def unit_of(name: str, system: System, runs: Sequence[Run]) -> str:
@@ -93,87 +81,6 @@ def error_text(fit: Fit, model: str) -> str:
 
 def percent(share: float) -> str:
     return "diverged" if math.isinf(share) else f"{100 * share:,.0f}%" if share >= 0.1 else f"{100 * share:.2g}%"
-
-
-def verdict(fit: Fit) -> Verdict:
-    """What the held-out errors say, whichever model they favour."""
-    if not fit.scores:
-        text = "The log is too short to hold any of it out, so nothing says how well this model predicts. Record more."
-        return Verdict(text, "warning")
-    text, tone = _ranking(fit)
-    own = shares(fit, "hybrid")
-    if tone != "warning" and (weak := [name for name, share in own.items() if share > POOR]):
-        text, tone = f"{text} It predicts {listing(weak, 4)} poorly, though.", "warning"
-    by_run = any(item.groups for item in fit.parameters.values())
-    if len(fit.runs) > 1 and not by_run and typical_share(fit, "hybrid") > ROUGH:
-        text += " If the runs differ in a parameter, such as a sensor's zero, name it with --per-run."
-    if (count := sum(len(piece.t) for piece in fit.held_out)) < FEW:
-        text += f" The score rests on only {count} sample{'s' * (count > 1)}, so take it as a hint."
-        tone = "neutral" if tone == "good" else tone
-    return (
-        Verdict(f"Interrupted; this is the best so far. {text}", "warning") if fit.interrupted else Verdict(text, tone)
-    )
-
-
-def _ranking(fit: Fit) -> Verdict:
-    formula, hybrid = typical_share(fit, "formula"), typical_share(fit, "hybrid")
-    network = typical_share(fit, "network") if "network" in fit.scores else math.inf
-    plain = fit.structure == "none"
-    name = "formula" if plain else "hybrid"
-
-    def told(model: str) -> str:
-        return "diverges" if math.isinf(typical_share(fit, model)) else f"is off by {error_text(fit, model)}"
-
-    own = f"On held-out data it {told('hybrid')}"
-    if min(formula, hybrid, network) > POOR:
-        size = f", which is {percent(hybrid)} of the spread" * (len(fit.scores["hybrid"]) == 1 and hybrid < math.inf)
-        return Verdict(f"Nothing predicts this log well. The {name} {told('hybrid')}{size}. {_REMEDY}", "warning")
-    ahead = CLEAR * network < hybrid and network < formula
-    if ahead and hybrid < min(2 * network, ROUGH):
-        alone = f"; the formula alone {told('formula')}" * (not plain)
-        return Verdict(
-            f"The {name} predicts well, though a network alone does somewhat better. On held-out data the {name} "
-            f"{told('hybrid')}, and the network {told('network')}{alone}.",
-            "neutral",
-        )
-    if ahead:
-        return Verdict(
-            f"A network alone predicts best. On held-out data it {told('network')}, where the {name}, which is the "
-            f"saved model, {told('hybrid')}. The formula may not suit this system, or the fit may need more --starts.",
-            "warning",
-        )
-    if plain and len(fit.candidates) == 1 and "network" not in fit.scores:
-        return Verdict(f"The formula was calibrated, and no residual was tried. {own}.", "neutral")
-    if plain and hybrid > ROUGH:
-        return Verdict(
-            f"The formula predicts only roughly, and no residual clearly helped. {own}. What is left may be noise, "
-            "or something that the log does not record.",
-            "neutral",
-        )
-    if plain:
-        return Verdict(f"The formula is enough: no residual clearly helped, so it is kept alone. {own}.", "good")
-    if CLEAR * formula < hybrid:
-        return Verdict(
-            f"The residual did not carry over to held-out data: the hybrid {told('hybrid')}, and the formula alone "
-            f"{told('formula')}. Prefer the formula, with --residual none, or record more.",
-            "warning",
-        )
-    if formula < CLEAR * hybrid:
-        return Verdict(f"The hybrid gains little. {own}, and the formula alone {told('formula')}.", "neutral")
-    opening = (
-        "The hybrid predicts best"
-        if "network" in fit.scores and CLEAR * hybrid < network
-        else "The hybrid beats the formula"
-    )
-    rival = f" A network alone {told('network')}." if "network" in fit.scores else ""
-    rough = f" That still leaves {percent(hybrid)} of the spread, so its predictions are rough." * (hybrid > ROUGH)
-    gain = f", {_times(formula / hybrid)} as much" * math.isfinite(formula)
-    text = f"{opening}. {own}; the formula alone {told('formula')}{gain}.{rival}{rough}"
-    return Verdict(text, "neutral" if rough else "good")
-
-
-def _times(ratio: float) -> str:
-    return f"{ratio:.1f} times" if ratio < 10 else f"{ratio:,.0f} times"
 
 
 def score_table(fit: Fit) -> tuple[list[str], list[list[str]]]:

@@ -7,7 +7,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import krl_dynamics as krl
-from krl_dynamics.report import fit_plots, fit_words, plots
+from krl_dynamics.report import fit_plots, fit_verdict, fit_words, plots
 from krl_dynamics.report.fit import fit_page
 from krl_dynamics.report.fit_force import LearnedForce
 
@@ -90,7 +90,7 @@ def test_the_verdict_follows_the_scores(fit, formula, network, hybrid, tone, wor
     spread = fit.evidence.trial.record.spread[0]
     shares = {"formula": formula, "network": network, "hybrid": hybrid or formula}
     scores = {name: {"q": share * spread} for name, share in shares.items()}
-    verdict = fit_words.verdict(replace(fit, scores=scores, model=fit.model if hybrid else fit.physics))
+    verdict = fit_verdict.verdict(replace(fit, scores=scores, model=fit.model if hybrid else fit.physics))
     assert verdict.tone == tone
     assert re.search(words, verdict.text)
 
