@@ -29,7 +29,7 @@ def shown_channels(fit: Fit) -> list[str]:
 
 def draw(ax: Axes, t: np.ndarray, values: np.ndarray, role: str, **changes: Any) -> None:
     """Draw a series in a role's style. A long one keeps each stretch's extremes, so it looks the same."""
-    style = plots.style(role) | {"label": NAMES.get(role, role)} | changes
+    style: dict[str, Any] = plots.style(role) | {"label": NAMES.get(role, role)} | changes
     if np.isfinite(values).sum() < SPARSE:
         style |= {"marker": "o", "markersize": 7 if role == "measured" else 3}
     if len(t) > MOST_POINTS:

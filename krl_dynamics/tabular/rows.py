@@ -125,13 +125,13 @@ def shuffled(frame: pd.DataFrame, targets: np.ndarray, weights: np.ndarray) -> t
     summed weight. Where the columns have so few values that rows repeat by chance, each repeat is an observation.
     """
     kept = np.flatnonzero(weights > 0)
-    codes = [
+    codes: list[np.ndarray] = [
         pd.factorize((numbers if is_quantity(frame[name]) else labels)(frame[name])[kept], sort=True)[0].astype(
             np.int32
         )
         for name in frame.columns
     ]
-    codes = [*(pd.factorize(column, sort=True)[0] for column in targets[kept].T), *codes]
+    codes = [pd.factorize(column, sort=True)[0] for column in targets[kept].T] + codes
     chance = np.prod([np.square(np.bincount(code + 1) / len(kept)).sum() for code in codes])
     order = np.lexsort([weights[kept], *codes])
     kept, repeats = kept[order], np.ones(len(kept) - 1, dtype=bool)
