@@ -1,4 +1,4 @@
-"""The formula and the residual as accelerations, and the penalty that keeps the residual from doing a parameter's job."""
+"""Formula and residual as accelerations, and the penalty that keeps the residual from doing a parameter's job."""
 
 from dataclasses import dataclass
 

@@ -13,7 +13,7 @@ TIGHT = 0.1
 
 def can_average(model: Model) -> bool:
     """Whether the field is linear in the network's output, and the network has one hidden layer to widen."""
-    return len(model.blueprint.parts) == 1 and bool(model.features) and len(model.hidden) == 1
+    return model.structure != "dissipative" and bool(model.features) and len(model.hidden) == 1
 
 
 def averaged(trials: Sequence[Trial]) -> Trial:

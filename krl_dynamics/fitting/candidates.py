@@ -11,6 +11,7 @@ from krl_dynamics.fitting.attribution import typical_samples
 from krl_dynamics.fitting.record import Record
 from krl_dynamics.fitting.relevance import WeightPrior
 from krl_dynamics.fitting.trial import Trial
+from krl_dynamics.fitting.unknowns import FIRST_GAIN
 from krl_dynamics.physics.system import System
 
 SHARE = 0.25  # The size that a residual is expected to have, as a share of the formula's rates.
@@ -83,6 +84,7 @@ def with_residual(physics: Trial, model: Model, share: float = SHARE) -> Trial:
         getattr(model.residual, name).scale_to(trial.evaluate(features, samples, x), scales[name])
     if model.structure == "dissipative":
         model.residual.get_buffer("damping_scale").copy_(torch.as_tensor(np.sqrt(share * rates[n:] / velocity)))
+        model.residual.get_parameter("gain").data.fill_(FIRST_GAIN)
     if model.structure == "timing":  # From zero, a fit would rather match one channel exactly and give up the other.
         model.residual.get_parameter("lag").data.fill_(np.median(gaps[gaps > 0]) / 2)
     weights = {name: array.copy() for name, array in model.weights().items()}

@@ -5,6 +5,10 @@ import numpy as np
 from krl_dynamics.base.graph import Weight
 from krl_dynamics.fitting.trial import Trial
 
+# At a gain of zero the damping's shape has no effect, and a viscous term in the formula leaves the gain no reason to
+# grow. So it is held above zero on the first windows.
+FIRST_GAIN = 0.03
+
 
 class Layout:
     """The shared unknowns: free parameters, with one entry for each run where they are per run, then the weights."""
@@ -29,7 +33,7 @@ class Layout:
         self.lower[: self.physical] = [parameters[i].min for i in self.owner]
         self.upper[: self.physical] = [parameters[i].max for i in self.owner]
         if "gain" in self.slices:
-            self.lower[self.slices["gain"]] = 0
+            self.lower[self.slices["gain"]] = 0 if trial.length else FIRST_GAIN
         self.initial = np.array([parameters[i].value for i in self.owner])
 
     def vector(self, trial: Trial, weights: dict[str, np.ndarray] | None = None) -> np.ndarray:
