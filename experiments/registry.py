@@ -8,6 +8,7 @@ Row = dict[str, Any]
 # Modules of this package, in the order of the results page.
 EXPERIMENTS: list[str] = [
     "encoder_picture",
+    "benchmarks",
     "table1",
     "figure3",
     "figure4",
@@ -21,6 +22,7 @@ EXPERIMENTS: list[str] = [
     "control_swing_up",
     "control_sb3",
     "speed",
+    "fit_speed",
     "control_speed",
 ]
 

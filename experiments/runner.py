@@ -2,9 +2,9 @@
 
 import hashlib
 import json
+import os
 import platform
 import sys
-import time
 from collections.abc import Mapping
 from contextlib import nullcontext
 from importlib.metadata import version
@@ -66,7 +66,7 @@ def run_experiment(
 
 
 def _run_job(name: str, job: Row, quick: bool, timed: bool, path: Path) -> Row:
-    module, threads, start = experiment(name), torch.get_num_threads(), time.process_time()
+    module, threads, start = experiment(name), torch.get_num_threads(), _cpu_time()
     # With one thread a result does not depend on how many jobs run beside it.
     torch.set_num_threads(threads if timed else 1)
     try:
@@ -74,8 +74,13 @@ def _run_job(name: str, job: Row, quick: bool, timed: bool, path: Path) -> Row:
             row = job | module.run(dict(job), quick)
     finally:
         torch.set_num_threads(threads)
-    write_file(path, json_text({"row": row, "cpu_seconds": time.process_time() - start, "hardware": _hardware()}))
+    write_file(path, json_text({"row": row, "cpu_seconds": _cpu_time() - start, "hardware": _hardware()}))
     return job
+
+
+def _cpu_time() -> float:
+    """Of this process, and of its children that have ended [s]."""
+    return sum(os.times()[:4])
 
 
 def _digest(job: Row) -> str:
