@@ -15,7 +15,7 @@ from krl_dynamics.fitting.unknowns import FIRST_GAIN
 from krl_dynamics.physics.system import System
 
 SHARE = 0.25  # The size that a residual is expected to have, as a share of the formula's rates.
-MOST_DAMPED = 3  # Coordinates.
+MOST_DAMPED = 5  # Coordinates. A learned damping has an output for each pair, and the work grows as their square.
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,12 @@ def candidates_for(system: System, record: Record, residual: str, sees: Sequence
     if not system.mechanical:
         return [Candidate("free", view) for view in views]
     result = [Candidate("conservative", plain)] if plain is None or set(plain) & set(system.coordinates) else []
-    # Seeing no coordinate, the first has no potential: it is friction and nothing else.
-    result += [Candidate("dissipative", view) for view in ([system.velocities] if sees is None else []) + [plain]]
+    friction = [system.velocities] if sees is None else []
+    if len(system.coordinates) <= MOST_DAMPED:
+        # Seeing no coordinate, the first has no potential: it is friction and nothing else.
+        result += [Candidate("dissipative", view) for view in [*friction, plain]]
+    else:
+        result += [Candidate("force", view) for view in friction]
     result += [Candidate("force", view) for view in views]
     # With positions alone, a correction to the kinematics is a force in other coordinates.
     if {*system.momenta, *system.velocities} & set(record.channels):
