@@ -115,6 +115,12 @@ def test_a_catch_at_the_end_is_left_out(caught):
     assert_right(plan)
 
 
+def test_a_held_start_is_found_at_ten_samples_a_period():
+    plan = screened(PENDULUM, logged(7, q=noisy(np.r_[np.full(20, 1.2), motion(pendulum, [1.2, 0], 20, 7)[1]])))
+    assert left_out(plan)[:19].all() and not left_out(plan)[30:].any()
+    assert_right(plan)
+
+
 def test_a_second_start_within_one_run_is_left_out():
     q = motion(pendulum, [1.2, 0], 12)[1]
     plan = screened(PENDULUM, logged(q=noisy(np.r_[q, np.linspace(q[-1], 1.2, 100), by_hand(1.2, hold=1), q])))

@@ -47,6 +47,8 @@ def _episodes(survey: Survey, trial: Trial) -> list[tuple[int, int]]:
     plain = excess > DOUBTFUL
     excess[jolts], free[jolts] = np.inf, False
     mechanical, speed = survey.plan.given.model.system.mechanical, survey.speed
+    # The formula may fail for no other reason than that the samples are too far apart to show the motion.
+    coarse = survey.plan.everything.timescale < 2.5 * np.median(survey.record.gaps)
     ends, middles = [], []
     for run, (low, high) in survey.runs.items():
         for first, last in Windows.of([(low, high)]).within(~free).pairs():
@@ -56,7 +58,8 @@ def _episodes(survey: Survey, trial: Trial) -> list[tuple[int, int]]:
             begin, end = (low if first == low else blamed[0]), (high if last == high else blamed[-1] + 1)
             before, after = speed[max(begin - 2, low) : begin], speed[end : min(end + 2, high)]
             extreme = excess[blamed].max() > EXTREME
-            held = speed[first:last].min() < (0.85 if extreme and first == low else QUIET) * max([*before, *after])
+            quiet = QUIET / 2 if coarse else 0.85 if extreme and first == low else QUIET
+            held = speed[first:last].min() < quiet * max([*before, *after])
             pushed = len(before) and len(after) and before.max() < 0.8 * after.min()
             final = blamed[plain[blamed]].max(initial=blamed[-1] - 1)  # A jolt is only placed to within a window.
             if first == low and held:
@@ -70,7 +73,7 @@ def _episodes(survey: Survey, trial: Trial) -> list[tuple[int, int]]:
                     middles.append((touch, _release(survey, trial, final, high, extreme)))
     # What keeps happening is the system's own doing, and is left for the residual.
     recurs = len(middles) > free.sum() / 8 or (survey.driven.all() and len(middles) > 1)
-    return ends + ([] if recurs else middles)
+    return ends + ([] if recurs or coarse else middles)
 
 
 def _verdicts(survey: Survey, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -161,6 +161,7 @@ class _Series:
                                (bursts.last - 1, after + np.arange(order + 1)[:, None])):  # fmt: skip
                 there = ((near >= 0) & (near < len(kept))).all(axis=0)
                 rows = kept[np.clip(near, 0, len(kept) - 1)]
+                there &= np.abs(self.t[edge] - self.t[rows[0]]) < 3.5  # A gap hides a jump.
                 with np.errstate(all="ignore"):
                     reading = self.y[edge]
                     if self.periodic:
@@ -168,8 +169,10 @@ class _Series:
                     t, values = np.vstack([self.t[edge], self.t[rows]]), np.vstack([reading, y[rows]])
                     jump, own = _differences(t, values, order) * np.sign(t[0] - t[1]) ** order
                 jumps.append(np.where(there, jump / np.maximum(usual[edge], np.abs(own)), np.nan))
-            # At the end of a run there is one side to go by, so it must be twice as plain.
-            into, out = (np.where(np.isnan(a), b / 2, a) for a, b in (jumps, jumps[::-1]))
+            # With one side to go by, the jump must be twice as plain, and twice what the run does at its roughest.
+            roughest = np.quantile(np.abs(_differences(self.t[kept], y[kept], order)), 0.98)
+            doubt = 2 * np.maximum(roughest / least / usual[bursts.first], 1)
+            into, out = (np.where(np.isnan(a), b / doubt, a) for a, b in (jumps, jumps[::-1]))
             weaker, stronger = np.sort(np.abs([into, out]), axis=0)
             far |= (weaker > least / 2) & (weaker * stronger > least**2) & ((into * out > 0) | self._overshoot(bursts))
         spikes[bursts[far & (bursts.sizes <= 2 * LONGEST)].samples()] = True
