@@ -74,7 +74,7 @@ class _Series:
     least: float  # The smallest jump that counts.
 
     def spikes(self) -> np.ndarray:
-        pieces = np.unique((np.flatnonzero(self.jumps)[:, None] + [0, 3]) // CORE)
+        pieces = np.unique((np.flatnonzero(self.jumps)[:, None] + [0, 3]) // CORE).astype(int)
         off = np.zeros((len(self.y) // CORE + 1, CORE), bool)
         for first in range(0, len(pieces), BATCH):
             some = pieces[first : first + BATCH]

@@ -62,7 +62,7 @@ class Survey:
         """Whether an input varies in each window's run."""
         inputs, firsts = self.record.inputs[:, 0], self.record.edges[:-1]
         varies = (np.maximum.reduceat(inputs, firsts) > np.minimum.reduceat(inputs, firsts)).any(axis=1)
-        return varies[self.record.run_of[self.windows.first]]
+        return np.asarray(varies)[self.record.run_of[self.windows.first]]
 
     @cached_property
     def open_to_blame(self) -> np.ndarray:
