@@ -46,7 +46,7 @@ def strays(record: Record, errors: np.ndarray) -> np.ndarray:
         off = (away > max(2 * FAR * np.median(away), series.least)) & (away > peak / 2)
         # A vibration that the model lacks stands out too, but it builds up and rings down.
         around = scipy.ndimage.maximum_filter1d(np.where(off, 0, away), 2 * LONGEST + 1)
-        alone = scipy.ndimage.uniform_filter1d(1.0 * off, 4 * LONGEST + 1) < 0.2
+        alone = scipy.ndimage.uniform_filter1d(off * away, 4 * LONGEST + 1) < 0.2 * peak
         mask[rows, channel] = series.confirmed(off, FAR / 2) & (peak > 3 * around) & alone
     return mask
 
