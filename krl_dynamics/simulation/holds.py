@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse
-import scipy.sparse.linalg
 import torch
 from torch import Tensor
 
@@ -65,14 +65,14 @@ def _spline_slopes(gap: Tensor, chord: Tensor) -> Tensor:
 
 
 class _Solve(torch.autograd.Function):
-    """A sparse solve along the time axis, which torch lacks."""
+    """A tridiagonal solve along the time axis, which torch lacks."""
 
     @staticmethod
     def forward(context: Any, right: Tensor, matrix: Any) -> Tensor:
         context.matrix = matrix
         columns = right.detach().movedim(-2, 0).cpu()
-        factor = scipy.sparse.linalg.splu(matrix.tocsc(), permc_spec="NATURAL")
-        solved = factor.solve(columns.reshape(len(columns), -1).numpy())
+        bands = np.array([np.r_[0, matrix.diagonal(1)], matrix.diagonal(), np.r_[matrix.diagonal(-1), 0]])
+        solved = scipy.linalg.solve_banded((1, 1), bands, columns.reshape(len(columns), -1).numpy(), check_finite=False)
         return torch.as_tensor(solved, device=right.device).reshape(columns.shape).movedim(0, -2)
 
     @staticmethod
