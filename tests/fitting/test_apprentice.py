@@ -11,6 +11,8 @@ from krl_dynamics.fitting.states import estimate_states
 from krl_dynamics.fitting.trial import Trial
 from tests.fitting.rigs import NOISE, C, K, drag, fit, frictionless, rms, swing
 
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
 T = np.arange(160) / 10
 RUN, NEW = swing(drag, t=T), swing(drag, (-1.2, 0.5), T[:80], seed=1)
 

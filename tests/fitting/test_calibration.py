@@ -4,6 +4,8 @@ import pytest
 import krl_dynamics as krl
 from tests.fitting.rigs import MECHANICS, NOISE, C, K, driven, fit, motion, noisy, pendulum, rms, swing, viscous
 
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
 
 def assert_true_values(result, k=2e-3, c=2e-2):
     assert result.model.values["k"] == pytest.approx(K, rel=k)

@@ -2,8 +2,12 @@ import numpy as np
 import pytest
 
 import krl_dynamics as krl
+from krl_dynamics.fitting.candidates import candidates_for
+from krl_dynamics.fitting.record import make_record
 from krl_dynamics.fitting.windows import TEST
 from tests.fitting.rigs import NOISE, C, K, drag, fit, frictionless, pendulum, rms, swing
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def stiffening(t, q, v):
@@ -37,6 +41,18 @@ def test_each_named_structure_learns_a_missing_term(structure):
     assert result.scores["hybrid"]["q"] < result.scores["formula"]["q"] / 3
     new = swing(stiffening, (1.0, 0.5), seed=1)
     assert rms(krl.predict(result, new)["q"] - new["q"]) < 10 * NOISE
+
+
+def test_the_candidates_grow_no_faster_than_the_system():
+    def weights(size):
+        system = krl.load_system(f"fput:{size}")
+        record = make_record(system, [krl.Run([0, 1], {system.coordinates[0]: [0, 1]})], "zero")
+        models = [
+            krl.Model(system, item.structure, sees=item.sees) for item in candidates_for(system, record, "auto", None)
+        ]
+        return sum(weight.numel() for model in models for weight in model.parameters())
+
+    assert weights(20) <= 2 * weights(10)
 
 
 def test_physical_parameters_do_not_move_with_the_seed():

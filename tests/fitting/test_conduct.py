@@ -12,6 +12,8 @@ from krl_dynamics.base import threads
 from krl_dynamics.fitting import uncertainty
 from tests.fitting.rigs import K, drag, driven, fit, frictionless, pendulum, swing
 
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
 RUN = swing(t=np.arange(120) / 10)
 
 

@@ -5,6 +5,8 @@ import krl_dynamics as krl
 from krl_dynamics.fitting.states import estimate_states
 from tests.fitting.rigs import NOISE, C, K, driven, fit, motion, noisy, pendulum, rms, swing, viscous
 
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
 LORENZ = {"x": "s*(y - x)", "y": "x*(r - z) - y", "z": "x*y - b*z"}
 
 
@@ -32,7 +34,7 @@ def test_one_sample_of_the_full_state_is_warm_up_enough(model):
     t = np.arange(100) / 20
     x = motion(lambda t, x: [x[1], viscous(t, *x)], [1.5, 1.0], t)
     np.testing.assert_allclose(krl.predict(model, krl.Run(t, {"q": x[:, 0], "q_dot": x[:, 1]}), 1).x, x, atol=1e-3)
-    with pytest.raises(krl.KRLError, match="too few measurements to settle 2 states. Raise warmup"):
+    with pytest.raises(krl.KRLError, match=r"too few measurements to settle 2 states\. Raise warmup"):
         krl.predict(model, krl.Run(t, {"q": x[:, 0]}), 1)
 
 

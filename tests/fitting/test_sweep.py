@@ -10,6 +10,8 @@ from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.unknowns import Layout
 from krl_dynamics.fitting.windows import Windows
 
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
 ARM = {
     "name": "arm",
     "coordinates": ["q"],
