@@ -75,7 +75,8 @@ class Apprentice:
             for name, array in teacher.weights.items()
             if not name.startswith(own)
             and (hidden == small.hidden or not name[-1].isdigit())
-            and array.shape == np.shape(state.get(name))
+            and name in state
+            and array.shape == state[name].shape
         ]
         model.residual.load_state_dict({name: torch.tensor(teacher.weights[name]) for name in kept}, strict=False)
         return model

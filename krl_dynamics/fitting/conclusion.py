@@ -12,7 +12,7 @@ from krl_dynamics.fitting.course import Course
 from krl_dynamics.fitting.own_values import with_own_values
 from krl_dynamics.fitting.preparation import Preparation
 from krl_dynamics.fitting.record import make_record
-from krl_dynamics.fitting.result import Evidence, Fit, HeldOut
+from krl_dynamics.fitting.result import LABELS, Evidence, Fit, HeldOut
 from krl_dynamics.fitting.scoring import Exam, rmse
 from krl_dynamics.fitting.smoothing import Smoother
 from krl_dynamics.fitting.trial import Trial
@@ -29,7 +29,7 @@ def conclude(
     ladder = plan.everything if course.finished else course.search.ladder
     assessed = uncertainty.assess(course.final["hybrid"], course.final["formula"], ladder)
     final = course.final | {"hybrid": assessed.trial}
-    scored = {name: course.scored[name] for name in ("formula", "network", "hybrid") if name in course.scored}
+    scored = {name: course.scored[name] for name in LABELS if name in course.scored}
     returned, tested = final["hybrid"], scored["hybrid"]
     if apprentice is not None and returned.model.features and not interrupted:
         course.progress(f"Teaching the residual to {apprentice}, and polishing it")

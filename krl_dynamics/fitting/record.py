@@ -152,7 +152,7 @@ def _held(t: np.ndarray, column: np.ndarray, hold: str, powers: int) -> np.ndarr
     own[:, 0] = column[known]
     spacing = np.diff(t[known])
     # A curve through a gap in the log would swing wildly, so the last value is held there.
-    breaks = np.flatnonzero(spacing > GAP * np.median(spacing)) + 1 if len(spacing) else []
+    breaks = np.flatnonzero(spacing > GAP * np.median(spacing)) + 1 if len(spacing) else known[:0]
     for first, last in pairwise([0, *breaks, len(known)]):
         piece = polynomials(t[known[first:last]], torch.from_numpy(column[known[first:last], None]), hold).numpy()
         own[first : last - 1, : piece.shape[1]] = piece[..., 0]

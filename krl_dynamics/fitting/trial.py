@@ -109,7 +109,7 @@ class Trial:
             for nodes in (equations.mechanics.chart, ramped_rates(equations), observed)
         ]
         columns, channels = kernels[1].outputs // n - 1, len(record.channels)
-        fixed = (
+        fixed: Any = (
             tuple(kernel.address for kernel in kernels),
             tuple(kernel.pack(self.weights) for kernel in kernels),
             *(sweep.A, sweep.C, record.t, self.counts, record.inputs, record.y, record.periodic),
