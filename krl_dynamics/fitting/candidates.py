@@ -50,8 +50,10 @@ def candidates_for(system: System, record: Record, residual: str, sees: Sequence
     result = [Candidate("conservative", plain)] if plain is None or set(plain) & set(system.coordinates) else []
     friction = [system.velocities] if sees is None else []
     if len(system.coordinates) <= MOST_DAMPED:
-        # Seeing no coordinate, the first has no potential: it is friction and nothing else.
-        result += [Candidate("dissipative", view) for view in [*friction, plain]]
+        # Seeing no coordinate, the first two have no potential: they are friction alone. The very first is the same
+        # both ways, which a free swing can hardly tell from a lopsided one.
+        speeds = [tuple(f"abs({name})" for name in view) for view in friction]
+        result += [Candidate("dissipative", view) for view in [*speeds, *friction, plain]]
     else:
         result += [Candidate("force", view) for view in friction]
     result += [Candidate("force", view) for view in views]

@@ -20,7 +20,7 @@ from krl_dynamics.physics.system import System
 LONGEST = 400.0  # The longest windows, in timescales.
 LONGEST_SAMPLES = 25_000
 SEARCH_SAMPLES = 16_000  # Models are compared on about this many; the chosen one is then fitted to all.
-BLOCK = 60.0  # The length that a held-out block should have, in timescales.
+BLOCK = 25.0  # The length that a held-out block should have, in timescales.
 LEAST_TO_HOLD_OUT = 15  # Samples.
 
 

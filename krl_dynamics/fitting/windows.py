@@ -11,7 +11,7 @@ from krl_dynamics.fitting.record import GAP, Record
 TRAIN, CHOOSE, TEST = range(3)
 # A log is dealt into five interleaved slots, because the tail of a decaying log says little. One is the test, and the
 # others take turns to choose. The log's two ends are always fitted, since they may hold its extremes.
-TEST_SLOT, FOLDS, ENDS = 2, (1, 3, 4, 0), 0.05
+TEST_SLOT, FOLDS, ENDS = 2, (4, 0, 1, 3), 0.05
 
 
 @dataclass(frozen=True, eq=False)

@@ -84,7 +84,8 @@ def _ranking(fit: Fit) -> Verdict:
             "warning",
         )
     if formula < CLEAR * hybrid:
-        return Verdict(f"The hybrid gains little. {own}, and the formula alone {told('formula')}.", "neutral")
+        level = "The hybrid does about as well as the formula"
+        return Verdict(f"{level}. {own}, and the formula alone {told('formula')}.", "neutral")
     opening = (
         "The hybrid predicts best"
         if "network" in fit.scores and CLEAR * hybrid < network

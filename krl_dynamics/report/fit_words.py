@@ -21,7 +21,7 @@ MEANINGS = {
     "timing": "a lag between the velocities and the coordinates, with no network",
     "conservative": "a learned potential energy, which neither adds nor takes energy",
     "hamiltonian": "a learned energy, which the motion conserves",
-    "dissipative": "a learned potential and a learned damping, which can only take energy out",
+    "dissipative": "a learned damping, which only takes energy out, plus a potential if it sees a coordinate",
     "force": "a learned force, which leaves the kinematics exact",
     "free": "a learned correction to every rate",
 }
