@@ -45,7 +45,7 @@ def test_a_parameter_that_stands_in_for_a_missing_force_still_covers_the_truth()
     k, c = quick(rig.system, rig.record(0, 500)).parameters.values()
     assert c.value > 0.13
     assert abs(c.value - 0.08) < 1.96 * c.stderr < 3 * abs(c.value - 0.08)
-    assert abs(k.value - 9.81) < 3 * k.stderr < 0.15
+    assert abs(k.value - 9.81) < 1.96 * k.stderr < 0.3  # With no residual, k takes up some of the fault too.
 
 
 def test_a_network_takes_back_the_work_of_a_missing_force():
