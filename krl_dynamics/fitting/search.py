@@ -22,7 +22,7 @@ from krl_dynamics.simulation.holds import HOLDS
 SHORTEST = 1.5  # The first windows, in timescales: a quarter of a period.
 ITERATIONS = 32
 TOLERANCE = 3e-3
-LARGE = 200_000  # So many samples need few iterations, having started from the fit to some of them.
+LARGE = 50_000  # So many samples need few iterations, having started from the fit to some of them.
 POLISH = 200_000  # Samples times iterations for the last stage.
 
 
@@ -81,7 +81,7 @@ class Search:
 
     def rungs(self, trial: Trial, first: float | None = None) -> list[Trial]:
         """A trial fitted at each length of window from `first`, or from its own; none if it fails."""
-        iterations = ITERATIONS if self.ladder.ranges.sizes.sum() < LARGE else ITERATIONS // 4
+        iterations = ITERATIONS if self.ladder.ranges.sizes.sum() < LARGE else ROUND
         try:
             return list(self.ladder.climb(trial, first or trial.length, self.longest, iterations, TOLERANCE))
         except FitError:
