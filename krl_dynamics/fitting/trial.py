@@ -109,7 +109,7 @@ class Trial:
             for nodes in (equations.mechanics.chart, ramped_rates(equations), observed)
         ]
         columns, channels = kernels[1].outputs // n - 1, len(record.channels)
-        fixed: Any = (
+        fixed: tuple = (
             tuple(kernel.address for kernel in kernels),
             tuple(kernel.pack(self.weights) for kernel in kernels),
             *(sweep.A, sweep.C, record.t, self.counts, record.inputs, record.y, record.periodic),
@@ -134,7 +134,8 @@ class Trial:
                 np.zeros((len(some), n, columns + 1)),
             )
             given = some.first, some.last, np.array(starts[part], order="C"), self.theta[runs[part]], factors
-            sweep.sweep(*fixed, *given, *outputs)
+            arguments: tuple = *fixed, *given, *outputs
+            sweep.sweep(*arguments)
             with np.errstate(all="ignore"):
                 return reduce(Pass(some, *outputs))
 
