@@ -10,6 +10,7 @@ from krl_dynamics.dynamics.equations import Equations
 from krl_dynamics.fitting.slopes import kernel_for
 from krl_dynamics.fitting.trial import Trial, chart_point
 from krl_dynamics.fitting.unknowns import Layout
+from krl_dynamics.fitting.windows import some_of
 from krl_dynamics.physics.mechanics import dot
 
 POINTS = 600
@@ -50,10 +51,7 @@ def with_slopes(
 
 def typical_samples(trial: Trial, count: int = POINTS) -> np.ndarray:
     """Samples spread over the part of the record whose states have been fitted."""
-    known = np.flatnonzero(np.isfinite(trial.points).all(axis=1))
-    return (
-        known if len(known) <= count else np.sort(known[(np.arange(count) * 0.6180339887 % 1 * len(known)).astype(int)])
-    )
+    return np.sort(some_of(np.flatnonzero(np.isfinite(trial.points).all(axis=1)), count))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from krl_dynamics.fitting.ladder import Ladder
 from krl_dynamics.fitting.starts import smoothed_points
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.unknowns import Layout
-from krl_dynamics.fitting.windows import Windows
+from krl_dynamics.fitting.windows import Windows, some_of
 from krl_dynamics.residual.least_squares import Normal, levenberg_marquardt
 
 POINTS = 500
@@ -29,9 +29,7 @@ def scattered(trial: Trial, generator: np.random.Generator) -> Trial:
 
 def matched(trial: Trial, ladder: Ladder) -> Trial | None:
     """Parameters that need no simulation, and so no good guess; None if some state is not measured."""
-    layout, samples = Layout(trial), ladder.ranges.samples()
-    if len(samples) > POINTS:
-        samples = np.sort(samples[(np.arange(POINTS) * 0.6180339887 % 1 * len(samples)).astype(int)])
+    layout, samples = Layout(trial), np.sort(some_of(ladder.ranges.samples(), POINTS))
     owner = np.searchsorted(ladder.ranges.first, samples, side="right") - 1
     bounds = Windows(ladder.ranges.first[owner], ladder.ranges.last[owner])
     points, rates = smoothed_points(trial, ladder.smoother, samples, bounds)

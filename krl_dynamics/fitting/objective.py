@@ -162,7 +162,7 @@ class Objective:
             normal.curvature += self.independent.sum() * rows.T @ rows
 
     def metric(self, diagonal: np.ndarray) -> np.ndarray:
-        """The weights of one layer are damped alike, so that a unit with little effect is not thrown into saturation."""
+        """A layer's weights are damped alike, so that a unit with little effect is not thrown into saturation."""
         result = diagonal.copy()
         for place in self.layout.slices.values():
             result[place] = diagonal[place].mean()

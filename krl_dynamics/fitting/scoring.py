@@ -1,6 +1,7 @@
 """Free-run predictions of held-out samples, each from a start that only earlier samples have set."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -42,9 +43,7 @@ class Exam:
                 continue
             pieces = min(len(seen) - low, max(1, int(np.ceil((len(seen) - low) * spacing / horizon - 0.05))))
             edges = np.linspace(low, len(seen), pieces + 1).round().astype(int)
-            rows += [
-                (seen[max(a - warmup, 0)], seen[a], seen[b - 1] + 1) for a, b in zip(edges, edges[1:], strict=False)
-            ]
+            rows += [(seen[max(a - warmup, 0)], seen[a], seen[b - 1] + 1) for a, b in pairwise(edges)]
         table = np.array(rows, dtype=np.int64).reshape(-1, 3)
         return cls(smoother, Windows.of(table[:, [0, 2]]), table[:, 1], timescale)
 

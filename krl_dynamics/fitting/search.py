@@ -1,4 +1,4 @@
-"""The course of a fit: the formula first, then each residual, the choice among them, and the refit on everything."""
+"""The fits that a course is made of: the formula, a residual, a hold, and one model from several starts."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

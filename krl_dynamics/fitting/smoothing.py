@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from krl_dynamics.fitting.record import Record
+from krl_dynamics.fitting.windows import some_of
 
 HALF_WIDTHS = (2, 3, 5, 8, 13, 21, 34, 55, 89)
 DEGREE = 4
@@ -70,8 +71,7 @@ class Smoother:
 
 
 def _probes(record: Record, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    # Golden-ratio spacing cannot fall into step with an oscillation.
-    at = rows if len(rows) <= PROBES else rows[(np.arange(PROBES) * 0.6180339887 % 1 * len(rows)).astype(int)]
+    at = some_of(rows, PROBES)
     return at, record.edges[record.run_of[at]], record.edges[record.run_of[at] + 1]
 
 

@@ -99,6 +99,13 @@ def thinned(windows: Windows, samples: int) -> Windows:
     return windows[np.unique(np.linspace(0, len(windows) - 1, count).round().astype(int))]
 
 
+def some_of(samples: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` of the samples, unordered. Golden-ratio spacing cannot fall into step with an oscillation."""
+    if len(samples) <= count:
+        return samples
+    return samples[(np.arange(count) * 0.6180339887 % 1 * len(samples)).astype(int)]
+
+
 def slots(record: Record, ranges: Windows, cycles: int, each_run: bool) -> np.ndarray:
     """Each sample's slot, or -1 if it is always fitted. With `each_run`, every run gets all the slots."""
     result = np.full(len(record.t), -1)
