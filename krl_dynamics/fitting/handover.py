@@ -12,6 +12,7 @@ from krl_dynamics.fitting.unknowns import Layout
 from krl_dynamics.residual.least_squares import Normal, Problem, levenberg_marquardt
 
 LOSS = 12.0  # The most that the χ² may rise. The network's structure may not be able to take the work over.
+WORSE = 1.25  # Nor may a mean squared error grow more than this, however few the independent errors are.
 
 
 def handed_over(objective: Objective, step: np.ndarray) -> Trial | None:
@@ -21,13 +22,14 @@ def handed_over(objective: Objective, step: np.ndarray) -> Trial | None:
     start[:count] = lower[:count] = upper[:count] = np.clip(start[:count] + step, lower[:count], upper[:count])
     # A free run with the new values alone would lose the data, so the rates are matched first.
     shared, match = slice(layout.size), _SameRates.of(objective.trial, layout)
-    start[shared] = _descend(match, start[shared], lower[shared], upper[shared], objective, 60)
-    free = copy.copy(objective)
-    free.attribution, free.centre = None, start  # Both would pull the work back to the parameters.
-    unknowns = _descend(free, start, lower, upper, objective, 15)
     with np.errstate(all="ignore"):
-        rise = objective.independent @ np.log(objective.variances(unknowns) / objective.variances(objective.start))
-    return objective.split(unknowns)[0] if rise < max(LOSS, 0.01 * objective.independent.sum()) else None
+        start[shared] = _descend(match, start[shared], lower[shared], upper[shared], objective, 60)
+        free = copy.copy(objective)
+        free.attribution, free.centre = None, start  # Both would pull the work back to the parameters.
+        unknowns = _descend(free, start, lower, upper, objective, 15)
+        ratios = objective.variances(unknowns) / objective.variances(objective.start)
+        alike = objective.independent @ np.log(ratios) < max(LOSS, 0.01 * objective.independent.sum())
+    return objective.split(unknowns)[0] if alike and (ratios < WORSE).all() else None
 
 
 def _descend(
