@@ -24,6 +24,7 @@ class Candidate:
 
     structure: str
     sees: tuple[str, ...] | None = None
+    hold: str | None = None  # In the place of the one that suited the formula.
 
     def __str__(self) -> str:
         return self.structure if self.sees is None else f"{self.structure}({', '.join(self.sees)})"

@@ -139,6 +139,9 @@ class Course:
             return NONE
         system, record = physics.trial.model.system, physics.trial.record
         for candidate in candidates_for(system, record, settings.residual, settings.sees):
+            if candidate.structure == "timing" and settings.choose_hold:
+                # A smooth hold shifts the input by half a sample, so the formula may have chosen one to mimic the lag.
+                candidate = replace(candidate, hold="zero")
             if running and self._nothing_is_left(self.compared[running[-1]][0]):
                 break
             self.progress(f"Fitting a residual: {candidate}")

@@ -141,6 +141,8 @@ class Search:
         if candidate is None:
             trial, first = network_alone(rungs[0], hidden, seed), rungs[0].length
         else:
+            if candidate.hold is not None:
+                physics = physics.but(record=replace(physics.record, hold=candidate.hold))
             model = Model(physics.model.system, candidate.structure, hidden, seed, sees=candidate.sees)
             trial, first = with_residual(physics, model), physics.length
         path = [] if trial is None else self.rungs(trial, first)

@@ -78,3 +78,9 @@ def test_a_loop_that_cannot_work_is_refused(changes, message):
     arguments = {"env": gymnasium.make("Pendulum-v1"), "system": SYSTEM, "task": TASK, "variables": VARIABLES}
     with pytest.raises(krl.KRLError, match=message):
         krl.learn(**{**arguments, **changes})
+
+
+@pytest.mark.parametrize("seed", range(5000, 5004))
+def test_a_smooth_hold_does_not_stand_in_for_the_lag_of_the_velocity(seed):
+    fit = krl.fit(SYSTEM, random_run(seed), baseline=False)
+    assert (fit.structure, fit.hold) == ("timing", "zero")
