@@ -135,6 +135,7 @@ CASES = {
         "mrad",
         1e3,
         authors=partial(_authors, 1),
+        explained=True,
         stride=15,
     ),
     "double pendulum": Case(

@@ -30,7 +30,8 @@ def render(rows: list[Row]) -> str:
 Each fit has a textbook formula and default settings, but for `baseline=False`. The score is the RMSE of a free run over
 a whole test record, from a start that `krl.predict` estimates on its first 20 to 100 samples, which are not scored.
 No fit sees test data. But **the defaults were developed with the test scores of the encoder pendulum, Silverbox,
-the tanks and EMPS in view**, so expect those rows to flatter them. Kaheman et al.'s two pendulums came afterwards.
+the tanks and EMPS in view**, so expect those rows to flatter them.
+The single pendulum's test score was seen before the last change to the defaults, and the double pendulum's was not.
 
 {markdown.table(header, errors)}
 
@@ -81,31 +82,37 @@ def _notes(name: str, case: Case, rows: list[Row]) -> list[str]:
     def shown(model: str, test: str = "test") -> str:
         return f"{_shown(_errors(case, rows, model, test))} {case.unit}"
 
-    if case.explained:
-        k = rows[0]["parameters"]["k"]
-        return [
-            f"**The {name}** has a frictionless formula. The hybrid's k is {k:.2f}, against a target of {REFERENCE_K} "
-            f"± 1%. The system that `explain` writes, which has no network, scores {shown('written')}."
-        ]
+    sentences = []
+    if name in _PROTOCOLS:
+        sentences.append(f"**The {name}** {_PROTOCOLS[name]}")
+    if name == "encoder pendulum":
+        sentences.append(f"The hybrid's k is {rows[0]['parameters']['k']:.2f}, against a target of {REFERENCE_K} ± 1%.")
     if case.authors:
-        return [
-            f"**The {name}** {_PROTOCOLS[name]} On the training runs, scored likewise, the hybrid has "
-            f"{shown('hybrid', 'train')}, our formula {shown('formula', 'train')} and the authors' "
-            f"{shown('authors', 'train')}."
-        ]
-    return [_emps(row) for row in rows if row["method"] == "each file"]
+        sentences.append(
+            f"On the training runs, scored likewise, the hybrid has {shown('hybrid', 'train')}, our formula "
+            f"{shown('formula', 'train')} and the authors' {shown('authors', 'train')}."
+        )
+    if case.explained:
+        ratio = _errors(case, rows, "written")[0] / _errors(case, rows, "hybrid")[0]
+        sentences.append(
+            f"The system that `explain` writes, with no network, scores {shown('written')} on the test, which is "
+            f"{ratio:.2f} times the hybrid's error."
+        )
+    diagnosis = [_emps(row, rows[0]["parameters"]) for row in rows if row["method"] == "each file"]
+    return [" ".join(sentences)] * bool(sentences) + diagnosis
 
 
 _PROTOCOLS = {
+    "encoder pendulum": "has a frictionless formula, and trains and tests on alternate blocks of 10 s.",
     "single pendulum": "is one decay, of which the first 37 s train and two runs of 9 s test. Every test swing is "
     "smaller than any in training, so the test is an extrapolation.",
     "double pendulum": "is one decay too, in runs of 2.7 s: 26 train, and the last 4 test. It can be chaotic, but the "
     "test swings are under 0.35 rad, where it is not, so each run is predicted whole. Both angles are pooled. Our "
-    "formulas start from point masses on arms of 20 cm with no friction, not from the authors' values.",
+    "formula starts from point masses on arms of 20 cm with no friction, not from the authors' values.",
 }
 
 
-def _emps(row: Row) -> str:
+def _emps(row: Row, hybrid: Row) -> str:
     files = {name: row[name] for name in ("training", "test")}
     friction = {name: values["Fv"] * SPEED + values["Fc"] for name, values in files.items()}
     lines = [
@@ -114,18 +121,21 @@ def _emps(row: Row) -> str:
     header = ["formula calibrated on", "M [kg]", "Fv [N s/m]", "Fc [N]", f"friction at {SPEED} m/s [N]"]
     mass, viscous = row["training"]["M"], row["training"]["Fv"]
     lag, gap = mass / viscous, abs(friction["test"] - friction["training"])
-    drift = gap / viscous * (STROKE - lag * (1 - np.exp(-STROKE / lag)))
+    t = np.linspace(0, STROKE, 100)
+    drift = 1e3 * gap / viscous * (t - lag * (1 - np.exp(-t / lag)))
     return f"""**EMPS's two files differ.** This is the formula calibrated on each file alone, with `residual="none",
 hold="zero", horizon=0.4`. It is a diagnosis: no scored model uses the test file's values.
 
 {markdown.table(header, lines)}
 
-Nothing pulls a free run back to its place, so that gap of {gap:.2f} N moves the stage by {1e3 * drift:.0f} mm over one
-stroke of {STROKE:g} s. A model that is exact on the training file therefore cannot be exact on the test, and a score
-much below this size owes something to an error that happens to point the right way.
+Nothing pulls a free run back to its place, so over one stroke of {STROKE:g} s that gap of {gap:.2f} N alone builds up
+an error of {drift[-1]:.0f} mm, or {np.sqrt(np.mean(drift**2)):.0f} mm RMS. A model that is exact on the training file
+therefore cannot be exact on the test, and a score much below that probably owes something to an error that happens to
+point the right way. The default hybrid's own parameters are M = {hybrid["M"]:.3g}, Fv = {hybrid["Fv"]:.3g} and
+Fc = {hybrid["Fc"]:.3g}. Its residual can stand in for friction, so take physical values from the table instead.
 
 A residual can also cut the training error here and make the test far worse, in two ways, and the defaults guard
 against each. Under feedback the input is tied to the state, so a network that sees it learns a cause that is not
-there: the fit tries residuals that see the velocity alone, then the state, then the input too, and keeps the most
-constrained that held-out error cannot tell from the best. And a window whose start is free can shift off the data to
-hide a steady drift: where errors grow along a window, its start is tied to its first measurements."""
+there: the fit tries friction that sees the velocity alone, then residuals that see the state, and last the input too,
+and keeps the most constrained that held-out error cannot tell from the best. And a window whose start is free can shift
+off the data to hide a steady drift: where errors grow along a window, its start is tied to its first measurements."""
