@@ -378,3 +378,11 @@ def test_ten_real_runs_that_were_wound_up_give_the_constants_of_their_later_part
     assert left_out(whole)[whole.given.record.edges[:-1]].all() and late.notes == ()
     found, wanted = constants(whole), constants(late)
     assert found["k"] == pytest.approx(wanted["k"], rel=0.01) and found["c"] == pytest.approx(wanted["c"], rel=0.2)
+
+
+@pytest.mark.parametrize("angle", [0.3, 0.5, 1.0])
+@pytest.mark.parametrize("lift", [1.5, 2])
+def test_degrees_are_refused_even_where_a_hand_spoils_the_fit_as_degrees(angle, lift):
+    swing = np.r_[by_hand(angle, 1, lift, 2), motion(pendulum, [angle, 0], 10)[1]]
+    with pytest.raises(krl.KRLError, match="seems to be in degrees"):
+        screened(PENDULUM, logged(q=np.degrees(with_spikes(noisy(swing), 0.01, 1, (1, 2))[0])))

@@ -68,7 +68,7 @@ class _Reading:
         record = despiked(make_record(system, runs, hold))
         plan = make_plan(system, record, None)
         plan = replace(plan, everything=at_own_pace(plan.everything))
-        search = plan.search(None)
+        search = replace(plan.search(None), ladder=plan.everything)  # A unit must not depend on what is held out.
         windows = thinned(search.ladder.windows(plan.given, LENGTH * search.ladder.timescale), SAMPLES)
         try:
             trial = replace(search, ladder=replace(search.ladder, ranges=windows)).opening(plan.given)
@@ -107,5 +107,7 @@ def _error_ratio(degrees: _Reading, radians: _Reading) -> float:
             return np.inf
     as_degrees, as_radians = degrees.error(timescale), radians.error(timescale)
     # Errors on the circle cannot grow past a radian or two, however wrong the fit.
-    lost = as_radians > 1 and as_degrees < degrees.trial.record.spread[degrees.channel] / 3
+    # Near π/√3 it is a blind guess, which even a fit as degrees that a hand has spoiled will beat.
+    share = as_degrees / degrees.trial.record.spread[degrees.channel]
+    lost = (as_radians > 1 and share < 1 / 3) or (as_radians > 1.4 and share < 0.75)
     return 0.0 if lost else float(np.degrees(as_degrees) / as_radians)
