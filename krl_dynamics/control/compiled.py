@@ -7,10 +7,9 @@ import numpy as np
 import torch
 
 from krl_dynamics.base.graph import Node, Program
-from krl_dynamics.base.jit import jit
 from krl_dynamics.dynamics import torch_backend
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.simulation.compiled.kernel import Kernel, call
+from krl_dynamics.simulation.compiled.kernel import Kernel, map_rows
 
 LANES = 16  # The rows that a wide program computes at once.
 
@@ -55,7 +54,7 @@ class Compiled:
             rows[:, start : start + block.shape[1]] = block
             start += block.shape[1]
         result = np.empty((len(rows), self.outputs))
-        _repeat(self.address, self.weights, self.lanes, times, carried, rows, result)
+        map_rows(self.address, self.weights, self.lanes, times, carried, rows, result)
         self.check()
         return result
 
@@ -78,23 +77,3 @@ def _on_torch(program: Program, model: Model, lanes: int, failures: list[BaseExc
             failures.append(error)
 
     return run
-
-
-@jit
-def _repeat(
-    address: int, weights: np.ndarray, lanes: int, times: int, carried: int, rows: np.ndarray, result: np.ndarray
-) -> None:
-    given, got = np.zeros((rows.shape[1], lanes)), np.zeros((result.shape[1], lanes))
-    for first in range(0, len(rows), lanes):
-        count = min(lanes, len(rows) - first)
-        for lane in range(count):
-            for i in range(rows.shape[1]):
-                given[i, lane] = rows[first + lane, i]
-        for _ in range(times):
-            call(address, given, weights, got)
-            for i in range(carried):
-                for lane in range(lanes):
-                    given[i, lane] = got[i, lane]
-        for lane in range(count):
-            for i in range(result.shape[1]):
-                result[first + lane, i] = got[i, lane]

@@ -58,7 +58,7 @@ class Kernel:
         result = np.empty((len(rows), self.outputs))
 
         def work(first: int, last: int) -> None:
-            _map(self.address, self.lanes, rows[first:last], packed, result[first:last])
+            map_rows(self.address, packed, self.lanes, 1, 0, rows[first:last], result[first:last])
 
         spread(work, len(rows), worthwhile=len(rows) * self.cost > WORTH_A_THREAD)
         return result
@@ -81,14 +81,21 @@ call: Any = intrinsic(_call)
 
 
 @jit
-def _map(address: int, lanes: int, rows: np.ndarray, weights: np.ndarray, result: np.ndarray) -> None:
-    inputs, outputs = np.zeros((rows.shape[1], lanes)), np.zeros((result.shape[1], lanes))
+def map_rows(
+    address: int, weights: np.ndarray, lanes: int, times: int, carried: int, rows: np.ndarray, result: np.ndarray
+) -> None:
+    """Fill `result` by running a kernel `times` on each row, feeding its first `carried` outputs back as inputs."""
+    given, got = np.zeros((rows.shape[1], lanes)), np.zeros((result.shape[1], lanes))
     for first in range(0, len(rows), lanes):
         count = min(lanes, len(rows) - first)
         for lane in range(count):
             for i in range(rows.shape[1]):
-                inputs[i, lane] = rows[first + lane, i]
-        call(address, inputs, weights, outputs)
+                given[i, lane] = rows[first + lane, i]
+        for _ in range(times):
+            call(address, given, weights, got)
+            for i in range(carried):
+                for lane in range(lanes):
+                    given[i, lane] = got[i, lane]
         for lane in range(count):
             for i in range(result.shape[1]):
-                result[first + lane, i] = outputs[i, lane]
+                result[first + lane, i] = got[i, lane]
