@@ -1,5 +1,6 @@
 """Checked fields from TOML files and dictionaries."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -40,8 +41,13 @@ def read_toml(path: str | Path) -> dict[str, Any]:
     if len(content) > MAX_TOML_BYTES:
         raise FormulaError(f"{path} is over the limit of {MAX_TOML_BYTES:,} bytes for a TOML file. Check the path.")
     try:
-        return tomllib.loads(content.decode("utf-8-sig"))
+        return tomllib.loads(text := content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise FormulaError(f"{path} is not UTF-8 text, which TOML requires. Save it again as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise FormulaError(f"{path} is not valid TOML: {error}. Formulas and names need quotes.") from None
+        place = re.search(r"at line (\d+)", str(error))
+        line = place and text.split("\n")[int(place[1]) - 1].rstrip()
+        shown = f" That line is {line[:80]!r}." if line else ""
+        raise FormulaError(
+            f"{path} is not valid TOML: {error}.{shown} Use plain spaces, and straight quotes around text."
+        ) from None

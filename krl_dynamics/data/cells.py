@@ -24,7 +24,7 @@ MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*"
 UNIT_IN_CELL = r"\s?(?:[%°€]|(?:[mµμnck]?[smVAN]|rad|deg|rpm|min|h|Hz|kg|°C)(?:/s[²2]?)?)"
 LOOKS_LIKE_VALUE = (
     rf"[-+−(]?[$€£]?[.,]?\p{{Nd}}[\p{{Nd}}.,．:/'’\pZT+-]*{_EXPONENT}(?:[)Z]|[AP]M|UTC|{UNIT_IN_CELL})?|[-+]?(?i:inf|infinity)"
-    rf"|(?:\d\d?[ -])?{MONTH}[ ,.-]+\d[\d ,:.]*(?:[AP]M)?"
+    rf"|(?:\d\d?[ -])?{MONTH}[ ,.-]+\d[\d ,:.]*(?:[AP]M)?|\d+ days? \d\d:[\d:.]+"
 )
 
 _RESPELLINGS = [

@@ -8,6 +8,7 @@ import pandas as pd
 from krl_dynamics.base.errors import DataError, listing
 from krl_dynamics.data.columns import folded, typed_column
 from krl_dynamics.data.messages import option
+from krl_dynamics.data.patterns import pattern_for
 from krl_dynamics.data.selection import TIME_KEYS, Quantity, Selector, Spec, conversion
 from krl_dynamics.data.units import Unit, split_header
 
@@ -15,7 +16,7 @@ _DAY = 86_400
 _NAMES = re.compile(
     r"t|(elapsed[ _]?)?time([ _]?stamps?)?|stamp|elapsed|date([ _/]?time)?|zeit|temps|tiempo|tempo|tijd"
 )
-_HINTS = re.compile(r"time|(^|[ _.])t([ _.\d]|$)")
+_HINTS = re.compile(r"time|(^|[ _.])t([ _.\d]|$)|^(tout|x_value)$")  # Those two are Simulink's and LabVIEW's.
 _STAMPS = {"s": 1, "ms": 10**3, "µs": 10**6, "ns": 10**9}  # Ticks in a second.
 
 
@@ -41,8 +42,8 @@ def find_clock(frame: pd.DataFrame) -> str | None:
     if len(elapsed := [name for name in found if frame[name].dtype.kind in "iuf"]) == 1:
         return elapsed[0]
     if len(found) > 1:
-        pattern = re.sub(r"\d+(?=\D*$)", "*", found[0])
-        side_by_side = f", or take runs side by side with {option('time', pattern)}" if "*" in pattern else ""
+        pattern = pattern_for(found)
+        side_by_side = f", or take runs side by side with {option('time', pattern)}" if pattern else ""
         raise DataError(
             f"Several columns may be the time: {listing(map(repr, found), 4)}. "
             f"Choose one, as in {option('time', found[0])}{side_by_side}."
@@ -161,14 +162,20 @@ def _from_stamps(column: pd.Series, name: str, unit: Unit | None) -> Quantity | 
     return None
 
 
+def _counts_days(step: float) -> bool:
+    """Whether a step is a round time if it is in days, and an odd one, shorter than any video's, if in seconds."""
+    rounded = [abs(float(f"{size:.2g}") - size) < 2e-4 * size for size in (step * _DAY, step)]
+    return step < 1 / 250 and rounded == [True, False]
+
+
 def _unlabelled(found: Quantity, name: str) -> Quantity:
     """Numbers with no unit are seconds, unless they have the look of a spreadsheet's days or a board's milliseconds."""
     seen = found.values[~np.isnan(found.values)]
-    if "date" in folded(name) and len(seen) and seen.min() > 20_000 and seen.max() < 80_000:
-        days = Unit("a spreadsheet's days", "s", _DAY)
-        return Quantity((found.values - seen.min()) * _DAY, days, [name], [conversion(repr(name), days)])
     steps = np.diff(seen)
     step = np.median(steps) if len(steps) else 0
+    if len(seen) and seen.min() > 20_000 and seen.max() < 80_000 and ("date" in folded(name) or _counts_days(step)):
+        days = Unit("a spreadsheet's days", "s", _DAY)
+        return Quantity((found.values - seen.min()) * _DAY, days, [name], [conversion(repr(name), days)])
     if step >= 5 and (seen == seen.round()).all():
         jitter = (steps != step) & (abs(steps - step) <= step / 4)
         if len(steps) >= 30 and jitter.mean() > 0.1:

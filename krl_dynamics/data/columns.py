@@ -1,5 +1,6 @@
 """A table's columns by the names that users give, as numbers, with the file's own lines for messages."""
 
+import re
 import unicodedata
 from typing import Any
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 from krl_dynamics.base.errors import DataError, listing, suggestion
 from krl_dynamics.data.messages import quoted
 from krl_dynamics.data.typed import typed_frame
-from krl_dynamics.data.units import split_header
+from krl_dynamics.data.units import split_header, without_latex
 
 
 def pack_lines(numbers: np.ndarray) -> str:
@@ -34,12 +35,17 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def plain_name(header: str) -> str:
+    """A column's name without its unit, a closing remark in brackets, or LaTeX's marks."""
+    return re.sub(r" (\([^()]*\)|\[[^\[\]]*\])$", "", without_latex(split_header(header)[0]))
+
+
 def look_up(frame: pd.DataFrame, wanted: str | int) -> str | None:
     """The column with this name; failing that in any case, without its unit, or at this position from 1."""
     text = str(wanted)
     if text in frame.columns:
         return text
-    for spelling in (folded, lambda name: folded(split_header(name)[0])):
+    for spelling in (folded, lambda name: folded(split_header(name)[0]), lambda name: folded(plain_name(name))):
         found = [name for name in frame.columns if spelling(name) == folded(text)]
         exact = [name for name in found if split_header(name)[0] == text]
         if len(found) > 1 and len(exact) != 1:

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from krl_dynamics.base.errors import DataError
 from krl_dynamics.data.cells import MONTH, matches
@@ -12,8 +13,9 @@ _CLOCK = r"(?:[ T,]+\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?i:[AP]M)? ?(?:Z|UTC|[-+]
 _YEAR_FIRST = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_CLOCK}"
 _YEAR_LAST = rf"\d\d?(?:/\d\d?/(?:\d\d)?\d\d|[-.]\d\d?[-.]\d{{4}}){_CLOCK}"
 _NAMED_MONTH = rf"(?:\d\d?[ -]{MONTH}|{MONTH} \d\d?),?[ -](?:\d\d)?\d\d{_CLOCK}"
-_TIME = r"\d+:[0-5]\d(?::[0-5]\d)?(?:[.,]\d+)?(?: ?(?i:[AP]M))?"
-ANY_DATE = "|".join([_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH, _TIME])
+_TIME = r"\d+:[0-5]\d(?::[0-5]\d(?::\d{3})?)?(?:[.,]\d+)?(?: ?(?i:[AP]M))?"
+_SPAN = r"\d+ days? \d\d:\d\d:\d\d(?:\.\d+)?"  # As pandas writes a duration.
+ANY_DATE = "|".join([_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH, _TIME, _SPAN])
 
 
 def parse_dates(cells: pa.Array, order: str | None = None) -> pd.Series | None:
@@ -25,7 +27,10 @@ def parse_dates(cells: pa.Array, order: str | None = None) -> pd.Series | None:
     """
     if not matches(cells[:20], ANY_DATE).all() or not matches(cells, ANY_DATE).all():
         return None
-    text = cells.to_pandas().str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
+    text = pc.replace_substring_regex(cells, r"(:\d\d),(\d)|(:\d\d:\d\d):(\d)", r"\1\3.\2\4").to_pandas()
+    if matches(cells, _SPAN).all():
+        spans = pd.to_timedelta(text, errors="coerce")
+        return None if spans.hasnans else spans
     if matches(cells, _TIME).all():
         return _durations(text)
     if matches(cells, _TIME).any():

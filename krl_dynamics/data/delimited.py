@@ -13,9 +13,10 @@ from krl_dynamics.base.errors import DataError
 from krl_dynamics.data.cells import NUMBER, UNIT_IN_CELL, matches
 from krl_dynamics.data.dates import ANY_DATE
 from krl_dynamics.data.grid import ROWS, Grid
-from krl_dynamics.data.labelled import labelled_grid
+from krl_dynamics.data.labelled import labelled_rows
 from krl_dynamics.data.limits import MAX_CELLS, check_shape
 from krl_dynamics.data.messages import option
+from krl_dynamics.data.serial import unwrapped, without_stamps
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # With free choice, a lone ° or µ is taken for Japanese.
 _NONE = "\n"  # The separator of a file with one column.
@@ -48,13 +49,15 @@ def text_grid(text: str, separator: str | None, decimal: str | None, missing: tu
     if declared := re.match(r'"?sep=(.)"?\n', text):
         separator = separator or declared[1]
         lines = pa.concat_arrays([pa.array([""], lines.type), lines[1:]])
-    if separator is None and (labelled := labelled_grid(lines, missing)):
-        return labelled
+    lines, stamps = without_stamps(lines)
+    if separator is None and (labelled := labelled_rows(lines)):
+        return Grid(*labelled, "\t", missing, stamps=stamps)
+    lines = unwrapped(lines)
     separator = separator or _find_separator(lines, decimal)
     if len(text) > MAX_CELLS:
         cuts = pc.count_substring_regex(lines, r"\S\s+" if separator == " " else f"\\x{{{ord(separator):x}}}")
         check_shape(len(lines) + pc.sum(cuts).as_py(), 1)
-    return Grid(*_split(lines, separator), separator, missing, ended)
+    return Grid(*_split(lines, separator), separator, missing, ended, stamps)
 
 
 def _split(lines: pa.Array, separator: str) -> tuple[pa.Array, np.ndarray]:

@@ -21,12 +21,19 @@ class Grid:
         separator: What lay between the cells of a text file; " " for any white space.
         missing: Further spellings of a missing value.
         ended: Whether the last line has its line end.
+        stamps: For each line of the file, the time at which a serial monitor received it.
     """
 
     def __init__(
-        self, rows: pa.Array, lines: np.ndarray, separator: str = "", missing: tuple[str, ...] = (), ended: bool = True
+        self,
+        rows: pa.Array,
+        lines: np.ndarray,
+        separator: str = "",
+        missing: tuple[str, ...] = (),
+        ended: bool = True,
+        stamps: pa.Array | None = None,
     ) -> None:
-        self.lines, self.separator, self.missing, self.ended = lines, separator, missing, ended
+        self.lines, self.separator, self.missing, self.ended, self.stamps = lines, separator, missing, ended, stamps
         self.starts = rows.offsets.to_numpy().astype(np.int64)
         self.widths = np.diff(self.starts)
         check_shape(1, int(self.widths.max(initial=0)))

@@ -1,11 +1,12 @@
 """The names of a table's columns, from the rows above its data."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import accumulate, zip_longest
+from itertools import zip_longest
 
 from krl_dynamics.data.grid import Grid
+from krl_dynamics.data.groups import under_groups
 from krl_dynamics.data.messages import quoted
 from krl_dynamics.data.units import parse_unit, split_header
 
@@ -53,21 +54,30 @@ def read_header(grid: Grid, candidates: list[int], width: int, forced: bool = Fa
         names = _names(grid, row, width) or (grid.row(row)[: grid.extents[row]] if forced else None)
         if names is None or (not forced and _lies_under_header(grid, row, names, candidates)):
             continue
-        if forced:
-            below = grid.row(row + 1) if row + 1 < len(grid) else []
-            wordy = below and not grid.per_row(grid.values)[row + 1]
-            return _with_units(names, below, row) if wordy and is_unit_row(below) else Header(names, [row])
         upper = _names(grid, row - 1, width) if row - 1 in candidates else None
         if upper and is_unit_row(names) and sum(map(bool, upper)) >= sum(map(bool, names)):
-            return _with_units(upper, names, row - 1)
-        if row and grid.extents[row - 1] and len(set(filter(None, names))) < sum(map(bool, names)):
-            return _with_groups(names, grid.row(row - 1), row)
-        return Header(names, [row])
+            head = _with_units(upper, names, row - 1)
+        # An oscilloscope writes its settings beside the units, which makes that row look like data.
+        elif is_unit_row(below := _words(grid, row + 1, width)) and (forced or grid.extents[row + 1] > width):
+            head = _with_units(names, below, row)
+        else:
+            head = Header(names, [row])
+        top = head.rows[0] - 1
+        if forced or top < 0 or (names := under_groups(head.names, grid.row(top), bool(_words(grid, top)))) is None:
+            return head
+        return Header(names, [top, *head.rows])
     note = "No line names every column, so they are called column1, column2 and so on."
     if candidates:
         note = f"Line {grid.lines[candidates[0]]}, {quoted(' '.join(grid.row(candidates[0])))}, does not name "
         note += f"each of the {width} columns, so they are called column1, column2 and so on."
     return Header(notes=[note])
+
+
+def _words(grid: Grid, row: int, width: int | None = None) -> list[str]:
+    """A row's cells, up to a width; none if any of them is a value, or if there is no such row."""
+    if row >= len(grid) or grid.values[grid.starts[row] : grid.starts[row + 1]][:width].any():
+        return []
+    return grid.row(row)[:width]
 
 
 def _lies_under_header(grid: Grid, row: int, names: list[str], candidates: list[int]) -> bool:
@@ -106,7 +116,8 @@ def _names(grid: Grid, row: int, width: int) -> list[str] | None:
         return cells[: max(grid.extents[row], width)] if enough and filled else None
     text = " ".join(filled)
     for line in (text, _LABEL.sub("", text), text.split(" | ")[0]):
-        for pattern in (r"\s*[,;]\s*", r"\s+(?![(\[])", r"\s+"):  # A unit in brackets belongs to the name before it.
+        # A unit in brackets belongs to the name before it, and ends a name that has spaces.
+        for pattern in (r"\s*[,;]\s*", r"\s+(?![(\[])", r"\s+", r"(?<=[)\]])\s+"):
             names = filled if line == text and len(filled) == width and pattern == r"\s+" else re.split(pattern, line)
             if len(names) == width and all(names) and not names[0].endswith(":") and "=" not in names:
                 return names
@@ -119,12 +130,3 @@ def _with_units(names: list[str], units: list[str], row: int) -> Header:
         unit = match[1] if (match := _BRACKETED.fullmatch(cell)) else cell
         joined.append(f"{name} ({unit})" if name and unit not in ("", "-") and not split_header(name)[1] else name)
     return Header(joined, [row, row + 1])
-
-
-def _with_groups(names: list[str], groups: list[str], row: int) -> Header:
-    """Names that repeat, as in "x, y, x, y", told apart by the group that is written over the first of each."""
-    spread: Iterator[str] = accumulate(groups + [""] * len(names), lambda last, group: group or last)
-    joined = [
-        f"{group} {name}".strip() if names.count(name) > 1 else name for name, group in zip(names, spread, strict=False)
-    ]
-    return Header(joined, [row - 1, row]) if len(set(joined)) > len(set(names)) else Header(names, [row])

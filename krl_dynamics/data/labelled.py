@@ -1,32 +1,69 @@
-"""Logs with a name beside every number, as serial plotters take them: "t:0.5, x:12"."""
+"""Logs with a name beside every number, as boards print them: "t:0.5, x:12", or "Angle = 12 deg" on its own line."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krl_dynamics.data.cells import literal
-from krl_dynamics.data.grid import ROWS, Grid
+from krl_dynamics.data.cells import UNIT_IN_CELL, literal
+from krl_dynamics.data.grid import ROWS
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|inf|ovf"
-_PAIR = re.compile(rf"[\s,;|]*([^\W\d][^:=,;|\t]{{0,40}}?) ?[:=]\s*(?:{_NUMBER})(?![^\s,;|])")
+_VALUE = rf"(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|inf|ovf)(?:{UNIT_IN_CELL})?"
+_PAIR = re.compile(rf"[\s,;|>]*([^\W\d][^:=,;|\t]{{0,40}}?) ?[:=]\s*(?:{_VALUE})(?![^\s,;|])(?!\s*[:=])")
+_SAMPLE = 100  # Lines.
 
 
-def labelled_grid(lines: pa.Array, missing: tuple[str, ...]) -> Grid | None:
-    """The numbers under a header made of their names, if most lines have the same names; otherwise None."""
-    middle = lines[len(lines) // 2].as_py()[:2000]
-    names = _PAIR.findall(middle)
-    if len(names) < 2 or _PAIR.sub("", middle).strip(" \t,;|"):
+def labelled_rows(lines: pa.Array) -> tuple[pa.Array, np.ndarray] | None:
+    """Rows of values under a header of their names, and each row's line; None unless most lines are labelled alike.
+
+    Other lines stay whole, so that they are reported as skipped.
+    """
+    forms = _usual_forms(lines)
+    if not forms:
         return None
-    pairs = [rf"{literal(name)} ?[:=]\s*(?P<n{i}>{_NUMBER})" for i, name in enumerate(names)]
-    found = pc.extract_regex(lines, r"^\s*" + r"[\s,;|]+".join(pairs) + r"[\s,;|]*$")
-    if 2 * found.null_count >= len(lines):
+    found = [pc.extract_regex(lines, _pattern(names)) for names in forms]
+    form = np.full(len(lines), -1)
+    for i, values in enumerate(found):
+        form[values.is_valid().to_numpy(zero_copy_only=False)] = i
+    labelled = np.flatnonzero(form >= 0)
+    if 2 * len(labelled) <= np.count_nonzero(pc.binary_length(lines).to_numpy()):
         return None
-    # Other lines stay whole, so that they are reported as skipped.
-    tab = pa.scalar("\t", lines.type)
-    rows = pc.coalesce(pc.binary_join_element_wise(*found.flatten(), tab), pc.replace_substring(lines, "\t", " "))
-    first = pc.index(found.is_valid(), True).as_py()
-    cells = pc.split_pattern(rows, "\t").cast(ROWS)
-    numbers = np.insert(np.arange(1, len(lines) + 1), first, first + 1)
-    return Grid(pa.concat_arrays([cells[:first], pa.array([names], ROWS), cells[first:]]), numbers, "\t", missing)
+    # A sample may take several lines. The next begins when the forms come round again.
+    begins = np.diff(form[labelled], prepend=len(forms)) <= 0
+    owner, firsts = np.cumsum(begins) - 1, labelled[begins]
+    cells = []
+    for i, values in enumerate(found):
+        source = np.full(len(firsts), -1)
+        source[owner[form[labelled] == i]] = labelled[form[labelled] == i]
+        cells += [column.fill_null("") for column in values.take(pa.array(source, mask=source < 0)).flatten()]
+    others = np.flatnonzero(form < 0)
+    header = pa.array(["\t".join(name for names in forms for name in names)], lines.type)
+    samples = pc.binary_join_element_wise(*cells, pa.scalar("\t", lines.type))
+    texts = pa.concat_arrays([header, samples, pc.replace_substring(lines.take(others), "\t", " ")])
+    starts = np.concatenate([firsts[:1], firsts, others])
+    order = np.argsort(starts, kind="stable")
+    return pc.split_pattern(texts.take(order), "\t").cast(ROWS), starts[order] + 1
+
+
+def _usual_forms(lines: pa.Array) -> list[tuple[str, ...]]:
+    """The names on each kind of line that keeps coming back, in the order in which a sample has them."""
+    middle = max(len(lines) // 2 - _SAMPLE // 2, 0)
+    counts = Counter(_forms(lines[middle : middle + _SAMPLE]))
+    most = max(counts.values(), default=0)
+    usual = [names for names, count in counts.items() if 2 * count > most]
+    if most < 2 and (len(usual) != 1 or len(usual[0]) < 2):
+        return []
+    opening = [names for names in _forms(lines[:_SAMPLE]) if names in usual]
+    return list(dict.fromkeys(opening + usual))
+
+
+def _forms(lines: pa.Array) -> list[tuple[str, ...]]:
+    texts = [line for line in lines.to_pylist() if len(line) <= 2000 and (":" in line or "=" in line)]
+    return [tuple(_PAIR.findall(text)) for text in texts if not _PAIR.sub("", text).strip(" \t,;|")]
+
+
+def _pattern(names: tuple[str, ...]) -> str:
+    pairs = [rf"{literal(name)} ?[:=]\s*(?P<n{i}>{_VALUE})" for i, name in enumerate(names)]
+    return r"^[\s>]*" + r"[\s,;|]+".join(pairs) + r"[\s,;|]*$"

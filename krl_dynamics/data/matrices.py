@@ -62,11 +62,25 @@ def variables_frame(variables: Mapping[str, Any]) -> pd.DataFrame:
     return frame
 
 
+def _are_records(value: Any) -> bool:
+    """Whether this is an array of structs with single values in the same fields, one struct for each sample."""
+    return (
+        isinstance(value, list)
+        and len(value) > 1
+        and all(
+            isinstance(item, Mapping) and item.keys() == value[0].keys() and all(map(np.isscalar, item.values()))
+            for item in value
+        )
+    )
+
+
 def _columns(name: str, value: Any) -> Iterator[tuple[str, np.ndarray | None]]:
     if hasattr(value, "_fieldnames"):  # A MATLAB struct inside a two-dimensional cell array.
         value = {field: getattr(value, field) for field in value._fieldnames}
     if isinstance(value, np.ndarray) and value.dtype.names:
         value = {field: value[field] for field in value.dtype.names}
+    if _are_records(value):
+        value = {field: np.array([record[field] for record in value]) for field in value[0]}
     if isinstance(value, Mapping):
         for field, item in value.items():
             yield from _columns(f"{name}.{field}" if name else field, item)

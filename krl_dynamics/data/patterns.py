@@ -1,6 +1,7 @@
 """Column names with a * in them, which pick out runs that stand side by side."""
 
 import re
+from collections.abc import Sequence
 from itertools import takewhile
 
 import pandas as pd
@@ -30,19 +31,28 @@ def fill_pattern(frame: pd.DataFrame, pattern: str, star: str) -> str | None:
     return pattern_matches(frame, pattern).get(star)
 
 
+def pattern_for(names: list[str]) -> str | None:
+    """The pattern that matches all these names, if they differ only in the label of a run."""
+    words = [re.findall(r"\d+|[^\W\d]+|.", name) for name in names]
+    head = "".join(_shared_start(words))
+    tail = "".join(_shared_start([parts[::-1] for parts in words])[::-1])
+    labelled = any(re.search(r"\d", name[len(head) : len(name) - len(tail)]) for name in names)
+    return f"{head}*{tail}" if labelled and (head or tail) else None
+
+
 def beside(frame: pd.DataFrame, clock: str, clocks: list[str]) -> dict[str, str]:
     """The columns of the run that `clock` belongs to, by their names without their units and the run's label."""
     names = list(frame.columns)
     first = names.index(clock)
     stop = min((i for i in map(names.index, clocks) if i > first), default=len(names))
     bare = [split_header(name)[0] for name in names[first:stop]]
-    ending = _shared_start([name[::-1] for name in bare])[::-1]
+    ending = "".join(_shared_start([name[::-1] for name in bare]))[::-1]
     ending = re.sub(r"^[^\W\d_]+", "", ending)  # Not the last letters that two words happen to share.
-    opening = _shared_start(bare)
+    opening = "".join(_shared_start(bare))
     opening = opening[: max(opening.rfind(mark) for mark in " :._") + 1]
     short = [name.removesuffix(ending).removeprefix(opening).strip(" _") or name for name in bare]
     return dict(zip(short[1:], names[first + 1 : stop], strict=True))
 
 
-def _shared_start(names: list[str]) -> str:
-    return "".join(same[0] for same in takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False)))
+def _shared_start(names: Sequence[Sequence[str]]) -> list[str]:
+    return [same[0] for same in takewhile(lambda parts: len(set(parts)) == 1, zip(*names, strict=False))]

@@ -1,6 +1,7 @@
 """Which rows of a grid are data, and which are names, titles, messages or totals."""
 
 import numpy as np
+import pyarrow.compute as pc
 
 from krl_dynamics.base.errors import DataError
 from krl_dynamics.data.cells import matches
@@ -141,6 +142,8 @@ class Rows:
             # In a single column an empty line is an empty cell, unless the whole file is double-spaced.
             empty = (grid.extents == 0) & (np.cumsum(keep) > 0) & ~after
             keep |= empty & (2 * empty.sum() < keep.sum())
+        if head.rows and width > 1 and self.numeric[0]:
+            keep &= ~self._around_header(keep, head.rows[0])
         headers = {tuple(grid.row(row)) for row in head.rows}
         for row in np.flatnonzero(keep & self.heading).tolist():
             keep[row] = tuple(grid.row(row)) not in headers
@@ -150,3 +153,12 @@ class Rows:
         closing = lead[rows[-20:]] & matches(tail, r"\D*" if self.numeric[0] else _SUMMARY)
         ending = int(np.cumprod(closing[::-1]).sum())
         return rows[: len(rows) - ending] if ending < len(tail) else rows
+
+    def _around_header(self, keep: np.ndarray, header: int) -> np.ndarray:
+        """Remarks on the columns between a header and its data, and the settings above it when they come again."""
+        grid = self.grid
+        found = self.heading & ~grid.leading(grid.filled) & (np.cumsum(keep & self.data) == 0)
+        labelled = np.flatnonzero(grid.leading(grid.words))
+        labels = grid.column(0, labelled)
+        found[labelled] |= pc.is_in(labels, labels.filter(labelled < header)).to_numpy(zero_copy_only=False)
+        return found

@@ -59,12 +59,7 @@ def read_runs(
         raise DataError(f"Expected units by name, such as {{'q': 'deg'}}, and got {units!r}.")
     known = {*signature(read_runs).parameters, *signature(read_table).parameters} - {"source", "reading"}
     for name in reading:
-        check_choice(
-            "option",
-            name,
-            sorted(known),
-            DataError,
-        )
+        check_choice("option", name, sorted(known), DataError)
     wanted, window = _channels(columns), _window(between)
     runs = []
     for item in sources:

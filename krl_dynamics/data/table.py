@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from krl_dynamics.base.errors import DataError, check_choice, suggestion
+from krl_dynamics.base.errors import DataError, check_choice, listing, suggestion
 from krl_dynamics.data import limits
 from krl_dynamics.data.columns import pack_lines
 from krl_dynamics.data.dates import ORDERS
@@ -22,8 +22,9 @@ from krl_dynamics.data.delimited import decode, text_grid
 from krl_dynamics.data.grid import Grid
 from krl_dynamics.data.layout import find_layout
 from krl_dynamics.data.matrices import read_mat, read_numpy, variables_frame
+from krl_dynamics.data.serial import RECEIVED
 from krl_dynamics.data.typed import typed_frame
-from krl_dynamics.data.workbook import sheet_grid
+from krl_dynamics.data.workbook import sheet_grid, unsplit_text
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
@@ -70,7 +71,7 @@ def read_table(
             raise DataError("It has no rows of data. Check that the export finished.")
     except DataError as error:
         raise DataError(f"Cannot read {name}. {error}") from None
-    frame.attrs["source"] = name if sheet is None else f"{name}, sheet {sheet}"
+    frame.attrs["source"] = name if sheet is None or isinstance(source, pd.DataFrame) else f"{name}, sheet {sheet}"
     return frame
 
 
@@ -113,7 +114,9 @@ def _open(
     if (raw.startswith(b"PK\x03\x04") and _zipped_arrays(raw)) or raw.startswith(b"\x93NUMPY"):
         return read_numpy(raw)
     if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return sheet_grid(raw, sheet, missing)
+        grid = sheet_grid(raw, sheet, missing)
+        text = unsplit_text(grid)
+        return grid if text is None else text_grid(text, separator, decimal, missing)
     if raw.startswith(b"PAR1") and b"\0" in raw:
         return _read_parquet(raw)
     if b"\0" in raw[:128] and (raw.startswith(b"MATLAB") or source_name(source).lower().endswith(".mat")):
@@ -147,13 +150,17 @@ def _contents(source: Any) -> bytes | str:
 
 
 def _zipped_arrays(raw: bytes) -> bool:
-    """Whether an archive is NumPy's and not a workbook. Either is refused if it unpacks to too much."""
+    """Whether an archive is NumPy's and not a workbook. Any other is refused, as is one that unpacks to too much."""
     try:
         members = zipfile.ZipFile(io.BytesIO(raw)).infolist()
     except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
         raise DataError("It is damaged or cut short. Save or copy it again.") from None
     limits.check_bytes(sum(member.file_size for member in members))
-    return all(member.filename.endswith(".npy") for member in members)
+    names = [member.filename for member in members]
+    arrays = all(name.endswith(".npy") for name in names)
+    if not arrays and not {"[Content_Types].xml", "mimetype"} & set(names):
+        raise DataError(f"It is a zip archive of {listing(names, 4)}. Unpack it, and give the file that has the table.")
+    return arrays
 
 
 def _read_parquet(raw: bytes) -> pd.DataFrame:
@@ -175,8 +182,10 @@ def _grid_frame(
 ) -> pd.DataFrame:
     layout = find_layout(grid, header)
     lines = grid.lines[layout.rows]
-    names = _distinct([_label(name) for name in layout.names])
-    columns = {name: grid.column(i, layout.rows) for i, name in enumerate(names)}
+    names, cells = layout.names, [grid.column(i, layout.rows) for i in range(len(layout.names))]
+    if grid.stamps is not None:
+        names, cells = [*names, RECEIVED], [*cells, grid.stamps.take(lines - 1)]
+    columns = dict(zip(_distinct([_label(name) for name in names]), cells, strict=True))
     frame = typed_frame(columns, lines, decimal, dates, missing, grid.separator)
     frame.attrs["notes"] = (*layout.notes, *frame.attrs["notes"])
     frame.attrs["lines"] = pack_lines(lines)

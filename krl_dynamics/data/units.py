@@ -9,8 +9,8 @@ from functools import lru_cache
 # An SI unit, then each size in it and the spellings of that size.
 _SIZES: dict[str, dict[float, str]] = {
     "s": {
-        1: "s sec secs second seconds",
-        1e-3: "ms msec msecs millis millisecond milliseconds",
+        1: "s sec secs second seconds sekunden secondes segundos",
+        1e-3: "ms msec msecs millis millisecond milliseconds millisekunden millisecondes milisegundos",
         1e-6: "us μs usec μsec micros microsecond microseconds",
         1e-9: "ns nsec nanosecond nanoseconds",
         60: "min mins minute minutes",
@@ -20,13 +20,13 @@ _SIZES: dict[str, dict[float, str]] = {
     "rad": {
         1: "rad rads radian radians",
         1e-3: "mrad",
-        math.pi / 180: "deg degs degree degrees ° ˚",
+        math.pi / 180: "deg degs degree degrees ° ˚ grad degrés grados graus gradi graden",
         math.tau: "rev revs turn turns revolution revolutions",
     },
     "rad/s": {math.tau / 60: "rpm r/min", math.tau: "rps", math.pi / 180: "dps"},
     "m": {
         1: "m meter meters metre metres",
-        1e-2: "cm centimeter centimeters centimetre centimetres",
+        1e-2: "cm centimeter centimeters centimetre centimetres zentimeter",
         1e-3: "mm millimeter millimeters millimetre millimetres",
         1e-6: "um μm micron microns",
         1e-9: "nm",
@@ -56,8 +56,15 @@ _ANY_CASE = {word.lower(): unit for word, unit in _SPELLINGS.items() if word.low
 _KEPT = {"1", "-", "%", "g", "°c", "°f", "degc", "degf", "count", "counts", "ticks", "px", "pixels", "a.u.", "raw"}
 # After an underscore these are more often a subscript or a word: v_m, flow_in, t_min, theta_d.
 _NOT_SUFFIXES = {"in", "min", "day", "hour", "minute", "second", "turn", "rev", "bar", "psi", "amp", "us", "ns"}
+_NOT_SUFFIXES |= {"foot", "grad", "meter"}
+# A column may be named by one of these alone.
+_WHOLE_NAMES = {"rpm", "deg", "degrees", "rad", "radians", "cm", "mm"}
+_WHOLE_NAMES |= {"ms", "millis", "micros", "milliseconds", "seconds"}
 
-_BRACKETS = re.compile(r"\(([^()]*)\)|\[([^\[\]]*)\]")
+_BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|(?<= )(?:\{[^{}]*\}|<[^<>]*>)")
+_SCALE = re.compile(r"[x×*]?\s*(?:10\^\(?|10(?=-)|1[eE])([-+]?\d\d?)\)?\s*(?=[^\W\d]|°)")
+_TOLERANCE = re.compile(r"(?:±|\+/?-)\s*[\d.,]+\s*")
+_LATEX = {r"\^\{?\\circ\}?|\\degree": "°", r"\\mu ?": "μ", r"\\(?:mathrm|text|rm)\b|[${}]": ""}
 _FACTOR = re.compile(r"([^\d^+-]+)\^?(-?\d)?")
 
 
@@ -75,6 +82,9 @@ def parse_unit(text: str) -> Unit | None:
     plain = unicodedata.normalize("NFKC", text.replace("º", "°").replace("˚", "°")).replace("−", "-").strip()
     if plain.lower() in _KEPT:
         return Unit(text, plain)
+    if scale := _SCALE.match(plain):
+        unit = parse_unit(plain[scale.end() :]) if len(plain) <= 40 else None
+        return unit and Unit(text, unit.si, unit.size * 10.0 ** int(scale[1]))
     if whole := _lookup(plain):
         return Unit(text, *whole)
     if len(plain) > 40 or re.fullmatch(r"[a-zA-Z]\d", plain):  # m1 and A2 name a mass and a pin.
@@ -99,13 +109,13 @@ def split_header(header: str) -> tuple[str, Unit | None]:
     """A column's name without its unit, and that unit: "t (ms)", "t [ms]", "t/ms", "t_ms" or "t in ms"."""
     text = header.translate(str.maketrans("（）［］", "()[]"))
     for match in reversed(list(_BRACKETS.finditer(text))):
-        inside = (match[1] or match[2] or "").removeprefix("in ")
+        inside = _TOLERANCE.sub("", without_latex(match[0][1:-1])).strip(" ,").removeprefix("in ")
         name = " ".join(f"{text[: match.start()]} {text[match.end() :]}".split()) or header
         if inside != "1" and (unit := _unit_of(name, inside)):
             return name, unit
     if len(text) > 200:
         return header, None
-    for match in re.finditer(r"\s+in\s+|\s*[/,]\s*|[_\s]+|(?<=[a-z])(?=Ms$|Deg$|Rad$)", text):
+    for match in re.finditer(r"\s+in\s+|\s*[/,]\s*|[_\s]+|(?<=[a-z])(?=[A-Z][a-z]+$)", text):
         name, rest = text[: match.start()], text[match.end() :]
         timed = name.lower() in ("t", "time", "timestamp", "elapsed")
         unit = _unit_of(name, re.sub(r"_(?:per_)?(?=(?:s|sec|min|h)\d?$)", "/", "m/s2" if rest == "ms2" else rest))
@@ -119,20 +129,13 @@ def split_header(header: str) -> tuple[str, Unit | None]:
     return header, unit
 
 
-_WHOLE_NAMES = {
-    "rpm",
-    "deg",
-    "degrees",
-    "rad",
-    "radians",
-    "ms",
-    "millis",
-    "micros",
-    "milliseconds",
-    "seconds",
-    "cm",
-    "mm",
-}
+def without_latex(text: str) -> str:
+    """Text as it reads, such as "theta" for LaTeX's name of that letter."""
+    if "$" not in text and "\\" not in text:
+        return text
+    for pattern, replacement in _LATEX.items():
+        text = re.sub(pattern, replacement, text)
+    return text.replace("\\", "")
 
 
 def _unit_of(name: str, text: str) -> Unit | None:

@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from krl_dynamics.base.errors import DataError, listing, suggestion
@@ -26,6 +27,19 @@ def sheet_grid(raw: bytes, sheet: str | int | None, missing: tuple[str, ...]) ->
         return _grid(book, _find_sheet(book.sheet_names, sheet), missing)
     except CalamineError as error:
         raise DataError(f"It cannot be opened as a workbook ({error}). Save it again as xlsx or CSV.") from None
+
+
+def unsplit_text(grid: Grid) -> str | None:
+    """The lines of a CSV file that a spreadsheet opened into one column, or None if the sheet is not that."""
+    if grid.extents.max(initial=0) != 1 or len(grid) < 2:
+        return None
+    cells = grid.column(0, np.arange(len(grid)))
+    filled = cells.filter(grid.extents > 0)
+    for separator in ";,\t":
+        cuts = pc.count_substring(filled, separator).to_numpy()
+        if cuts[0] and (cuts == cuts[0]).all() and not grid.values[grid.filled][0]:
+            return "\n".join(cells.to_pylist()) + "\n"
+    return None
 
 
 def _grid(book: CalamineWorkbook, name: str, missing: tuple[str, ...]) -> Grid:

@@ -1,6 +1,7 @@
 import datetime
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -41,6 +42,14 @@ def test_a_sheet_is_found_beside_empty_ones_and_remarks(tmp_path):
     assert_array_equal(frame["x"], [1.234, 2.5, np.nan])
     assert frame["when"].tolist() == [day] * 3
     assert lines(frame).tolist() == [4, 5, 6]
+
+
+@pytest.mark.parametrize("ending", ["xls", "xlsb", "ods"])
+def test_the_other_kinds_of_workbook_are_read_alike(ending):
+    path = Path(__file__).with_name("fixtures") / f"log.{ending}"
+    (run,) = read_runs(path, sheet="log")
+    assert_array_equal([run.t, run["x"]], [T, 0.01 * np.array([1.234, -2.5, np.nan])])
+    assert read_table(path)["note"].tolist() == ["café", "ok", "ok"]
 
 
 def test_two_tables_need_a_sheet(tmp_path):
