@@ -3,7 +3,7 @@
 import ast
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
@@ -27,7 +27,7 @@ _ALIASES = {"arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "at
 _NAME = r"[^\W\d]\w*"
 _WORDS = ("and", "or", "not")
 _TOKEN = re.compile(rf"(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)|`(?P<quoted>[^`]+)`|(?P<name>{_NAME})|\s+")
-_SIGNS = str.maketrans({"−": "-", "·": "*", "×": "*", "^": "**", "≤": "<=", "≥": ">="})
+_SIGNS = str.maketrans({"−": "-", "–": "-", "⋅": "*", "·": "*", "×": "*", "^": "**", "≤": "<=", "≥": ">="})
 _STRAY = re.compile(r"[^a-z0-9 +\-*/(),<>=!]")
 _ALLOWED = (
     "only numbers, names, + - * / ^, comparisons and plain calls such as sin(x) are allowed. "
@@ -49,6 +49,18 @@ def symbol(name: str) -> sympy.Symbol:
 def names_in(expression: sympy.Expr) -> set[str]:
     """The names of the symbols in an expression."""
     return {item.name for item in expression.free_symbols}
+
+
+def renamed(text: str, names: Mapping[str, str]) -> str:
+    """A formula's text with some of its names replaced by others, of any spelling."""
+
+    def replacement(token: re.Match[str]) -> str:
+        new = names.get(token["name"] or token["quoted"])
+        if new is None or text[token.end() :].lstrip().startswith("("):
+            return token[0]
+        return new if is_name(new) else f"`{new}`"
+
+    return _TOKEN.sub(replacement, text)
 
 
 def parse_formula(text: str, names: Collection[str] | None = None, where: str = "the formula") -> sympy.Expr:

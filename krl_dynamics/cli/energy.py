@@ -31,7 +31,7 @@ def command(
     reading: Scenario,
     logs: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[LOG]...", help="Measured runs to audit, or a log of inputs alone to simulate with."),
+        typer.Argument(metavar="LOG", help="Measured runs to audit, or a log of inputs alone to simulate with."),
     ] = None,
     invariant: Annotated[
         list[str] | None, typer.Option(metavar="FORMULA", help="Something else that should be constant. Repeatable.")

@@ -24,7 +24,7 @@ EXAMPLES = [
 
 @with_reading
 def command(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Logs, each a run; or one table.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Logs, each a run; or one table.")],
     *,
     system: Annotated[str | None, option("NAME", "For logs: a built-in name or a system file.", "--system")] = None,
     term: Annotated[
@@ -142,4 +142,4 @@ def _fit(
     for text in terms.values():  # A typo shows before the long work.
         parse_formula(text, term_names(system), "--term")
     with terminal.progress("Reading") as update:
-        return fit(system, reading.runs_for(system, logs), baseline=False, progress=update, **options)
+        return fit(system, reading.runs_for(system, logs, measured=True), baseline=False, progress=update, **options)

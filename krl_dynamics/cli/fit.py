@@ -61,13 +61,16 @@ def command(
     check_outputs([out / name for name in NAMES], force, [*logs, *(validation or ()), system])
     terminal = Terminal(json, quiet)
     with terminal.progress("Reading") as update:
-        from krl_dynamics.cli.fit_output import FitOutput
-        from krl_dynamics.fitting.fit import fit
         from krl_dynamics.physics.catalogue import load_system
 
         formula = _adjusted(load_system(system), values, fix or [], per_run or [])
-        runs = reading.runs_for(formula, logs)
-        others = reading.runs_for(formula, validation) if validation else None
+        runs = reading.runs_for(formula, logs, measured=True)
+        others = reading.runs_for(formula, validation, measured=True) if validation else None
+
+        # Only now, so that a fault in a file does not wait for torch to load.
+        from krl_dynamics.cli.fit_output import FitOutput
+        from krl_dynamics.fitting.fit import fit
+
         options: dict[str, Any] = {"hidden": widths, "sees": sees, "horizon": horizon, "noise": levels}
         options |= {"validation": others, "starts": starts, "n_jobs": jobs, "baseline": baseline}
         try:

@@ -50,7 +50,7 @@ def command(
         model = open_model(source)
         for formula in show or ():
             model.equations.formula(formula, "--show")
-        runs = reading.runs_for(model.system, logs)
+        runs = reading.runs_for(model.system, logs, measured=True)
         forecasts = [Forecast(model, run, warmup) for run in runs]
         tables = {number: item.table(show or ()) for number, item in enumerate(forecasts, 1)}
         table = pd.concat(tables, names=["run #"]).reset_index(0, drop=len(runs) == 1)

@@ -2,14 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from krl_dynamics.base.errors import KRLError, check_choice, listing
+from krl_dynamics.base.errors import KRLError, check_choice
 from krl_dynamics.cli.options import Many, option, pairs
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from krl_dynamics.physics.system import System
 
 Logs = Annotated[
-    list[Path], typer.Argument(metavar="LOG...", help="Text, workbook, Parquet, .mat or .npz files; each is a run.")
+    list[Path], typer.Argument(metavar="LOG", help="Text, workbook, Parquet, .mat or .npz files; each is a run.")
 ]
 
 
@@ -72,19 +72,14 @@ class _Selection:
 class LogOptions(TableOptions, _Selection):
     """Which columns of a log are the time and the channels, and how the file is laid out."""
 
-    def runs(self, paths: Sequence[Path]) -> "list[Run]":
-        """The runs in some files."""
+    def runs(self, sources: "Sequence[Path | pd.DataFrame]", more: Mapping[str, str] | None = None) -> "list[Run]":
+        """The runs in some files, with `more` columns than the options name."""
         from krl_dynamics.data import read_runs
 
-        columns = pairs("--column", self.column) or None
-        times: Sequence[str | None] = self.time if self.time else [None]
-        if len(times) > 1 and not all("=" in str(time) for time in times):
-            raise KRLError("--time is given more than once. Keep one, or give each channel its own as NAME=COLUMN.")
-        own_clocks = len(times) > 1 or (str(times[0]).partition("=")[0] in (columns or ()) and "=" in str(times[0]))
         return read_runs(
-            list(paths),
-            pairs("--time", self.time) if own_clocks else times[0],
-            columns,
+            list(sources),
+            self._clock(),
+            {**pairs("--column", self.column), **(more or {})} or None,
             units={name: "" if unit == "none" else unit for name, unit in pairs("--unit", self.unit).items()},
             rate=self.rate,
             between=self.between,
@@ -92,28 +87,42 @@ class LogOptions(TableOptions, _Selection):
             **self._layout(),
         )
 
-    def runs_for(self, system: "System", paths: Sequence[Path]) -> "list[Run]":
-        """The runs in some files, with only the channels that a system has, in its own letter case."""
-        from krl_dynamics.data import Run
+    def runs_for(self, system: "System", paths: Sequence[Path], measured: bool = False) -> "list[Run]":
+        """The runs in some files, with only the channels that a system has, in its own spelling.
 
-        known = [*system.measurable, *system.inputs]
-        for name in pairs("--column", self.column):
-            check_choice("variable", name, known)
-        spelling = {**{name.casefold(): name for name in known}, **{name: name for name in known}}
-        runs = []
-        for run in self.runs(paths):
-            names = {key: spelling.get(key) or spelling.get(key.casefold()) for key in run.channels}
-            channels = {name: run[key] for key, name in names.items() if name}
-            if not channels:
-                raise KRLError(
-                    f"No column of {run.name} ({listing(names)}) is named as a variable of the system. "
-                    f"Say which is which, as in --column {known[0]}={next(iter(names))}."
-                )
-            ignored = [key for key, name in names.items() if not name]
-            notes = [*run.notes, *([f"Columns left unused: {listing(ignored)}."] if ignored else [])]
-            units = {name: run.units[key] for key, name in names.items() if name and key in run.units}
-            runs.append(Run(run.t, channels, run.name, units, notes))
-        return runs
+        --column chooses what is measured. An input with a column of its name is read in any case, or it would be zero.
+
+        Args:
+            measured: Whether inputs alone are not enough.
+        """
+        from krl_dynamics.cli.variables import add_named_columns, for_system, unmeasured, variables_of
+
+        given, clock = pairs("--column", self.column), self._clock()
+        for name in given:
+            check_choice("variable", name, [*system.measurable, *system.inputs])
+        more: dict[str, str] = {}
+        # A further column would not say which clock, or which of the runs side by side, it belongs to.
+        if given and not isinstance(clock, dict) and "*" not in (clock or ""):
+            tables = [self.table(path) for path in paths]
+            wanted = [name for name in system.inputs if name not in given]
+            wanted += system.measurable if measured and given.keys() <= {*system.inputs} else ()
+            more = add_named_columns(system, tables, wanted, [*given.values(), *filter(None, [clock, self.run])])
+            runs = self.runs(tables, more)
+        else:
+            runs = self.runs(paths)
+        if measured and not any(variables_of(run.channels, system.measurable) for run in runs):
+            raise unmeasured(system, runs[0])
+        notes = [f"Took the column {column!r} as {name}, by its name." for name, column in more.items()]
+        return [for_system(system, run, notes) for run in runs]
+
+    def _clock(self) -> str | dict[str, str] | None:
+        if not self.time:
+            return None
+        if len(self.time) > 1 and not all("=" in time for time in self.time):
+            raise KRLError("--time is given more than once. Keep one, or give each channel its own as NAME=COLUMN.")
+        name, equals, _ = self.time[0].partition("=")
+        own_clocks = len(self.time) > 1 or (equals and name in pairs("--column", self.column))
+        return pairs("--time", self.time) if own_clocks else self.time[0]
 
 
 def with_reading(command: Callable[..., None]) -> Callable[..., None]:

@@ -31,8 +31,12 @@ def _column(text: str) -> Any:
 
 @with_reading
 def command(
-    edges: Annotated[Path, typer.Argument(help="A table with a row for each edge and direction, or a saved model.")],
-    trips: Annotated[Path | None, typer.Argument(help="A table of routes or GPS trips to learn from.")] = None,
+    edges: Annotated[
+        Path, typer.Argument(metavar="EDGES", help="A table with a row for each edge and direction, or a saved model.")
+    ],
+    trips: Annotated[
+        Path | None, typer.Argument(metavar="TRIPS", help="A table of routes or GPS trips to learn from.")
+    ] = None,
     *,
     source: Annotated[str | None, _column("Where an edge starts. Found if called u, source or from.")] = None,
     target: Annotated[str | None, _column("Where it ends. Found if called v, target or to.")] = None,

@@ -25,7 +25,7 @@ def command(
     source: Source,
     reading: Scenario,
     log: Annotated[
-        Path | None, typer.Argument(metavar="[LOG]", help="Recorded inputs, and any measurements to compare with.")
+        Path | None, typer.Argument(metavar="LOG", help="Recorded inputs, and any measurements to compare with.")
     ] = None,
     show: Annotated[
         list[str] | None, typer.Option(metavar="FORMULA", help="A further column and plot. Repeatable.")

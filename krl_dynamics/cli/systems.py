@@ -13,7 +13,7 @@ EXAMPLES = ["krl systems", "krl systems pendulum > rig.toml", "krl systems fput:
 
 def command(
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="A system to print; a chain takes a size, as in fput:50.")
+        str | None, typer.Argument(metavar="NAME", help="A system to print; a chain takes a size, as in fput:50.")
     ] = None,
     json: Json = False,
     quiet: Quiet = False,

@@ -20,7 +20,9 @@ EXAMPLES = [
 
 @with_reading
 def command(
-    table: Annotated[Path, typer.Argument(help="A file with a row for each measurement, or a saved model.")],
+    table: Annotated[
+        Path, typer.Argument(metavar="TABLE", help="A file with a row for each measurement, or a saved model.")
+    ],
     *,
     target: Annotated[Many, option("COLUMN", "What to predict. Repeat it for several outputs.")] = None,
     formula: Annotated[Many, option("TEXT", "In the column names; one for each target, or for each class.")] = None,

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from krl_dynamics.base.errors import DataError, FitError, KRLError, listing
+from krl_dynamics.cli.table_columns import as_trained, date_notes, in_headers, with_one_spelling
 from krl_dynamics.cli.terminal import Terminal
 from krl_dynamics.data import find_column
 from krl_dynamics.report.table import PARAMETER_HEADER, parameter_rows, score_table, table_page, verdict
@@ -46,10 +47,13 @@ class TableFit:
         def find(*names: str | None) -> list[str]:
             return list(dict.fromkeys(find_column(table, name) for name in names if name is not None))
 
-        self.formulas, self.targets, self.source = formulas, find(*given.targets), table.attrs["source"]
+        spelt = [in_headers(formula, table, parameters) for formula in formulas]
+        self.formulas = [formula for formula, _ in spelt]
+        self.targets, self.source = find(*given.targets), table.attrs["source"]
         self.parameters = {n: p | {"per": find(p["per"])[0]} if "per" in p else p for n, p in parameters.items()}
         per = [fields["per"] for fields in self.parameters.values() if "per" in fields]
-        needed = [*files.formula_columns(formulas, table.columns), *per]
+        named = files.formula_columns(self.formulas, table.columns)
+        needed = [*named, *per]
         weight, group = find(given.weight), find(given.group)
         unseen = {*self.targets, *find(*given.ignored), *weight}
         seen = (
@@ -63,9 +67,14 @@ class TableFit:
         # None lets the estimator leave out columns that only label the rows.
         self.features = None if given.features is None and len(seen) == len(self.inputs) else seen
         labelled = [*find(*given.categories), *(name for name in per if not is_quantity(table[name]))]
-        frame, self.notes = files.usable(table, [*self.inputs, *self.targets, *weight], labelled)
+        table, respelt = with_one_spelling(table, [*self.inputs, *self.targets, *group])
+        optional = [name for name in seen if name not in needed and given.features is None]
+        frame, self.notes = files.usable(table, [*self.targets, *needed, *weight, *seen], labelled, optional)
         self.frame, dropped = files.complete_rows(frame, [*self.targets, *needed, *weight], drop)
-        self.notes += dropped + files.giveaways(self.frame, [name for name in seen if name not in needed], self.targets)
+        self.notes += [*dict.fromkeys(note for _, notes in spelt for note in notes), *date_notes(self.frame, named)]
+        self.notes += (
+            respelt + dropped + files.giveaways(self.frame, [name for name in seen if name not in needed], self.targets)
+        )
         self.weights = row_weights(numbers(self.frame[weight[0]]) if weight else None, self.frame.index)
         self.groups = self.frame[group[0]] if group else None
 
@@ -138,7 +147,8 @@ class TableFit:
 def new_rows(model: KRLEstimator, table: pd.DataFrame, drop: bool) -> tuple[pd.DataFrame, list[str]]:
     """The rows of a file to predict, and notes on them."""
     read = model.fitted_.region.encoder.columns
+    table, changes = as_trained(table, read)
     need(table, [column.name for column in read], f"To predict {table.attrs['source']}, the model")
     frame, notes = files.usable(table, [column.name for column in read if not column.levels], [])
     frame, dropped = files.complete_rows(frame, model.fitted_.hybrid.physics.knowledge.columns, drop)
-    return frame, [f"{table.attrs['source']}: {note}" for note in notes + dropped]
+    return frame, [f"{table.attrs['source']}: {note}" for note in notes + changes + dropped]

@@ -14,15 +14,23 @@ from krl_dynamics.tabular.estimator import KRLEstimator
 from krl_dynamics.tabular.regressor import KRLRegressor
 
 
-def usable(table: pd.DataFrame, used: Collection[str], categories: Collection[str]) -> tuple[pd.DataFrame, list[str]]:
-    """A table from `read_table`, and the reader's notes. It raises if a `used` column mixes numbers and text."""
+def usable(
+    table: pd.DataFrame, used: Collection[str], categories: Collection[str], optional: Collection[str] = ()
+) -> tuple[pd.DataFrame, list[str]]:
+    """A table from `read_table`, and the reader's notes. It raises if a `used` column mixes numbers and text.
+
+    Args:
+        optional: Those of them that the user did not ask for.
+    """
     problems = table.attrs.get("problems", {})
     for name in used:
         if name in problems and name not in categories:
-            raise DataError(f"{problems[name]} If its values are labels, give it as --category.")
+            leave = " To do without it, use --ignore, or name the columns to see with --feature." * (name in optional)
+            raise DataError(f"{problems[name]} If its values are labels, give it as --category.{leave}")
     frame = table.set_axis(pd.Index(lines(table), name="line"))
     frame.attrs = {}
-    notes = [note for note in table.attrs["notes"] if note not in problems.values()]
+    idle = {note for name, note in table.attrs.get("remarks", {}).items() if name not in used or name in problems}
+    notes = [note for note in table.attrs["notes"] if note not in idle]
     return frame.astype({name: "category" for name in categories if name in frame.columns}), notes
 
 

@@ -55,6 +55,35 @@ def test_a_log_whose_columns_match_in_any_case_needs_no_options(run_krl, tmp_pat
     assert (values["k"], values["c"]) == pytest.approx((4, 0.3), rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("header", "words", "channels"),
+    [
+        ("t,pos,U (mV),q_dot", "--column q=pos", {"q": 1, "u": 0.002}),
+        ("t,pos,u,q_dot", "--column q=pos --column u=0.0", {"q": 1, "u": 0}),
+        ("t,q,volts,q_dot", "--column u=volts", {"q": 1, "u": 2, "q_dot": 3}),
+        ("t,pos,u,P", "--column q=pos+u", {"q": 3}),
+        ("t,q,Q,$u$", "", {"q": 1, "u": 3}),
+    ],
+)
+def test_columns_named_as_variables_are_read_beside_those_given(
+    run_krl, monkeypatch, tmp_path, header, words, channels
+):
+    runs = []
+    monkeypatch.setattr(fitting, "fit", lambda system, found, *_, **__: runs.extend(found) or interrupt())
+    (tmp_path / "named.csv").write_text(f"{header}\n0,1,2,3\n1,1,2,3\n")
+    run_krl("fit", "named.csv", "--system", "spring", *words.split())
+    assert {name: values[0] for name, values in runs[0].channels.items()} == channels
+
+
+def test_a_named_input_is_zero_in_the_file_that_lacks_it(run_krl, monkeypatch, tmp_path):
+    runs = []
+    monkeypatch.setattr(fitting, "fit", lambda system, found, *_, **__: runs.extend(found) or interrupt())
+    (tmp_path / "free.csv").write_text("t,pos\n0,1\n1,2\n")
+    (tmp_path / "driven.csv").write_text("t,pos,u\n0,1,5\n1,2,6\n")
+    run_krl("fit", "free.csv", "driven.csv", "--system", "spring", "--column", "q=pos")
+    assert [(run.name, run["u"].tolist()) for run in runs] == [("free.csv", [0, 0]), ("driven.csv", [5, 6])]
+
+
 def test_every_option_reaches_the_fit(run_krl, monkeypatch):
     calls = []
     monkeypatch.setattr(fitting, "fit", lambda *args, **options: calls.append((args, options)) or interrupt())
@@ -80,6 +109,7 @@ def test_every_option_reaches_the_fit(run_krl, monkeypatch):
     [
         ("--system sprung", "Did you mean 'spring'"),
         ("--system cascaded_tanks", "--column x1="),
+        ("--system dc_motor --column u=volts", "can be measured (w, i"),
         ("--system spring --column q=volt", "volts"),
         ("--system spring --column qq=volts", "Did you mean 'q'"),
         ("--system spring --fix kk", "Did you mean 'k'"),
@@ -162,7 +192,7 @@ def test_predict_runs_on_where_the_measurements_end(run_krl, model):
     ("words", "message"),
     [
         ("--warmup 300", "Lower --warmup"),
-        ("--column u=volts", "krl simulate"),
+        ("--column u=Q", "krl simulate"),
         ("--show q_dott", "q_dot"),
         ("--out fit --force", "would replace an input"),
     ],

@@ -122,7 +122,7 @@ def test_dry_friction_stops_a_spring_where_theory_says(krl_json):
         ("simulate spring log.csv --duration 3", "A log sets the times"),
         ("simulate spring log.csv --input u=t", "The log gives u"),
         ("simulate spring log.csv --column qq=Q", "Unknown variable 'qq'"),
-        ("simulate kepler log.csv", "as in --column x=Q"),
+        ("simulate kepler log.csv", "as in --column x=COLUMN"),
         ("simulate henon_heiles --start y=3 --dt 0.01", "check the formula there.\n"),
         ("energy cascaded_tanks", "has no energy"),
         ("energy lotka_volterra --start prey=1", "not finite at the start"),

@@ -38,6 +38,28 @@ def test_it_compares_writes_and_predicts_again_from_the_saved_model(run_krl, fol
     assert "would be overwritten" in run_krl("table", "rows.csv", *FORMULA)[2]
 
 
+def test_headers_labels_and_dates_may_be_spelt_otherwise_in_the_formula_and_in_new_rows(run_krl, folder):
+    days = pd.Timestamp(2024, 1, 1) + pd.to_timedelta(np.arange(50), "D")
+    sites = ["north", "SOUTH.", *["North", "South"] * 24]
+    rows = pd.DataFrame({"T (h)": ROWS.t, "site": sites, "date": days, "y": np.resize([2, 3], 50) * ROWS.t})
+    rows.to_csv("sites.csv", index=False)
+    (folder / "new.csv").write_text("t (H),Site,date\n1,NORTH,45300\n1,south,45301\n")
+    options = "--target y --formula k*t+0*date -p k=1 --per k=site --residual none --folds 0 --predict new.csv --json"
+    _, out, err = run_krl("table", "sites.csv", *options.split())
+    assert list(json.loads(out)["parameters"]["k"]["groups"]) == ["North", "South"]
+    assert "t is the column 'T (h)'" in err and "(`date` - 1704067200)/86400" in err
+    predicted = pd.read_csv("table/predictions.csv")
+    assert predicted["predicted y"].tolist() == pytest.approx([2, 3])
+    assert predicted["date"].str[:10].tolist() == ["2024-01-09", "2024-01-10"]
+
+
+def test_only_the_columns_in_use_are_remarked_on(run_krl):
+    ROWS.assign(spare=["ND", *range(49)], limit=["4 to 8", *range(49)]).to_csv("wide.csv", index=False)
+    assert "use --ignore" in run_krl("table", "wide.csv", *FORMULA).err
+    code, _, err = run_krl("table", "wide.csv", *FORMULA, "--feature", "t", "--residual", "none", "--folds", "0")
+    assert code == 0 and "spare" not in err and "limit" not in err
+
+
 def test_text_classes_are_classified_and_names_stay_text(run_krl, folder):
     name, classes = "<script>[bold]$x^$", np.where(ROWS.t > 1, "<b>late", "=early")
     pd.DataFrame({name: ROWS.t, "<i>": classes}).to_csv("classes.csv", index=False)
