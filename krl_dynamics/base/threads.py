@@ -33,10 +33,10 @@ def spread(
     Args:
         cancel: Makes the work return soon. With it the caller only waits, and so stays free to answer Ctrl-C.
     """
+    parts = min(cores(), count) if worthwhile and count > 1 else 1
     # A pool's thread that waited for the pool could wait for ever.
-    if not (worthwhile or cancel) or threading.current_thread().name.startswith(_PREFIX):
+    if not (parts > 1 or cancel) or threading.current_thread().name.startswith(_PREFIX):
         return [work(0, count)]
-    parts = max(1, min(cores(), count)) if worthwhile else 1
     shares = list(pairwise(count * i // parts for i in range(parts + 1)))
     own, futures = 0 if cancel else 1, list[Future[Result]]()
     try:

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from krl_dynamics.base.errors import KRLError, RolloutError
 from krl_dynamics.base.graph import depends_on
 from krl_dynamics.dynamics.model import Model
+from krl_dynamics.dynamics.tensors import Array, as_array, as_tensor
 from krl_dynamics.simulation import events, methods, request, torch_engine
 from krl_dynamics.simulation.compiled import engine as compiled_engine
 from krl_dynamics.simulation.job import DIVERGED, EVENT, FINISHED, NOT_CONVERGED, STALLED, Job, Outcome, steps_in
@@ -24,12 +24,12 @@ _FAILURES = {
 }
 
 
-def pick_engine(model: Model, engine: str, method: str, start: Tensor, given: bool, trainable: bool) -> str:
+def pick_engine(model: Model, engine: str, method: str, on_cpu: bool, given: bool, trainable: bool) -> str:
     """The engine to use. `given` and `trainable` say whether an argument, or a weight, wants a gradient."""
     obstacles = {
         f"has no method {method!r}, only {', '.join(methods.FIXED)}": method not in methods.FIXED,
         "cannot run your own nn.Module": not model.compilable,
-        "runs only on the CPU": start.device.type != "cpu",
+        "runs only on the CPU": not on_cpu,
         "gives no gradients, and an argument requires one": given,
     }
     found = [text for text, applies in obstacles.items() if applies]
@@ -41,7 +41,7 @@ def pick_engine(model: Model, engine: str, method: str, start: Tensor, given: bo
 
 
 def _quickest(model: Model, job: Job) -> str:
-    return "compiled" if model.compilable and job.x0.device.type == "cpu" and job.method in methods.FIXED else "torch"
+    return "compiled" if model.compilable and as_tensor(job.x0).is_cpu and job.method in methods.FIXED else "torch"
 
 
 def _integrate(model: Model, engine: str, job: Job) -> Outcome:
@@ -54,7 +54,7 @@ def _integrate(model: Model, engine: str, job: Job) -> Outcome:
         parts += [] if doomed.all() else [_integrate(model, engine, plain.rows(~doomed))]
         return Outcome.joined(parts, np.argsort(np.argsort(~doomed, kind="stable")))
     if engine == "torch":
-        return torch_engine.integrate(model, job)
+        return torch_engine.integrate(model, job.in_torch())
     return compiled_engine.integrate(model.equations, model.weights(), job)
 
 
@@ -76,9 +76,10 @@ def with_step(model: Model, job: Job, engine: str) -> Job:
             prober = _quickest(model, probe)
             dt, doomed = choose_step(probe, partial(_integrate, model, prober), longest, prober == "compiled")
             job = replace(job, doomed=doomed)
-    if dt is None:
-        return job
-    steps = steps_in(job.t[1:] - job.t[:-1] if job.method not in methods.ADAPTIVE else job.t[-1:], dt).sum(dtype=float)
+        if dt is None:
+            return job
+        job = replace(job, dt=dt)
+    steps = (steps_in(job.t[-1:], dt) if job.method in methods.ADAPTIVE else job.counts).sum(dtype=float)
     if steps > job.max_steps:
         raise RolloutError(
             f"This rollout needs {steps:.3g} steps of {dt:.3g} s, and the {engine} engine's limit is "
@@ -88,16 +89,19 @@ def with_step(model: Model, job: Job, engine: str) -> Job:
         # A gradient keeps each operation of a step: its values, and about 60 numbers' worth of bookkeeping.
         kept = 4 * sum(60 + len(job.x0) * max(node.size, 1) for node in equations.program(equations.rates).nodes)
         request.check_memory(steps * kept, "If you want no gradient, use torch.no_grad(); or pass adjoint=True")
-    return replace(job, dt=dt)
+    return job
 
 
-def run(model: Model, job: Job, engine: str, batch: tuple[int, ...] | None) -> tuple[Tensor, np.ndarray, Tensor]:
+def run(model: Model, job: Job, engine: str, batch: tuple[int, ...] | None) -> tuple[Array, np.ndarray, Array]:
     """The states, which rows are sound, and the event times. A failure raises, unless `batch` is None."""
     outcome = _integrate(model, engine, job)
-    x, fired = outcome.x, outcome.status == EVENT
-    sound = np.isfinite(job.x0.numpy(force=True)).all(-1)
-    ok = sound & (fired | (outcome.status == FINISHED))
-    event_t = torch.from_numpy(np.full(len(x), np.nan)).to(x.device)  # torch's threads would not survive a fork.
+    sound = np.isfinite(as_array(job.x0)).all(-1)
+    ok, never = sound & (outcome.status == FINISHED), np.full(len(sound), np.nan)
+    if ok.all():
+        return outcome.x, ok, never
+    job, outcome = job.in_torch(), outcome.in_torch()
+    x, event_t, fired = outcome.x, as_tensor(never, outcome.x.device), outcome.status == EVENT
+    ok |= sound & fired
     if not ok.all() and batch is not None:
         row = int(ok.argmin())
         dt = job.dt if job.doomed is None else job.doomed[row] or job.dt
@@ -110,15 +114,14 @@ def run(model: Model, job: Job, engine: str, batch: tuple[int, ...] | None) -> t
             f"{(~ok).sum()} of {len(ok)} trajectories failed. Row {place} {problem}; "
             "or pass on_failure='flag' and inspect Rollout.ok."
         )
-    if ok.all() and not fired.any():
-        return x, ok, event_t
     after = torch.as_tensor(np.arange(len(job.t)) > outcome.interval[:, None], device=x.device)[..., None]
     failed = torch.as_tensor(~ok, device=x.device)[:, None, None]
     if not ok.all() and x.requires_grad:
         # A NaN in one row would reach the gradient of every shared weight, so the sound rows run again alone.
         x = torch.where(after & failed, torch.nan, x.detach())
         if ok.any():
-            x[ok], _, event_t[ok] = run(model, job.rows(ok), engine, None)
+            again, _, times = run(model, job.rows(ok), engine, None)
+            x[ok], event_t[ok] = as_tensor(again), as_tensor(times, x.device)
         return x, ok, event_t
     ends = torch.full_like(job.x0, torch.nan)
     if fired.any():

@@ -1,6 +1,6 @@
 """What an input does between its samples."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.linalg
@@ -8,10 +8,13 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from krl_dynamics.dynamics.tensors import as_tensor
+
+Values = TypeVar("Values", np.ndarray, Tensor)
 HOLDS = ("zero", "linear", "cubic")
 
 
-def polynomials(t: np.ndarray, u: Tensor, hold: str) -> Tensor:
+def polynomials(t: np.ndarray, u: Values, hold: str) -> Values | Tensor:
     """The input on each interval as a polynomial in the time since its start, lowest power first.
 
     Args:
@@ -21,10 +24,14 @@ def polynomials(t: np.ndarray, u: Tensor, hold: str) -> Tensor:
     Returns:
         Shape (..., time - 1, powers, input).
     """
-    start = u[..., :-1, :]
     if hold == "zero" or len(t) < 2:
-        return start[..., None, :]
-    gap = torch.as_tensor(np.diff(t), device=u.device)[:, None]
+        return u[..., :-1, None, :]
+    return _between(t, as_tensor(u), hold)
+
+
+def _between(t: np.ndarray, u: Tensor, hold: str) -> Tensor:
+    """The polynomials that join the samples."""
+    start, gap = u[..., :-1, :], torch.as_tensor(np.diff(t), device=u.device)[:, None]
     chord = u.diff(dim=-2) / gap
     if hold == "linear" or len(t) < 4 or not u.numel():
         return torch.stack([start, chord], -2)

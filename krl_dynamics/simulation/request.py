@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from krl_dynamics.base.arrays import to_numpy
 from krl_dynamics.base.errors import KRLError, RolloutError, check_choice
-from krl_dynamics.dynamics.tensors import to_tensor
+from krl_dynamics.dynamics.tensors import Array, as_array, as_tensor, to_array, to_tensor
 from krl_dynamics.physics.system import System
+
+MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**34  # Bytes.
 
 
 def checked_times(t: Any) -> np.ndarray:
@@ -28,10 +29,10 @@ def checked_times(t: Any) -> np.ndarray:
     return times
 
 
-def checked_start(system: System, x0: Any) -> Tensor:
+def checked_start(system: System, x0: Any) -> Array:
     """The start states, shape (..., state)."""
-    start = to_tensor(x0, "x0")
-    if start.shape[-1:] != (len(system.state),) or not start.numel():
+    start = to_array(x0, "x0")
+    if start.shape[-1:] != (len(system.state),) or 0 in start.shape:
         raise KRLError(
             f"x0 has shape {tuple(start.shape)}, but its last axis must hold {list(system.state)}. "
             "model.state() builds one from named values."
@@ -39,11 +40,11 @@ def checked_start(system: System, x0: Any) -> Tensor:
     return start
 
 
-def checked_inputs(system: System, u: Any, count: int, device: torch.device) -> Tensor:
+def checked_inputs(system: System, u: Any, count: int, device: torch.device) -> Array:
     """The inputs at all `count` times, shape (..., time, input). The last is repeated if it was left out."""
     names = system.inputs
     if u is None or (isinstance(u, Mapping) and not u):
-        return torch.zeros((), dtype=torch.float64, device=device).expand(count, len(names))
+        return np.zeros((count, len(names)))
     if isinstance(u, Mapping):
         for name in u:
             check_choice("input", name, names)
@@ -53,25 +54,25 @@ def checked_inputs(system: System, u: Any, count: int, device: torch.device) -> 
         except RuntimeError:
             raise KRLError("The inputs have different shapes. Give each one number, or one for each time.") from None
         u = u.expand(count, -1) if u.ndim == 1 else u
-    inputs = to_tensor(u, "u", device)
-    if not names and inputs.numel():
+    inputs = to_array(u, "u", device)
+    if not names and 0 not in inputs.shape:
         raise KRLError("u is given, but the system has no inputs. Leave it out, or add inputs to the system.")
     if inputs.ndim < 2 and len(names) == 1:
-        inputs = inputs.expand(count)[:, None] if inputs.ndim == 0 else inputs[:, None]
+        inputs = (as_tensor(inputs).expand(count) if inputs.ndim == 0 else inputs)[:, None]
     if inputs.ndim < 2 or inputs.shape[-1] != len(names) or inputs.shape[-2] not in (count, max(count - 1, 1)):
         raise KRLError(
             f"u has shape {tuple(inputs.shape)}. With {count} times and the inputs {list(names)}, it must be "
             f"(..., {count}, {len(names)}) or (..., {count - 1}, {len(names)})."
         )
-    finite = np.isfinite(inputs.numpy(force=True))
+    finite = np.isfinite(as_array(inputs))
     if not finite.all():
         raise KRLError(f"u is not finite at index {np.argwhere(~finite)[0].tolist()}. Fill the gap.")
-    return inputs if inputs.shape[-2] == count else torch.cat([inputs, inputs[..., -1:, :]], -2)
+    return inputs if inputs.shape[-2] == count else inputs[..., np.minimum(np.arange(count), count - 2), :]
 
 
-def check_parameters(system: System, theta: Tensor, names: Iterable[str]) -> None:
+def check_parameters(system: System, theta: Array, names: Iterable[str]) -> None:
     """Raise unless the named columns of `theta` are finite and within their bounds."""
-    columns = dict(zip(system.parameters, np.moveaxis(theta.numpy(force=True), -1, 0), strict=True))
+    columns = dict(zip(system.parameters, np.moveaxis(as_array(theta), -1, 0), strict=True))
     for name in names:
         values, low, high = np.ravel(columns[name]), system.parameters[name].min, system.parameters[name].max
         wrong = values[~(np.isfinite(values) & (low <= values) & (values <= high))]
@@ -92,9 +93,8 @@ def checked_positive(what: str, value: Any) -> float:
 
 def check_memory(numbers: float, remedy: str) -> None:
     """Refuse a rollout that would hold more numbers than fit in half of this computer's memory."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**34
-    if 8 * numbers > memory / 2:
+    if 8 * numbers > MEMORY / 2:
         raise RolloutError(
-            f"This rollout needs about {8 * numbers / 1e9:,.1f} GB of memory, and the limit is {memory / 2e9:.1f} GB. "
+            f"This rollout needs about {8 * numbers / 1e9:,.1f} GB of memory, and the limit is {MEMORY / 2e9:.1f} GB. "
             f"{remedy}, or run fewer rows at once."
         )

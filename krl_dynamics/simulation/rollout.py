@@ -12,10 +12,12 @@ from torch import Tensor
 from krl_dynamics.base.errors import KRLError, check_choice
 from krl_dynamics.dynamics import region
 from krl_dynamics.dynamics.model import Model
+from krl_dynamics.dynamics.tensors import Array, as_tensor
 from krl_dynamics.simulation import driver, methods, request
 from krl_dynamics.simulation.holds import HOLDS, polynomials
 from krl_dynamics.simulation.job import Job
 
+CPU = torch.device("cpu")
 MAX_STEPS = {"torch": 1e7, "compiled": 1e10}
 
 
@@ -102,14 +104,15 @@ def rollout(
         methods.check_separable(model.equations, len(model.system.coordinates))
 
     start, times = request.checked_start(model.system, x0), request.checked_times(t)
-    inputs = request.checked_inputs(model.system, u, len(times), start.device)
-    theta = model.theta(parameters, start.device)
+    device = start.device if isinstance(start, Tensor) else None
+    inputs: Any = request.checked_inputs(model.system, u, len(times), device or CPU)
+    theta = np.array([*model.values.values()], float) if parameters is None else model.theta(parameters, device or CPU)
     if parameters:
         request.check_parameters(model.system, theta, parameters)
+    shapes = tuple(start.shape)[:-1], tuple(inputs.shape)[:-2], tuple(theta.shape)[:-1]
     try:
-        batch = np.broadcast_shapes(start.shape[:-1], inputs.shape[:-2], theta.shape[:-1])
+        batch = np.broadcast_shapes(*shapes) if shapes[1] or shapes[2] else shapes[0]
     except ValueError:
-        shapes = tuple(start.shape[:-1]), tuple(inputs.shape[:-2]), tuple(theta.shape[:-1])
         raise KRLError(f"x0, u and the parameters have the batch shapes {shapes}. Make them match.") from None
     rows = math.prod(batch)
     if not rows:
@@ -117,14 +120,17 @@ def rollout(
     numbers = rows * len(times) * (start.shape[-1] + 4 * inputs.shape[-1] * (inputs.ndim > 2))
     request.check_memory(numbers, "Ask for fewer output times (dt sets the step by itself)")
 
-    def flat(tensor: Tensor, axes: int, may_share: bool = True) -> Tensor:
-        tail = tensor.shape[tensor.ndim - axes :]
-        shared = tensor.ndim == axes and may_share
-        return tensor[None] if shared else tensor.expand((*batch, *tail)).reshape(rows, *tail)
+    def flat(values: Array, axes: int, may_share: bool = True) -> Array:
+        if values.ndim == axes and may_share:
+            return values[None]
+        tail = values.shape[values.ndim - axes :]
+        return _broadcast(values, (*batch, *tail)).reshape(rows, *tail)
 
     trainable = (isinstance(x0, Tensor) or engine == "torch") and any(w.requires_grad for w in model.parameters())
-    given = any(tensor.requires_grad for tensor in (start, inputs, theta))
-    engine = driver.pick_engine(model, engine, method, start, torch.is_grad_enabled() and given, trainable)
+    given = any(isinstance(values, Tensor) and values.requires_grad for values in (start, inputs, theta))
+    engine = driver.pick_engine(
+        model, engine, method, device in (None, CPU), torch.is_grad_enabled() and given, trainable
+    )
     tracking = torch.is_grad_enabled() and engine == "torch" and (given or trainable)
     if method == "scipy_solver" and tracking:
         if given or adjoint:
@@ -150,11 +156,11 @@ def rollout(
         job = driver.with_step(model, job, engine)
         x, ok, event_t = driver.run(model, job, engine, batch if on_failure == "raise" else None)
     return Rollout(
-        t=torch.from_numpy(times.copy()).to(start.device),
-        x=x.reshape(*batch, *x.shape[1:]),
-        ok=torch.as_tensor(ok, device=start.device).reshape(batch),
-        u=inputs.expand(*batch, *inputs.shape[-2:]),
-        event_t=event_t.reshape(batch),
+        t=as_tensor(times.copy(), device),
+        x=as_tensor(x.reshape(*batch, *x.shape[1:])),
+        ok=as_tensor(ok.reshape(batch), device),
+        u=as_tensor(_broadcast(inputs, (*batch, *inputs.shape[-2:])), device),
+        event_t=as_tensor(event_t.reshape(batch), device),
         parameters=dict(parameters or {}),
         method=method,
         dt=job.dt,
@@ -162,3 +168,7 @@ def rollout(
         engine=engine,
         model=model,
     )
+
+
+def _broadcast(values: Array, shape: tuple[int, ...]) -> Array:
+    return values if values.shape == shape else as_tensor(values).expand(shape)

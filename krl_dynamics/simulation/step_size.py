@@ -31,7 +31,7 @@ def choose_step(job: Job, integrate: Integrate, longest: float | None, fast: boo
     Returns:
         The step, and `Job.doomed`.
     """
-    job, span = replace(job, adjoint=False), job.t[-1]
+    job, span = replace(job.in_torch(), adjoint=False), job.t[-1]
     dt = min(float(np.diff(job.t).max()), longest or np.inf)
     # This is for a row that fails at once, or chatters about zero, where no error is small beside the motion.
     steps = np.full(len(job.x0), min(dt, span / min(job.max_steps, 1e5 if fast else 1e3)))
@@ -61,7 +61,7 @@ def _trial(job: Job, integrate: Integrate, dt: float, until: float) -> tuple[np.
     while begin < until and passed.any():
         end = min(until, begin + WINDOW * dt)
         window = replace(_between(job, begin, end).rows(passed), x0=x)
-        coarse, fine = (integrate(replace(window, dt=step)) for step in (dt, dt / 2))
+        coarse, fine = (integrate(replace(window, dt=step)).in_torch() for step in (dt, dt / 2))
         size = torch.maximum(size, fine.x.abs().amax(1))
         error, largest = (coarse.x - fine.x).abs().amax(1), size.amax(-1, keepdim=True)
         finished = (coarse.status == FINISHED) & (fine.status == FINISHED)

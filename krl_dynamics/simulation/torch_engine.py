@@ -48,7 +48,7 @@ def _stretches(job: Job) -> Iterator[tuple[int, int]]:
     else:
         breaks = (inputs[:, 1:] != inputs[:, :-1]).any(dim=(0, 2, 3)).cpu().numpy()
     if job.method in methods.MULTISTEP:  # Their weights assume equal steps.
-        step = np.diff(job.t) / steps_in(np.diff(job.t), job.dt or np.inf)
+        step = np.diff(job.t) / job.counts
         breaks |= ~np.isclose(step[1:], step[:-1], rtol=1e-6, atol=0)
     return pairwise(sorted({0, *(np.flatnonzero(breaks) + 1).tolist(), len(job.t) - 1}))
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import krl_dynamics as krl
-from krl_dynamics.base.graph import Program, apply, gradient, variables
-from krl_dynamics.base.graph.node import ELEMENTWISE
+from krl_dynamics.base.graph import Program, Weight, apply, gradient, variables
+from krl_dynamics.base.graph.node import ELEMENTWISE, matvec, pack, stored
 from krl_dynamics.dynamics import torch_backend
 from krl_dynamics.residual.network import Network, trace_network
 from krl_dynamics.simulation.compiled import engine, kernel, machine
@@ -18,6 +18,7 @@ from krl_dynamics.simulation.compiled.codegen import generate
 from krl_dynamics.simulation.compiled.kernel import Kernel
 from krl_dynamics.simulation.compiled.machine import Target
 from krl_dynamics.simulation.compiled.scan import Scan
+from krl_dynamics.simulation.compiled.vector_math import TANH_GAIN
 
 X86 = "x86_64-unknown-linux-gnu"
 TARGETS = {
@@ -56,6 +57,21 @@ def test_tanh_sin_and_cos_are_within_a_few_ulps(wide):
     # NumPy's own error is up to 1. Right beside a zero of the sine, the 32 digits that π is held to set the limit.
     assert (np.abs(found - expected) / (np.spacing(np.abs(expected)) + 1e-32 * sizes[:, None])).max() <= 8
     assert np.abs(found).max() <= 1
+
+
+@pytest.mark.usefixtures("processor")
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_layers_tanh_is_within_round_off_of_one(wide, shared):
+    """A layer whose sum has a second reader cannot have the gain of tanh folded into its weights."""
+    total = matvec(Weight("w", (1, 1)), pack([A])) + stored(Weight("b", (1,)))
+    compiled = Kernel(Program([A], [apply("tanh", total), *[total] * shared]), wide)
+    ties = (np.arange(-70, 70) + 0.5) / TANH_GAIN  # Where two ways of rounding could part.
+    edges = [0, 1e-300, 750, -750, 1e300, -1e308, np.inf, -np.inf, np.nan]
+    x = np.r_[np.random.default_rng(0).normal(0, 4, 50_000), ties, np.nextafter(ties, 0), edges]
+    found = compiled(x[:, None], compiled.pack({"w": np.ones((1, 1)), "b": np.zeros(1)}))
+    np.testing.assert_allclose(found[:, 0], np.tanh(x), rtol=0, atol=8 * np.spacing(0.5))  # As above, near 1.
+    np.testing.assert_array_equal(found[:, 1:], np.tile(x[:, None], int(shared)))
 
 
 @pytest.mark.usefixtures("processor")
@@ -169,9 +185,9 @@ def test_a_rollout_on_an_emulated_arm_agrees_with_torch(scrambled, monkeypatch, 
             (tmp_path / "scan.o").write_bytes(arm.compile(self._code.assembly + self.caller()))
             (tmp_path / "main.c").write_text(HARNESS)
             subprocess.run(["aarch64-linux-gnu-gcc", "-static", "main.c", "scan.o", "-lm"], cwd=tmp_path, check=True)
-            result = np.repeat(rows[:, None, : self.recorded], len(clock) + 1, axis=1)
+            result = np.repeat(rows[:, None, : self.recorded], clock.shape[1] + 1, axis=1)
             arrays = packed, rows, clock, series, result
-            sizes = np.array([*(array.size for array in arrays), len(rows), len(clock), series[0].size])
+            sizes = np.array([*(array.size for array in arrays), len(rows), clock.shape[1], series[0].size])
             sent = b"".join(array.tobytes() for array in (sizes, *arrays))
             got = np.frombuffer(subprocess.check_output(["qemu-aarch64", tmp_path / "a.out"], input=sent))
             rows.flat, result.flat = got[: rows.size], got[rows.size :]

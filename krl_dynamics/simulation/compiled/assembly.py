@@ -53,6 +53,10 @@ class Assembly:
         """The address `index` × `stride` doubles further on."""
         return self.emit(f"getelementptr inbounds [{stride} x double], ptr {pointer}, i64 {index}")
 
+    def plus(self, index: str, more: int) -> str:
+        """A sum of indices. LLVM keeps a buffer in registers only if every index into it is a plain number."""
+        return str(int(index) + more) if index.isdigit() else self.emit(f"add nuw nsw i64 {index}, {more}")
+
     def load(self, pointer: str, width: int) -> str:
         return self.emit(f"load {real(width)}, ptr {pointer}, align 8")
 
@@ -80,6 +84,18 @@ class Assembly:
         mask = ", ".join(f"i32 {pick}" for pick in picks)
         return self.emit(f"shufflevector {real(width)} {value}, {real(width)} {second}, <{len(picks)} x i32> <{mask}>")
 
+    def part(self, value: str, width: int, first: int, count: int, padded: int) -> str:
+        """`count` entries from `first` on, then zeros up to the width `padded`."""
+        return self.shuffle(value, width, [*range(first, first + count), *[width] * (padded - count)], literal(0))
+
+    def sum(self, value: str, width: int) -> str:
+        """The sum of a vector's entries, by halves. The width is a power of two."""
+        while width > 1:
+            half = width // 2
+            low, high = (self.part(value, width, first, half, half) for first in (0, half))
+            value, width = self.arithmetic("add", low, high, half), half
+        return value
+
     def arithmetic(self, op: str, a: str, b: str, width: int) -> str:
         """`op` is add, sub, mul or div. Fusing a product into a sum is the only liberty taken."""
         return self.emit(f"f{op} contract {real(width)} {a}, {b}")
@@ -90,11 +106,11 @@ class Assembly:
     def choose(self, truth: str, a: str, b: str, width: int) -> str:
         return self.emit(f"select <{width} x i1> {truth}, {real(width)} {a}, {real(width)} {b}")
 
-    def call(self, function: str, kind: str, arguments: list[tuple[str, str]], flags: str = "") -> str:
+    def call(self, function: str, kind: str, arguments: list[tuple[str, str]]) -> str:
         """Call an external function that returns `kind`, with (type, value) arguments."""
         types = ", ".join(name for name, _ in arguments)
         self.declarations[f"declare {kind} @{function}({types}) nounwind willreturn memory(none)"] = None
-        return self.emit(f"call {flags} {kind} @{function}({', '.join(f'{t} {value}' for t, value in arguments)})")
+        return self.emit(f"call {kind} @{function}({', '.join(f'{t} {value}' for t, value in arguments)})")
 
     def intrinsic(self, name: str, width: int, *values: str) -> str:
         return self.call(f"llvm.{name}.v{width}f64", real(width), [(real(width), value) for value in values])
@@ -116,7 +132,9 @@ class Assembly:
     def blocks(self, count: int, size: int) -> Iterator[tuple[str, int]]:
         """Cover range(count) with a loop over blocks of `size`, then the rest; yields each one's start and length."""
         whole, rest = divmod(count, size)
-        if whole:
+        if whole == 1:
+            yield "0", size
+        elif whole:
             with self.loop(whole) as index:
                 yield self.emit(f"mul nuw nsw i64 {index}, {size}"), size
         if rest:

@@ -4,37 +4,37 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
-import torch
 
 from krl_dynamics.base.graph import Node, apply, constant, variable, variables
 from krl_dynamics.base.graph.node import less, where
 from krl_dynamics.dynamics.equations import Field
+from krl_dynamics.dynamics.tensors import as_array
 from krl_dynamics.simulation import methods
 from krl_dynamics.simulation.compiled.scan import Scan
 from krl_dynamics.simulation.compiled.steps import trace_step
 from krl_dynamics.simulation.events import opening
-from krl_dynamics.simulation.job import DIVERGED, EVENT, FINISHED, HUGE, NOT_CONVERGED, Job, Outcome, steps_in
+from krl_dynamics.simulation.job import DIVERGED, EVENT, FINISHED, HUGE, NOT_CONVERGED, Job, Outcome
 
 WIDE_ROWS = 8  # From this many rows on, vectors run across the rows.
 _JUST_NEGATIVE = -5e-324  # What exceeds this is zero or more, and is not NaN.
 
 
-def integrate(field: Field, weights: Mapping[str, np.ndarray], job: Job) -> Outcome:
+def integrate(field: Field, weights: Mapping[str, np.ndarray], job: Job) -> Outcome[np.ndarray]:
     """Run a job with a method from `methods.FIXED`."""
-    x0, inputs, theta = (item.detach().numpy() for item in (job.x0, job.inputs, job.theta))
+    x0, inputs, theta = map(as_array, (job.x0, job.inputs, job.theta))
     settings = job.method, inputs.shape[2], job.event, job.direction, len(x0) >= WIDE_ROWS
     scan = field.once(("scan", *settings), lambda: _build(field, *settings))
-    gaps = job.t[1:] - job.t[:-1]
-    counts = steps_in(gaps, job.dt or np.inf)
-    clock = np.empty((len(gaps), 4))
-    starts, lengths, firsts, lasts = clock.T
-    starts[:], lengths[:], lasts[:] = job.origin + job.t[:-1], gaps / counts, counts.cumsum()
-    firsts[:] = lasts - counts
+    counts, clock = job.counts, np.empty((4, len(job.counts)))
+    lengths, firsts, lasts = clock[1], clock[2], clock[3]
+    np.add(job.origin, job.t[:-1], out=clock[0])
+    np.divide(job.t[1:] - job.t[:-1], counts, out=lengths)
+    lasts[:] = counts.cumsum()
+    np.subtract(lasts, counts, out=firsts)
 
     n, rows = x0.shape[1], np.zeros((len(x0), scan.carried + theta.shape[1]))
     rows[:, :n], rows[:, scan.carried :] = x0, theta
-    series = inputs.reshape(len(inputs), len(gaps), inputs.shape[2] * inputs.shape[3])
-    x = scan.run(scan.pack(weights), rows, clock, series, updates=lasts[-1] if len(gaps) else 0)
+    series = inputs.reshape(len(inputs), len(counts), inputs.shape[2] * inputs.shape[3])
+    x = scan.run(scan.pack(weights), rows, clock, series, updates=lasts[-1] if len(counts) else 0)
 
     status, step = rows[:, n].astype(int), rows[:, n + 1]
     interval, start, length = np.zeros(len(rows), int), np.zeros(len(rows)), np.zeros(len(rows))
@@ -42,7 +42,7 @@ def integrate(field: Field, weights: Mapping[str, np.ndarray], job: Job) -> Outc
         interval = np.searchsorted(firsts, step, side="right") - 1
         length = lengths[interval]
         start = job.t[interval] + (step - firsts[interval]) * length
-    return Outcome(torch.from_numpy(x), status, interval, start, length, torch.from_numpy(rows[:, :n]))
+    return Outcome(x, status, interval, start, length, rows[:, :n])
 
 
 def _build(field: Field, method: str, powers: int, event: Node | None, direction: int, wide: bool) -> Scan:
@@ -79,7 +79,9 @@ def _build(field: Field, method: str, powers: int, event: Node | None, direction
         more[level] = where(settled, now, level)
 
     taken = where(running, where(outcome, 0, settled), 0)
-    carried = {old: where(taken, new, old) for old, new in zip(x, after, strict=True)}
+    # The next step need not wait for the check on this one: only an event's search goes back to the state before.
+    moved = where(running, settled, 0) if event is None else taken
+    carried = {old: where(moved, new, old) for old, new in zip(x, after, strict=True)}
     carried |= {status: where(running, outcome, status), step: step + taken}
     carried |= {old: where(running, new, old) for old, new in more.items()}
     busy = where(carried[status], 0, less(carried[step], last))

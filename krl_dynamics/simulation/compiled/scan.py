@@ -8,6 +8,7 @@ import numpy as np
 from krl_dynamics.base.graph import Node, Program
 from krl_dynamics.base.threads import spread
 from krl_dynamics.simulation.compiled.assembly import Assembly, literal
+from krl_dynamics.simulation.compiled.codegen import address_of
 from krl_dynamics.simulation.compiled.kernel import WORTH_A_THREAD, Kernel
 
 _POINTERS = ("weights", "rows", "clock", "series", "result", "cancelled")
@@ -50,20 +51,21 @@ class Scan(Kernel):
 
         Args:
             rows: The carried values, then the fixed ones; C-contiguous (rows, count). It is updated in place.
-            clock: Shape (intervals, count).
+            clock: Shape (count, intervals).
             series: Shape (rows or 1, intervals, count).
             updates: About how many a row will need in all.
         """
         clock, series = (np.ascontiguousarray(array, np.float64) for array in (clock, series))
-        result, cancelled = np.empty((len(rows), len(clock) + 1, self.recorded)), np.zeros(1, np.uint8)
+        intervals = clock.shape[1]
+        result, cancelled = np.empty((len(rows), intervals + 1, self.recorded)), np.zeros(1, np.uint8)
         result[:, 0] = rows[:, : self.recorded]
         arrays, stride = (packed, rows, clock, series, result, cancelled), series[0].size * (len(series) > 1)
 
         def work(first: int, last: int) -> None:
             span = first * self.lanes, min(last * self.lanes, len(rows))
-            self._scan(*(array.ctypes.data for array in arrays), *span, len(clock), stride)
+            self._scan(*map(address_of, arrays), *span, intervals, stride)
 
-        if len(clock):
+        if intervals:
             cost = updates * len(rows) * self.cost
             cancel = (lambda: cancelled.fill(1)) if cost > _SLOW else None
             spread(work, -(-len(rows) // self.lanes), cost > WORTH_A_THREAD, cancel)
@@ -95,7 +97,7 @@ class Scan(Kernel):
             move(given, 0, own, "%rows", own, inward=True)
             with code.loop("%intervals") as interval:
                 for i in range(clock):
-                    value = code.repeat(code.offset(code.offset("%clock", interval, clock), i), lanes)
+                    value = code.repeat(code.offset(code.offset("%clock", "%intervals", i), interval), lanes)
                     code.store(value, code.offset(given, own + i, lanes), lanes)
                 move(given, own + clock, series, code.offset("%series", interval, series), "%stride", inward=True)
                 again, update, done = code.label(), code.name(), code.name()

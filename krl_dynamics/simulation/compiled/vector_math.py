@@ -10,13 +10,14 @@ _HALF_PI = (1.5707963267948966, 6.123233995736766e-17)  # π/2 as a sum, to twic
 # tanh(r)/r as a ratio of quadratics in r², interpolated at Chebyshev points: within 1e-17 for |r| ≤ ln(2)/4.
 _TANH_ODD = (945.6457456839566, 105.06149298473329, 1.0)
 _TANH_EVEN = (945.6457456839566, 420.27674154604944, 15.006147758714262)
+TANH_GAIN = 2 / math.log(2)  # e²ˣ is 2 to the power of this times x.
 
 
 class VectorMath:
     """Emits operations on vectors of one width."""
 
-    def __init__(self, code: Assembly, width: int, in_network: bool = False) -> None:
-        self.code, self.width, self.in_network = code, width, in_network
+    def __init__(self, code: Assembly, width: int) -> None:
+        self.code, self.width = code, width
         self.real, self.whole = real(width), f"<{width} x i64>"
 
     def apply(self, op: str, args: Sequence[str]) -> str:
@@ -86,7 +87,7 @@ class VectorMath:
     def tanh(self, x: str) -> str:
         """With x = r + n·ln(2)/2 and tanh r = odd/even, it is (k + odd)/(k + even) for k = (2ⁿ − 1)(odd + even)/2."""
         x = self.limit(self.limit(x, "ogt", 20), "olt", -20)  # tanh(20) rounds to 1.
-        n, exponent = self.nearest(x, 2 / math.log(2), 1022)
+        n, exponent = self.nearest(x, TANH_GAIN, 1022)
         half_power = self.cast(self.bits("shl", exponent, 52), self.whole, self.real)
         r = self.fma(n, literal(-math.log(2) / 2), x)
         square = self.apply("mul", [r, r])
@@ -95,8 +96,26 @@ class VectorMath:
         even = self.polynomial(square, _TANH_EVEN)
         k = self.apply("sub", [half_power, literal(0.5)]), self.apply("add", [odd, even])
         value = self.apply("div", [self.fma(*k, odd), self.fma(*k, even)])
-        # Rounding can carry it past −1, which a formula's asin would mind, and a network's next layer does not.
-        return value if self.in_network else self.limit(value, "olt", -1)
+        return self.limit(value, "olt", -1)  # Rounding can carry it past −1, which a formula's asin would mind.
+
+    def activation(self, z: str, can_round: bool) -> str:
+        """tanh(z / TANH_GAIN), to round-off beside 1 rather than beside the result. That is all that a layer needs.
+
+        With z = r + n, it is (2ⁿ·up − down)/(2ⁿ·up + down), where up/down = (even + odd)/(even − odd) = 2ʳ.
+
+        Args:
+            can_round: Whether the processor rounds to a whole number in one instruction.
+        """
+        z = self.limit(self.limit(z, "ogt", 60), "olt", -60)
+        whole = self.code.intrinsic("rint", self.width, z) if can_round else z
+        n, exponent = self.nearest(whole, 1, 1023)
+        power = self.cast(self.bits("shl", exponent, 52), self.whole, self.real)
+        r = self.apply("sub", [z, whole if can_round else n])
+        square = self.apply("mul", [r, r])
+        slope = self.polynomial(square, [c * TANH_GAIN ** (4 - 2 * k) for k, c in enumerate(_TANH_ODD)])
+        even = self.polynomial(square, [c * TANH_GAIN ** (5 - 2 * k) for k, c in enumerate(_TANH_EVEN)])
+        up, down = self.fma(r, slope, even), self.fma(self.apply("neg", [r]), slope, even)
+        return self.apply("div", [self.fma(up, power, self.apply("neg", [down])), self.fma(up, power, down)])
 
     def sine(self, x: str, quarter_turns: int) -> str:
         """sin(x + quarter_turns·π/2), from the Taylor series on the nearest quarter turn. LLVM shares their work."""
