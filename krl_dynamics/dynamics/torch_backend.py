@@ -1,39 +1,16 @@
 """Graph programs on torch tensors."""
 
-import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import lru_cache, partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.graph import Program
 from krl_dynamics.dynamics.tensors import named_tensors
-
-
-def _on_tensors(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Let a torch function take the graph's constants, which are Python numbers."""
-
-    def wrapped(*args: Any) -> Tensor:
-        like = next(arg for arg in args if isinstance(arg, Tensor))
-        return function(*(arg if isinstance(arg, Tensor) else like.new_full((), arg) for arg in args))
-
-    return wrapped
-
-
-_OPERATIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "pow")},
-    **{name: getattr(torch, name) for name in ("sqrt", "exp", "log", "sin", "cos", "tanh", "abs", "sign", "floor")},
-    "const": float,
-    "div": operator.truediv,
-    "atan2": _on_tensors(torch.atan2),
-    "min": _on_tensors(torch.minimum),
-    "max": _on_tensors(torch.maximum),
-    "less": _on_tensors(lambda a, b: (a < b).to(a.dtype)),
-    "where": _on_tensors(lambda choice, a, b: torch.where(choice != 0, a, b)),
-    "item": lambda index, vector: vector if vector.shape[-1] == 1 else vector.narrow(-1, index, 1),
-}
+from krl_dynamics.dynamics.torch_operations import OPERATIONS, lowered
 
 
 def run(program: Program, groups: list[Tensor], weights: nn.Module) -> Tensor:
@@ -41,40 +18,51 @@ def run(program: Program, groups: list[Tensor], weights: nn.Module) -> Tensor:
     return bind(program, weights, groups[1])(groups)  # The state sets the device.
 
 
-def bind(program: Program, weights: nn.Module, like: Tensor) -> Callable[[list[Tensor]], Tensor]:
-    """`run` as a function of the groups, for calling many times on the device of `like`."""
+def bind(
+    program: Program, weights: nn.Module, like: Tensor, steady: Sequence[Tensor] = ()
+) -> Callable[[list[Tensor]], Tensor]:
+    """`run` as a function of the groups, for calling many times on the device of `like`.
+
+    Args:
+        steady: The last groups, if they are the same in every call. The function then takes only the others.
+    """
     named = dict(named_tensors(weights)) if program.weights else {}
     arrays = {weight: named[weight.name].to(like) for weight in program.weights}
-
-    def join(columns: Any, *others: Tensor) -> Tensor:
-        tensors = [column if isinstance(column, Tensor) else like.new_full((1,), column) for column in columns]
-        shapes = {item.shape[:-1] for item in tensors} | {item.shape[:-1] for item in others if item.ndim > 1}
-        if len(shapes) > 1:
-            tensors = torch.broadcast_tensors(*tensors, *(item[..., :1] for item in others))[: len(tensors)]
-        return torch.cat(tensors, -1)
-
-    evaluate = program.bound(
-        {
-            **_OPERATIONS,
-            "pack": lambda *columns: join(columns),
-            "weight": arrays.__getitem__,
-            "matvec": lambda weight, vector: nn.functional.linear(vector, arrays[weight]),
-            "matvec_t": lambda weight, vector: vector @ arrays[weight],
-            "module": lambda part, features: _call(weights, part[0], part[1], features),
-            "module_gradient": lambda part, features: _gradient(weights, part[0], part[1], features),
-        }
-    )
+    operations: dict[str, Callable] = {
+        **OPERATIONS,
+        "const": partial(like.new_full, ()),  # Torch would wrap a Python number at every use.
+        "weight": arrays.__getitem__,
+        "transposed": {weight: array.T for weight, array in arrays.items() if array.ndim == 2}.__getitem__,
+        "module": lambda part, features: _call(weights, part[0], part[1], features),
+        "module_gradient": lambda part, features: _gradient(weights, part[0], part[1], features),
+    }
+    last, prepared = _columns(steady), dict[tuple[torch.Size, ...], tuple[Callable, tuple[int, ...]]]()
 
     def compute(groups: list[Tensor]) -> Tensor:
-        # A scalar keeps a last axis of one, so that it broadcasts against a vector.
-        groups = [group for group in groups if group.shape[-1]]
-        return join(evaluate([column for group in groups for column in _columns(group)]), *groups)
+        shapes = tuple([group.shape for group in groups])
+        if shapes not in prepared:
+            batch, full = _batch(*shapes, *(group.shape for group in steady))
+            prepared[shapes] = lowered(program, full).bound(operations), batch
+        evaluate, batch = prepared[shapes]
+        return evaluate([batch, *_columns(groups), *last])[0]
 
     return compute
 
 
-def _columns(group: Tensor) -> Sequence[Tensor]:
-    return [group] if group.shape[-1] == 1 else group.split_with_sizes([1] * group.shape[-1], -1)
+@lru_cache
+def _batch(*shapes: torch.Size) -> tuple[tuple[int, ...], tuple[bool, ...]]:
+    """The groups' common batch shape, and for each of their scalars whether it has that shape already."""
+    batch = np.broadcast_shapes(*(shape[:-1] for shape in shapes if shape[-1]))
+    return batch, tuple(shape[:-1] == batch for shape in shapes for _ in range(shape[-1]))
+
+
+def _columns(groups: Sequence[Tensor]) -> list[Tensor]:
+    """The scalars. Each keeps a last axis of one, so that it broadcasts against a vector."""
+    columns: list[Tensor] = []
+    for group in groups:
+        count = group.shape[-1]
+        columns += group.split_with_sizes([1] * count, -1) if count > 1 else [group] * count
+    return columns
 
 
 def _call(weights: nn.Module, name: str, outputs: int, features: Tensor) -> Tensor:

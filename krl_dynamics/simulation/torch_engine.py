@@ -1,6 +1,7 @@
 """The torch engine: torchdiffeq's methods and the symplectic ones, differentiable and on any device."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -24,8 +25,13 @@ def integrate(model: Model, job: Job) -> Outcome:
     """Run a job stretch by stretch, so that no step ever crosses a break in the input."""
     if job.method == "scipy_solver" and len(job.x0) > 1:  # It has one error norm and one status for all that it gets.
         return Outcome.joined([integrate(model, job.rows([row])) for row in range(len(job.x0))])
+    # Inference mode makes each operation cheaper. A user's module might keep a tensor that was made in it.
+    if model.compilable and not torch.is_grad_enabled() and not torch.is_inference_mode_enabled():
+        with torch.inference_mode():
+            outcome = integrate(model, job)
+        return replace(outcome, x=outcome.x.clone(), before=outcome.before.clone())
     field = WatchedField(model, job)
-    x, states = job.x0 if field.rows.alive.all() else job.x0.nan_to_num(0, 0, 0), [job.x0[None]]
+    x, states = job.x0 if field.rows.intact else job.x0.nan_to_num(0, 0, 0), [job.x0[None]]
     for first, last in _stretches(job):
         field = field.on_interval(first)
         t = job.t[first : last + 1]
@@ -88,7 +94,7 @@ def _fixed(field: WatchedField, x: Tensor, t: np.ndarray) -> Tensor:
         last = min(first + SPELL, ends[-1])
         path = _steps(field, x, np.interp(np.arange(first, last + 1), ends, t))
         kept.append(path[ends[slice(*np.searchsorted(ends, [first, last], side="right"))] - first])
-        x = path[-1] if field.rows.alive.all() else path[-1].nan_to_num(0, 0, 0)
+        x = path[-1] if field.rows.intact else path[-1].nan_to_num(0, 0, 0)
         if not field.rows.alive.any():
             break
     return torch.cat([*kept, x.expand(len(t) - 1 - sum(map(len, kept)), -1, -1)])

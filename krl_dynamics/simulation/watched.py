@@ -9,6 +9,7 @@ from torch import Tensor
 from krl_dynamics.base.graph import Program
 from krl_dynamics.dynamics import torch_backend
 from krl_dynamics.dynamics.model import Model
+from krl_dynamics.dynamics.tensors import as_array
 from krl_dynamics.simulation.events import opening
 from krl_dynamics.simulation.holds import value_at
 from krl_dynamics.simulation.job import DIVERGED, EVENT, FINISHED, HUGE, STALLED, Job, Outcome
@@ -28,6 +29,7 @@ class Rows:
         count = len(job.x0)
         self.t = job.t
         self.status = np.where(job.x0.isfinite().all(-1).cpu().numpy(), FINISHED, DIVERGED)
+        self.intact = bool(self.alive.all())  # No row has stopped.
         self.start, self.length = np.zeros(count), np.zeros(count)
         self.before = job.x0
         self.error = np.zeros(count)  # Each row's scaled error in the latest adaptive step.
@@ -43,6 +45,7 @@ class Rows:
         """End those of the rows that are still running."""
         rows = rows & self.alive
         self.status[rows], self.start = status, np.where(rows, start, self.start)
+        self.intact = self.intact and not rows.any()
 
     def outcome(self, x: Tensor) -> Outcome:
         interval = np.searchsorted(self.t, self.start, side="right") - 1
@@ -57,11 +60,13 @@ class WatchedField:
         self.held, self.steady, self.since = job.inputs, job.inputs, 0.0
         equations = model.equations
         rates = equations.program(equations.rates)
-        self.rates = torch_backend.bind(rates, model.residual, job.x0)
+        self.rates = torch_backend.bind(rates, model.residual, job.x0, [job.theta])
+        self.timed = equations.t in rates.nodes or job.event is not None
+        self.origin = job.x0.new_full((1,), job.origin)
         if job.event is not None:
             start = Program(rates.inputs, [opening(equations, job.event, job.dt or 0.0)])
-            self.opening = torch_backend.bind(start, model.residual, job.x0)
-            self.event = torch_backend.bind(equations.program([job.event]), model.residual, job.x0)
+            self.opening = torch_backend.bind(start, model.residual, job.x0, [job.theta])
+            self.event = torch_backend.bind(equations.program([job.event]), model.residual, job.x0, [job.theta])
         self.adaptive = job.method in ADAPTIVE and job.method != "scipy_solver"
         if self.adaptive or (job.event is not None and job.method not in SYMPLECTIC):
             self.callback_step = self._before_step  # torchdiffeq looks for this name.
@@ -77,13 +82,17 @@ class WatchedField:
 
     def _arguments(self, t: Tensor, x: Tensor) -> list[Tensor]:
         u = self.steady if self.held.shape[-2] == 1 else value_at(self.held, t - self.since)
-        return [t.reshape(1) + self.job.origin, x, u, self.job.theta]
+        return [t + self.origin if self.timed else self.origin, x, u]
 
     def __call__(self, t: Tensor, x: Tensor) -> Tensor:
         rate = self.rates(self._arguments(t, x))
+        if self.rows.intact and (
+            self.job.method not in ADAPTIVE or (self.adaptive and np.abs(as_array(rate)).max() < HUGE)
+        ):
+            return rate
         moving = self.rows.alive
         if self.job.method in ADAPTIVE:
-            valid = np.abs(rate.numpy(force=True)).max(-1) < HUGE
+            valid = np.abs(as_array(rate)).max(-1) < HUGE
             self.rows.invalid |= ~valid
             moving = moving & valid
         if self.job.method == "scipy_solver":  # It reports no steps, and cannot back off from a NaN.
@@ -97,7 +106,7 @@ class WatchedField:
     def worst_row(self, scaled: Tensor) -> Tensor:
         """The error norm. A mean over the batch would let quiet rows hide a busy one's error."""
         rows = self.rows
-        error = np.sqrt(np.square(np.fmin(np.abs(scaled.numpy(force=True)), 1e9)).mean(-1))
+        error = np.sqrt(np.square(np.fmin(np.abs(as_array(scaled)), 1e9)).mean(-1))
         rows.error = np.where(rows.alive, np.where(rows.invalid, 1e9, error), 0.0)
         return scaled.new_tensor(rows.error.max())
 
@@ -140,7 +149,7 @@ class WatchedField:
                     rows.length[fired] = t - start
                     rows.before = torch.where(torch.as_tensor(fired, device=x.device)[:, None], before, rows.before)
             rows.last = t, x, now
-        return x if rows.alive.all() else x.nan_to_num(0, 0, 0)
+        return x if rows.intact else x.nan_to_num(0, 0, 0)
 
     def screen(self, t: np.ndarray, path: Tensor) -> None:
         """Stop the rows that are not finite somewhere on a path of shape (time, rows, state)."""

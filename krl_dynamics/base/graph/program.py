@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -25,24 +26,45 @@ class Program:
 
     def bound(self, operations: Mapping[str, Callable[..., Any]]) -> Callable[[Sequence[Any]], list[Any]]:
         """`run` as a function of the inputs, with the constants and the weights fetched once."""
-        given, fixed, tape = set(self.inputs), {}, []
-        for node, spent in zip(self.nodes, self.spent, strict=True):
-            if node not in given:
-                operation = operations[node.op] if node.value is None else partial(operations[node.op], node.value)
-                if node.args:
-                    tape.append((node, operation, node.args, spent))
-                else:
-                    fixed[node] = operation()
+        leaves, steps, spare, outputs = self._plan
+
+        def operation(node: Node) -> Callable[..., Any]:
+            return operations[node.op] if node.value is None else partial(operations[node.op], node.value)
+
+        fixed = [*(operation(node)() for node in leaves), *[None] * spare]
+        tape = [(operation(node), arguments, slot) for node, arguments, slot in steps]
 
         def run(inputs: Sequence[Any]) -> list[Any]:
-            values = fixed | dict(zip(self.inputs, inputs, strict=True))
-            for node, operation, args, spent in tape:
-                values[node] = operation(*map(values.__getitem__, args))
-                for arg in spent:
-                    del values[arg]
-            return [values[output] for output in self.outputs]
+            if len(inputs) != len(self.inputs):
+                raise ValueError(f"The program takes {len(self.inputs)} inputs, and got {len(inputs)}.")
+            values = [*inputs, *fixed]
+            for function, arguments, slot in tape:
+                values[slot] = function(*arguments(values))
+            return [values[slot] for slot in outputs]
 
         return run
+
+    @cached_property
+    def _plan(self) -> tuple[list[Node], list[tuple[Node, Callable[[list], Sequence], int]], int, list[int]]:
+        """Places in one list of values: the inputs, the other leaves, then slots that are used again once spent.
+
+        Returns:
+            Those leaves; each other node, with what picks its arguments and its slot; the number of those slots; and
+            the outputs' places.
+        """
+        slots = {node: i for i, node in enumerate(self.inputs)}
+        leaves = [node for node in self.nodes if not node.args and node not in slots]
+        slots |= {node: i for i, node in enumerate(leaves, len(self.inputs))}
+        first = end = len(self.inputs) + len(leaves)
+        steps, free = list[tuple[Node, Callable[[list], Sequence], int]](), list[int]()
+        for node, spent in zip(self.nodes, self.spent, strict=True):
+            if node not in slots:
+                places = [slots[arg] for arg in node.args]
+                free += (slots[arg] for arg in spent if slots[arg] >= first)
+                slots[node], end = (free.pop(), end) if free else (end, end + 1)
+                pick = itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1))
+                steps.append((node, pick, slots[node]))
+        return leaves, steps, end - first, [slots[output] for output in self.outputs]
 
     def __call__(self, *inputs: Any) -> np.ndarray:
         """A graph of scalars on NumPy arrays that broadcast together. The outputs are stacked on a last axis."""
