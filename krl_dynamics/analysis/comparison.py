@@ -11,6 +11,7 @@ from krl_dynamics.analysis.drift import Drift, drift
 from krl_dynamics.analysis.evaluator import evaluator
 from krl_dynamics.analysis.track import Track
 from krl_dynamics.base.errors import KRLError, check_choice
+from krl_dynamics.base.workers import checked_jobs, each
 from krl_dynamics.simulation import methods as rules
 from krl_dynamics.simulation.job import steps_in
 from krl_dynamics.simulation.request import checked_positive
@@ -36,6 +37,7 @@ def drift_by_step(
     steps: Sequence[float] | None = None,
     methods: Sequence[str] | None = None,
     invariant: str | None = None,
+    n_jobs: int | None = None,
 ) -> list[Trial]:
     """Repeat a rollout with each method at each step.
 
@@ -43,39 +45,39 @@ def drift_by_step(
         steps: [s]. By default, from eight times the rollout's own step down to half of it.
         methods: Fixed-step methods. By default midpoint, rk4, gauss2, gauss4, and verlet where it applies.
         invariant: A formula to judge by, in the place of the energy.
+        n_jobs: How many trials run at once, through joblib.
     """
     study = _Study(path, methods, invariant)
     sizes = study.usual_step() * 2.0 ** np.arange(3, -2, -1) if steps is None else np.ravel(steps)
     grids = [study.grid(checked_positive("A step", size)) for size in sizes]
     distinct = {count: (t, dt, count) for t, dt, count in grids}  # A varying input's samples cap the step.
-    return [study.trial(method, *grid) for method in study.methods for grid in distinct.values()]
+    jobs = [(method, *grid) for method in study.methods for grid in distinct.values()]
+    return each(study.trial, jobs, checked_jobs(n_jobs))
 
 
 def compare_methods(
-    path: Rollout, evaluations: float | None = None, methods: Sequence[str] | None = None, invariant: str | None = None
+    path: Rollout,
+    evaluations: float | None = None,
+    methods: Sequence[str] | None = None,
+    invariant: str | None = None,
+    n_jobs: int | None = None,
 ) -> list[Trial]:
     """Repeat a rollout with each method, at the step at which it costs about as many evaluations as the others.
 
     Args:
         evaluations: By default, what rk4 costs at the rollout's own step.
-        methods, invariant: As in `drift_by_step`.
+        methods, invariant, n_jobs: As in `drift_by_step`.
     """
     study = _Study(path, methods, invariant)
     budget = (
         4 * study.span / study.usual_step() if evaluations is None else checked_positive("evaluations", evaluations)
     )
-    trials = []
-    for method in study.methods:
-        dt = study.span / budget
-        for _ in range(4):  # A longer implicit step takes more iterations.
-            dt = study.span * study.cost(method, dt) / budget
-        trials.append(study.trial(method, *study.grid(dt)))
-    return trials
+    return each(study.trial_at_cost, [(method, budget) for method in study.methods], checked_jobs(n_jobs))
 
 
 class _Study:
     def __init__(self, path: Rollout, methods: Sequence[str] | None, invariant: str | None) -> None:
-        self.path, self.track, self.invariant = path, Track.of(path), invariant
+        self.track, self.hold, self.invariant = Track.of(path), path.hold, invariant
         track = self.track
         if len(track.x) != 1 or len(track.t) < 2 or not path.ok.all():
             raise KRLError("Methods are compared on one sound trajectory of two or more times. Roll out one start.")
@@ -92,8 +94,7 @@ class _Study:
 
     def usual_step(self) -> float:
         """The rollout's own step, or for an adaptive one the step that rk4 would choose."""
-        path = self.path
-        if path.method not in rules.ADAPTIVE:
+        if self.track.method not in rules.ADAPTIVE:
             return self.track.step
         return Track.of(self._roll("rk4", self.track.t, None)).step
 
@@ -112,6 +113,12 @@ class _Study:
         mean = float(t[-1] - t[0]) / count
         error = drift(self._roll(method, t, dt), self.invariant)
         return Trial(method, mean, round(count * self.cost(method, mean)), error)
+
+    def trial_at_cost(self, method: str, evaluations: float) -> Trial:
+        dt = self.span / evaluations
+        for _ in range(4):  # A longer implicit step takes more iterations.
+            dt = self.span * self.cost(method, dt) / evaluations
+        return self.trial(method, *self.grid(dt))
 
     def cost(self, method: str, dt: float) -> float:
         """Evaluations in one step. An implicit step is iterated to round-off from the slopes of the step before."""
@@ -140,10 +147,10 @@ class _Study:
         return rule.guesses * float(iterations.clip(1).mean()) + (method == "verlet")
 
     def _roll(self, method: str, t: np.ndarray, dt: float | None) -> Rollout:
-        path, track = self.path, self.track
+        track = self.track
         u = np.broadcast_to(track.held[0, 0, 0], (len(t), track.held.shape[-1]))
-        parameters = dict(zip(path.model.values, track.theta[0], strict=True))
+        parameters = dict(zip(track.model.values, track.theta[0], strict=True))
         u = u if self.steady else track.held[0, : len(t), 0]
         return rollout(
-            path.model, track.x[0, 0], t, u, method, dt, parameters=parameters, hold=path.hold, on_failure="flag"
+            track.model, track.x[0, 0], t, u, method, dt, parameters=parameters, hold=self.hold, on_failure="flag"
         )

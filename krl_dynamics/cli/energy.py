@@ -81,7 +81,8 @@ def command(
             table, summary = simulation.table(report.columns(audit, drifts)), simulation.summary()
             if compare:
                 update("Comparing methods")
-                report.trials = drift_by_step(path, methods=against), compare_methods(path, methods=against)
+                study: dict[str, Any] = {"methods": against, "n_jobs": reading.jobs}
+                report.trials = drift_by_step(path, **study), compare_methods(path, **study)
         update("Drawing")
         summary = {**summary, **report.summary()}
         files = {**report.files(), "energy.csv": csv_text(table), "summary.json": json_text(summary)}

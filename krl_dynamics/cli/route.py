@@ -8,7 +8,7 @@ import typer
 
 from krl_dynamics.base.errors import FitError, KRLError
 from krl_dynamics.base.files import check_outputs, csv_text, json_text, write_files
-from krl_dynamics.cli.options import Force, Json, Many, Out, Quiet, Seed, option
+from krl_dynamics.cli.options import Force, Jobs, Json, Many, Out, Quiet, Seed, option
 from krl_dynamics.cli.reading import TableOptions, with_reading
 from krl_dynamics.cli.terminal import Terminal
 
@@ -62,6 +62,7 @@ def command(
     json: Json = False,
     quiet: Quiet = False,
     seed: Seed = 0,
+    jobs: Jobs = None,
 ) -> None:
     """Learn which routes drivers take, starting from Dijkstra's shortest path.
 
@@ -94,7 +95,7 @@ def command(
         graph = files.graph_from(tables[0], None if nodes is None else tables[2], given, feature or [])
         if requests is not None:  # A fault in this file should not come to light only after the training.
             _predictions(KRLRouter(graph, residual="none").fit([]), requests, given)
-        router = KRLRouter(graph, residual=residual, random_state=seed)
+        router = KRLRouter(graph, residual=residual, random_state=seed, n_jobs=jobs)
         summary, contents = _fit(terminal, router, tables, given, gps or [], noise, folds)
     if requests is not None:
         for note in _notes([requests]):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from krl_dynamics.base.errors import KRLError, RolloutError, check_choice, listing
-from krl_dynamics.cli.options import numbers, pairs
+from krl_dynamics.cli.options import Jobs, numbers, pairs
 from krl_dynamics.cli.reading import LogOptions
 
 if TYPE_CHECKING:
@@ -66,6 +66,7 @@ class Motion:
             "--direction", metavar="WAY", help="Which crossings count for --stop and --section: up, down or both."
         ),
     ] = None
+    jobs: Jobs = None
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,7 @@ class Scenario(LogOptions, Motion):
             notes.append(f"With no --start, it starts from {told}.")
         values = {**start, **parameters, "t": t[0], **dict(zip(system.inputs, u[0], strict=True))}
         options: dict[str, Any] = {"parameters": parameters, "hold": hold, "event": self.stop, "direction": self.way(0)}
+        options["n_jobs"] = self.jobs
         with torch.no_grad():
             x0 = model.state(**values)
             for name, level in numbers("--energy", [self.energy] if self.energy else None).items():

@@ -7,7 +7,7 @@ import typer
 
 from krl_dynamics.base.errors import KRLError, check_choice
 from krl_dynamics.base.files import check_outputs, csv_text, json_text, write_files
-from krl_dynamics.cli.options import Force, Json, Many, Out, Quiet, Seed, numbers, option, pairs
+from krl_dynamics.cli.options import Force, Jobs, Json, Many, Out, Quiet, Seed, numbers, option, pairs
 from krl_dynamics.cli.reading import TableOptions, with_reading
 from krl_dynamics.cli.terminal import Terminal
 
@@ -49,6 +49,7 @@ def command(
     json: Json = False,
     quiet: Quiet = False,
     seed: Seed = 0,
+    jobs: Jobs = None,
 ) -> None:
     """Fit a formula and a learned residual to a table.
 
@@ -76,7 +77,7 @@ def command(
     if target:
         columns = Columns(target, feature, ignore or [], category or [], weight, group)
         fit = TableFit(reading.table(table), columns, formula or [], parameters, drop_empty)
-        model = fit.fit(terminal, classify, loss, residual, seed)
+        model = fit.fit(terminal, classify, loss, residual, seed, jobs)
     elif not isinstance(model := load(table), KRLEstimator):
         raise KRLError(f"{table} holds a {type(model).__name__}, not a table model. Give one that krl table wrote.")
     if requests is not None:  # Before the comparison, so that a fault in this file comes to light early.

@@ -78,10 +78,17 @@ class TableFit:
         self.weights = row_weights(numbers(self.frame[weight[0]]) if weight else None, self.frame.index)
         self.groups = self.frame[group[0]] if group else None
 
-    def fit(self, terminal: Terminal, classify: bool, loss: str | None, residual: str, seed: int) -> KRLEstimator:
+    def fit(
+        self, terminal: Terminal, classify: bool, loss: str | None, residual: str, seed: int, jobs: int | None = None
+    ) -> KRLEstimator:
         """The model of all the rows."""
         first = self.frame[self.targets[0]]
-        options: dict[str, Any] = {"residual": residual, "features": self.features, "random_state": seed}
+        options: dict[str, Any] = {
+            "residual": residual,
+            "features": self.features,
+            "random_state": seed,
+            "n_jobs": jobs,
+        }
         knowledge = self.formulas[0] if len(self.formulas) == 1 else self.formulas or None
         model: KRLEstimator
         self.y: pd.Series | pd.DataFrame

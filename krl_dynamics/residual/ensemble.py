@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from krl_dynamics.residual.adam import Workers
 from krl_dynamics.residual.encoding import Encoder
 from krl_dynamics.residual.folds import split
 from krl_dynamics.residual.losses import Loss
@@ -30,6 +31,41 @@ class Recipe:
     shrink: bool = True
     epochs: int = 300
     seed: int = 0
+    n_jobs: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Table:
+    """The rows that the networks learn from."""
+
+    encoder: Encoder
+    gain: np.ndarray
+    cells: np.ndarray
+    scores: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+    loss: Loss
+    kept: np.ndarray | None = None  # Every row's inputs.
+
+    def inputs(self, rows: np.ndarray) -> Tensor:
+        if self.kept is not None:
+            return torch.from_numpy(self.kept[rows])
+        return torch.from_numpy((self.encoder.expand(self.cells[rows]) * self.gain).astype(np.float32))
+
+    def loss_for(self, network: nn.Module) -> Callable[[Tensor], Tensor]:
+        loss, targets, weights = self.loss, self.targets, self.weights
+
+        def objective(indices: Tensor) -> Tensor:
+            rows = indices.numpy()
+            added = network(self.inputs(rows))
+            total = self.scores[rows] + loss.scale * added.detach().numpy()
+            if not network.training:
+                return torch.from_numpy((weights[rows] * loss.value(total, targets[rows])).mean(axis=-1))
+            # Only the gradient of this is used, and it is that of the loss.
+            slope = loss.scale * loss.slope(total, targets[rows]) * weights[rows, None] / rows.shape[-1]
+            return (added * torch.from_numpy(slope).float()).sum(dim=(-2, -1))
+
+        return objective
 
 
 def fit_ensemble(
@@ -53,23 +89,9 @@ def fit_ensemble(
     network = Network(encoder.width, targets.shape[1], recipe.hidden, recipe.seed, recipe.members).float()
     gain = np.where(encoder.kinds == "bin", _BIN_GAIN, 1.0)
 
-    def expand(rows: np.ndarray) -> Tensor:
-        return torch.from_numpy((encoder.expand(cells[rows]) * gain).astype(np.float32))
-
-    inputs = expand(np.arange(len(cells))) if len(cells) * encoder.width <= _KEPT_INPUTS else None
-
-    def output(rows: np.ndarray) -> Tensor:
-        return network(expand(rows) if inputs is None else torch.from_numpy(inputs.numpy()[rows]))
-
-    def objective(indices: Tensor) -> Tensor:
-        rows = indices.numpy()
-        added = output(rows)
-        total = scores[rows] + loss.scale * added.detach().numpy()
-        if not network.training:
-            return torch.from_numpy((weights[rows] * loss.value(total, targets[rows])).mean(axis=-1))
-        # Only the gradient of this is used, and it is that of the loss.
-        slope = loss.scale * loss.slope(total, targets[rows]) * weights[rows, None] / rows.shape[-1]
-        return (added * torch.from_numpy(slope).float()).sum(dim=(-2, -1))
+    table = _Table(encoder, gain, cells, scores, targets, weights, loss)
+    if len(cells) * encoder.width <= _KEPT_INPUTS:
+        table = replace(table, kept=table.inputs(np.arange(len(cells))).numpy())
 
     def finished() -> Network:
         made = copy.deepcopy(network).double().requires_grad_(False)
@@ -88,7 +110,7 @@ def fit_ensemble(
 
     ended = train(
         network,
-        objective,
+        table.loss_for(network),
         folds.rows,
         folds.held_out[:, : SAMPLE // 5],
         epochs=recipe.epochs,
@@ -100,8 +122,9 @@ def fit_ensemble(
         batches_per_epoch=100,
         seed=recipe.seed,
         watch=check,
+        workers=Workers(recipe.n_jobs, table.loss_for),
     )
     judge = folds.judge[:SAMPLE]
     with torch.no_grad():
-        unseen = loss.scale * output(np.arange(len(judge))).numpy()[judge, np.arange(len(judge))]
+        unseen = loss.scale * network(table.inputs(np.arange(len(judge)))).numpy()[judge, np.arange(len(judge))]
     return finished(), np.where(judge[:, None] >= 0, unseen, np.nan), ended.interrupted

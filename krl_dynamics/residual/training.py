@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.optim.adamw import adamw
+from torch import nn
 
 from krl_dynamics.base.errors import check_choice
+from krl_dynamics.residual.adam import Adam, Loss, Workers, adam_epochs, gradient, minibatches, shared_epochs, trained
 from krl_dynamics.residual.quasi_newton import lbfgs_steps
 
-Loss = Callable[[Tensor], Tensor]
 OPTIMIZERS = ("adam", "lbfgs")
 
 
@@ -40,6 +39,7 @@ def train(
     weight_decay: float = 0.0,
     seed: int = 0,
     watch: Callable[[int, np.ndarray], bool | None] | None = None,
+    workers: Workers | None = None,
 ) -> Training:
     """Lower `loss` on `rows`, and leave `module` with the weights that did best on `held_out`, the start included.
 
@@ -56,25 +56,23 @@ def train(
         batches_per_epoch: Score after this many minibatches, if that is sooner than after a pass through the rows.
         weight_decay: Adam's decoupled decay.
         watch: Called with the epoch and its score, from epoch 0 on; it returns True to stop.
+        workers: Share an ensemble's Adam steps among joblib's workers. Scoring and stopping stay in this process.
     """
     check_choice("optimizer", optimizer, OPTIMIZERS)
-    weights = [weight for weight in module.parameters() if weight.requires_grad]
     indices = torch.as_tensor(rows)
     scored = indices if held_out is None else torch.as_tensor(held_out)
 
-    def gradient(batch: Tensor) -> tuple[Tensor, list[Tensor]]:
-        module.train()
-        with torch.enable_grad():
-            total = loss(batch).sum()
-            return total.detach(), list(torch.autograd.grad(total, weights, materialize_grads=True))
-
     steps: Iterator[float | None]
-    if optimizer == "adam":
-        batches = _batches(indices, batch_size, np.random.default_rng(seed))
-        per_epoch = min(-(-indices.shape[-1] // batch_size), batches_per_epoch or indices.shape[-1])
-        steps = _adam_epochs(weights, lambda: gradient(next(batches))[1], per_epoch, learning_rate, weight_decay)
+    if optimizer == "lbfgs":
+        weights = trained(module)
+        steps = lbfgs_steps(weights, lambda: gradient(module, weights, loss, indices))
     else:
-        steps = lbfgs_steps(weights, lambda: gradient(indices))
+        adam = Adam.start(module, learning_rate, weight_decay)
+        batches = minibatches(indices, batch_size, batches_per_epoch, seed)
+        if workers is not None and workers.n_jobs not in (None, 1):
+            steps = shared_epochs(module, workers, adam, batches, ahead=-(-min(patience, epochs) // 2))
+        else:
+            steps = adam_epochs(module, loss, adam, batches)
 
     best, losses, interrupted = _Best(module, tuple(indices.shape[:-1])), [], False
     with torch.random.fork_rng(devices=[]), torch.no_grad():
@@ -121,25 +119,3 @@ class _Best:
                 for name, value in self.module.named_parameters()
             }
         self.score, self.epoch = np.where(better, score, self.score), np.where(better, epoch, self.epoch)
-
-
-def _batches(indices: Tensor, size: int, generator: np.random.Generator) -> Iterator[Tensor]:
-    count = indices.shape[-1]
-    while True:
-        yield from indices[..., torch.as_tensor(generator.permutation(count))].tensor_split(-(-count // size), dim=-1)
-
-
-def _adam_epochs(
-    weights: list[nn.Parameter], gradient: Callable[[], list[Tensor]], steps: int, rate: float, decay: float
-) -> Iterator[None]:
-    # The functional form, because the first optimiser object of a process spends seconds importing the compiler.
-    means, squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
-    counts = [torch.zeros((), dtype=torch.float32) for _ in weights]
-    while True:
-        for _ in range(steps):
-            slopes = [slope.contiguous() for slope in gradient()]
-            adamw(
-                list(weights), slopes, means, squares, [], counts, fused=True, amsgrad=False, maximize=False,
-                beta1=0.9, beta2=0.99, lr=rate, weight_decay=decay, eps=1e-8,
-            )  # fmt: skip
-        yield None

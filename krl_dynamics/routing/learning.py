@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,11 +12,12 @@ from torch import Tensor
 
 from krl_dynamics.base.threads import spread
 from krl_dynamics.residual import folds
+from krl_dynamics.residual.adam import Workers
 from krl_dynamics.residual.training import train
 from krl_dynamics.routing.choice import Bundles, surprise
 from krl_dynamics.routing.corrections import Corrections
 from krl_dynamics.routing.features import describe
-from krl_dynamics.routing.graph import RoadGraph
+from krl_dynamics.routing.graph import Links, RoadGraph
 from krl_dynamics.routing.search import Costs, Tree
 from krl_dynamics.routing.trips import Routes, cheapest, edge_f1
 
@@ -56,37 +59,16 @@ def learn(
     hidden: Sequence[int],
     seed: int,
     watch: Callable[[int, float], object] | None,
+    n_jobs: int | None = None,
 ) -> Learned:
     """Fit the residual to two routes or more. `when` holds their departure terms, shape (routes, terms)."""
-    links, count = graph.links, len(when)
+    links = graph.links
     origins, destinations = routes.ends(graph)
     bundles = _bundle(origins, destinations, when)
     sizes = np.diff(bundles.start)
     base = SHARPNESS * graph.cost / (graph.cost[routes.edges].mean() or 1.0)
     module = Corrections(describe(graph), when.shape[1], hidden, MEMBERS, seed)
-    trees = [Tree.empty(links) for _ in range(MEMBERS)]
-
-    def loss(rows: Tensor) -> Tensor:
-        outputs, chosen = module(), np.ascontiguousarray(rows.numpy())
-        effects, turns = (output.detach().contiguous().numpy() for output in outputs)
-        slopes = np.zeros_like(effects), np.zeros_like(turns)
-
-        def work(first: int, last: int) -> list[float]:
-            return [
-                surprise(
-                    links, Costs(base, effects[i], turns[i]), trees[i], routes, bundles, chosen[i],
-                    Costs(base, slopes[0][i], slopes[1][i]),
-                )
-                for i in range(first, last)
-            ]  # fmt: skip
-
-        total = torch.as_tensor(np.concatenate(spread(work, MEMBERS)))
-        if not module.training:
-            return total / torch.as_tensor(sizes[chosen].sum(axis=1))
-        # Terms that are zero, and whose derivatives are the ones that the search found.
-        for output, slope in zip(outputs, slopes, strict=True):
-            total = total + ((output - output.detach()) * torch.as_tensor(slope)).flatten(1).sum(1)
-        return total / (chosen.shape[1] * sizes.mean()) + module.penalty() / count
+    loss_for = partial(_loss_for, links, base, routes, bundles)
 
     split, generator = folds.split(len(sizes), MEMBERS, seed), np.random.default_rng(seed)
     batch = min(max(BATCH_EDGES // len(base), LEAST_BATCH), BATCH)
@@ -94,7 +76,7 @@ def learn(
     epoch = min(per_pass, EPOCH)
     training = train(
         module,
-        loss,
+        loss_for(module),
         split.rows,
         generator.permuted(split.held_out, axis=1)[:, :SCORED],
         epochs=math.ceil(max(STEPS, PASSES * per_pass) / epoch),
@@ -105,6 +87,7 @@ def learn(
         learning_rate=RATE,
         seed=seed,
         watch=None if watch is None else lambda epoch, score: bool(watch(epoch, float(score.mean()))),
+        workers=Workers(n_jobs, loss_for),
     )
     judge = np.where(generator.permutation(len(sizes)) < JUDGED, split.judge, -1)
     judge = np.repeat(judge, sizes)[np.argsort(bundles.routes)]
@@ -127,6 +110,37 @@ def learn(
         return judged(training.interrupted)
     except KeyboardInterrupt:
         return judged(True)  # It is short, and without it the finished training would be lost.
+
+
+def _loss_for(
+    links: Links, base: np.ndarray, routes: Routes, bundles: Bundles, module: Any
+) -> Callable[[Tensor], Tensor]:
+    """The loss of some bundles for each of the module's members."""
+    sizes, trees = np.diff(bundles.start), [Tree.empty(links) for _ in module.levels]
+
+    def loss(rows: Tensor) -> Tensor:
+        outputs, chosen = module(), np.ascontiguousarray(rows.numpy())
+        effects, turns = (output.detach().contiguous().numpy() for output in outputs)
+        slopes = np.zeros_like(effects), np.zeros_like(turns)
+
+        def work(first: int, last: int) -> list[float]:
+            return [
+                surprise(
+                    links, Costs(base, effects[i], turns[i]), trees[i], routes, bundles, chosen[i],
+                    Costs(base, slopes[0][i], slopes[1][i]),
+                )
+                for i in range(first, last)
+            ]  # fmt: skip
+
+        total = torch.as_tensor(np.concatenate(spread(work, len(trees))))
+        if not module.training:
+            return total / torch.as_tensor(sizes[chosen].sum(axis=1))
+        # Terms that are zero, and whose derivatives are the ones that the search found.
+        for output, slope in zip(outputs, slopes, strict=True):
+            total = total + ((output - output.detach()) * torch.as_tensor(slope)).flatten(1).sum(1)
+        return total / (chosen.shape[1] * sizes.mean()) + module.penalty() / len(bundles.routes)
+
+    return loss
 
 
 def _bundle(origins: np.ndarray, destinations: np.ndarray, when: np.ndarray) -> Bundles:

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from krl_dynamics.base.errors import DataError, FitError, KRLError, check_choice, listing
+from krl_dynamics.base.workers import checked_jobs
 from krl_dynamics.residual.network import check_hidden
 from krl_dynamics.routing.choice import passages
 from krl_dynamics.routing.departures import Clock
@@ -39,6 +40,7 @@ class KRLRouter(BaseEstimator):
             of each turn, and are needed to match GPS trips. A NetworkX graph brings its own.
         residual: "auto" keeps the residual if held-out routes support it, "network" always, and "none" is Dijkstra.
         hidden: The widths of the networks' hidden layers.
+        n_jobs: How many of joblib's workers share the ensemble's five members.
 
     Attributes:
         residual_: "network" or "none", whichever was kept.
@@ -65,9 +67,11 @@ class KRLRouter(BaseEstimator):
         residual: str = "auto",
         hidden: Sequence[int] = (16,),
         random_state: int = 0,
+        n_jobs: int | None = None,
     ) -> None:
         self.edges, self.source, self.target, self.cost, self.features = edges, source, target, cost, features
         self.nodes, self.residual, self.hidden, self.random_state = nodes, residual, hidden, random_state
+        self.n_jobs = n_jobs
 
     def fit(self, routes: Any, departures: Any = None, watch: Callable[[int, float], object] | None = None) -> Self:
         """Learn from routes that were driven. Ctrl-C keeps the best model so far.
@@ -77,7 +81,7 @@ class KRLRouter(BaseEstimator):
             watch: Called with the epoch and the held-out loss; it returns True to stop.
         """
         check_choice("residual", self.residual, RESIDUALS)
-        hidden = check_hidden(self.hidden)
+        hidden, n_jobs = check_hidden(self.hidden), checked_jobs(self.n_jobs)
         if not isinstance(self.random_state, Integral) or self.random_state < 0:
             raise KRLError(f"random_state must be a whole number, zero or more; got {self.random_state!r}.")
         graph = self.graph()
@@ -88,7 +92,7 @@ class KRLRouter(BaseEstimator):
         clock = Clock.fit(departures if count else None, count)
         learned = None
         if self.residual != "none" and count >= LEAST_ROUTES:
-            learned = learn(graph, driven, clock.when(departures, count), hidden, int(self.random_state), watch)
+            learned = learn(graph, driven, clock.when(departures, count), hidden, int(self.random_state), watch, n_jobs)
         self.graph_, self.residual_, self.interrupted_ = graph, "none", learned is not None and learned.interrupted
         self.costs_, self.clock_ = Costs.plain(graph.cost, graph.links), Clock(clock.terms[:, :1], clock.unit)
         self.held_out_f1_ = {}

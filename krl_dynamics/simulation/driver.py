@@ -8,6 +8,7 @@ import torch
 
 from krl_dynamics.base.errors import KRLError, RolloutError
 from krl_dynamics.base.graph import depends_on
+from krl_dynamics.base.workers import each, shares
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.dynamics.tensors import Array, as_array, as_tensor
 from krl_dynamics.simulation import events, methods, request, torch_engine
@@ -55,7 +56,16 @@ def _integrate(model: Model, engine: str, job: Job) -> Outcome:
         return Outcome.joined(parts, np.argsort(np.argsort(~doomed, kind="stable")))
     if engine == "torch":
         return torch_engine.integrate(model, job.in_torch())
+    # No share is so small that its vectors would run another way, and so round differently.
+    if job.n_jobs is not None and len(spans := shares(len(job.x0), job.n_jobs, compiled_engine.WIDE_ROWS)) > 1:
+        whole = replace(job, x0=as_array(job.x0), inputs=as_array(job.inputs), theta=as_array(job.theta), event=None)
+        return Outcome.joined(each(_share, [(model, whole.rows(span)) for span in spans], job.n_jobs))
     return compiled_engine.integrate(model.equations, model.weights(), job)
+
+
+def _share(model: Model, job: Job) -> Outcome:
+    event = None if job.event_text is None else model.equations.formula(job.event_text, "the event")
+    return compiled_engine.integrate(model.equations, model.weights(), replace(job, event=event))
 
 
 def with_step(model: Model, job: Job, engine: str) -> Job:

@@ -40,11 +40,13 @@ class Job(Generic[Values]):
     method: str
     dt: float | None
     event: Node | None = None
+    event_text: str | None = None  # For another process, in which a node from this one means nothing.
     direction: int = 0
     adjoint: bool = False
     rtol: float = 0.0
     atol: float = 0.0
     max_steps: int = 0
+    n_jobs: int | None = None
     doomed: np.ndarray | None = None  # (rows,) a step [s] for each row that is known to fail; zero for the others
 
     @cached_property

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from krl_dynamics.base.errors import KRLError, check_choice
+from krl_dynamics.base.workers import checked_jobs
 from krl_dynamics.dynamics import region
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.dynamics.tensors import Array, as_tensor
@@ -69,6 +70,7 @@ def rollout(
     rtol: float | None = None,
     atol: float | None = None,
     max_steps: int | None = None,
+    n_jobs: int | None = None,
 ) -> Rollout:
     """Simulate from `x0` at `t[0]`, and return the state at each time in `t`. Batch axes broadcast.
 
@@ -88,6 +90,7 @@ def rollout(
         on_failure: "raise", or "flag" to mark failed rows in `ok`.
         rtol, atol: An adaptive method's tolerances, which each row meets by itself.
         max_steps: A limit on the steps of one row.
+        n_jobs: How many of joblib's workers share the rows, on the compiled engine. By default, this process's threads.
     """
     if not isinstance(model, Model):
         raise KRLError(f"rollout takes a Model, not a {type(model).__name__}. Pass krl.Model(system) or fit.model.")
@@ -146,11 +149,13 @@ def rollout(
         method=method,
         dt=None if dt is None else request.checked_positive("dt", dt),
         event=None if event is None else model.equations.formula(event, "the event"),
+        event_text=event,
         direction=int(direction),
         adjoint=adjoint and tracking,
         rtol=relative,
         atol=request.checked_positive("atol", relative / 100 if atol is None else atol),
         max_steps=int(request.checked_positive("max_steps", MAX_STEPS[engine] if max_steps is None else max_steps)),
+        n_jobs=checked_jobs(n_jobs),
     )
     with torch.set_grad_enabled(tracking):
         job = driver.with_step(model, job, engine)

@@ -31,7 +31,7 @@ def choose_step(job: Job, integrate: Integrate, longest: float | None, fast: boo
     Returns:
         The step, and `Job.doomed`.
     """
-    job, span = replace(job.in_torch(), adjoint=False), job.t[-1]
+    job, span = replace(job.in_torch(), adjoint=False, n_jobs=None), job.t[-1]
     dt = min(float(np.diff(job.t).max()), longest or np.inf)
     # This is for a row that fails at once, or chatters about zero, where no error is small beside the motion.
     steps = np.full(len(job.x0), min(dt, span / min(job.max_steps, 1e5 if fast else 1e3)))

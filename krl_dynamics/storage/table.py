@@ -46,6 +46,7 @@ def pack(model: KRLEstimator) -> Contents:
         arrays |= {f"intervals.{name}": array for name, array in vars(fitted.intervals).items()}
     options = model.get_params(deep=False) | {"parameters": {n: p.to_dict() for n, p in physics.parameters.items()}}
     options["random_state"] = model.random_state if isinstance(model.random_state, Integral) else None
+    del options["n_jobs"]  # It suits a machine, and does not change the model.
     description = {
         "options": _plain(options),
         "columns": model.columns_,

@@ -42,10 +42,11 @@ class KRLClassifier(ClassifierMixin, KRLEstimator):
         shrink: bool = True,
         epochs: int = 300,
         random_state: Any = 0,
+        n_jobs: int | None = None,
     ) -> None:
         super().__init__(
             knowledge, parameters, residual=residual, features=features, hidden=hidden, members=members, bins=bins,
-            shrink=shrink, epochs=epochs, random_state=random_state,
+            shrink=shrink, epochs=epochs, random_state=random_state, n_jobs=n_jobs,
         )  # fmt: skip
         self.loss = loss
 

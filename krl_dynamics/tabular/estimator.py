@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from krl_dynamics.base.errors import DataError, KRLError, check_choice
 from krl_dynamics.base.parameter import Estimate
+from krl_dynamics.base.workers import checked_jobs
 from krl_dynamics.residual.learning import KINDS, Recipe
 from krl_dynamics.residual.losses import Loss
 from krl_dynamics.residual.network import check_hidden
@@ -46,6 +47,7 @@ class KRLEstimator(BaseEstimator):
         shrink: bool = True,
         epochs: int = 300,
         random_state: Any = 0,
+        n_jobs: int | None = None,
     ) -> None:
         self.knowledge = knowledge
         self.parameters = parameters
@@ -57,6 +59,7 @@ class KRLEstimator(BaseEstimator):
         self.shrink = shrink
         self.epochs = epochs
         self.random_state = random_state
+        self.n_jobs = n_jobs
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -202,7 +205,7 @@ class KRLEstimator(BaseEstimator):
                 f"random_state must be a whole number from 0 up, a NumPy generator or None, and is {seed!r}."
             )
         sizes = (int(self.members), int(self.bins), bool(self.shrink), int(self.epochs), int(seed))
-        return Recipe(self.residual, check_hidden(self.hidden), *sizes)
+        return Recipe(self.residual, check_hidden(self.hidden), *sizes, checked_jobs(self.n_jobs))
 
     def _targets(self, y: Any, index: pd.Index, weights: np.ndarray) -> tuple[np.ndarray, Loss]:
         """`y` checked, shape (rows, outputs), with its loss."""

@@ -31,6 +31,7 @@ class KRLRegressor(MultiOutputMixin, RegressorMixin, KRLEstimator):
             ρ + M·G.
         epochs: The most epochs that the networks train for.
         random_state: Seeds the networks. The parameters do not depend on it.
+        n_jobs: How many of joblib's workers share the networks.
     """
 
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
