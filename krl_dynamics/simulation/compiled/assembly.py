@@ -63,6 +63,10 @@ class Assembly:
     def store(self, value: str, pointer: str, width: int) -> None:
         self.lines.append(f"store {real(width)} {value}, ptr {pointer}, align 8")
 
+    def clear(self, pointer: str, doubles: int) -> None:
+        self.declarations["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
+        self.lines.append(f"call void @llvm.memset.p0.i64(ptr {pointer}, i8 0, i64 {8 * doubles}, i1 false)")
+
     def tile(self, value: str, width: int, copies: int) -> str:
         """The value repeated end to end."""
         return self.shuffle(value, width, list(range(width)) * copies) if copies > 1 else value

@@ -23,6 +23,7 @@ from krl_dynamics.simulation.compiled.products import Shape, across_inputs, acro
 from krl_dynamics.simulation.compiled.vector_math import TANH_GAIN, VectorMath
 
 _BLOCK = 100  # Nodes. LLVM joins the blocks again, unless the program is too long for it to handle whole.
+_FEW_ZEROS = 64  # Outputs. More are cleared all at once.
 _SMALL = 8  # A vector this short gets a buffer of its own, which LLVM can then keep in registers.
 
 
@@ -87,14 +88,22 @@ def aligned(size: int) -> np.ndarray:
 
 def generate(program: Program, shape: Shape) -> Generated:
     """The program's assembly for a processor of that shape."""
-    generator = _Generator(program, shape)
-    code, lanes = generator.code, shape.lanes
-    places = {node: i for i, node in enumerate(program.inputs)}
     targets: dict[Node, list[int]] = {}
     position = 0
     for output in program.outputs:
         targets.setdefault(output, []).append(position)
         position += max(output.size, 1)
+    # Most of a large Jacobian is zero, and LLVM's time grows as the square of the stores that it could merge.
+    zeros = {node for node in targets if all(item.equals(0) for item in (node.args if node.op == "pack" else [node]))}
+    sparse = sum(max(node.size, 1) * len(targets[node]) for node in zeros) > _FEW_ZEROS
+    if sparse:
+        targets = {node: positions for node, positions in targets.items() if node not in zeros}
+        program = Program(program.inputs, [node for node in program.outputs if node not in zeros])
+    generator = _Generator(program, shape)
+    code, lanes = generator.code, shape.lanes
+    if sparse:
+        code.clear("%out", position * lanes)
+    places = {node: i for i, node in enumerate(program.inputs)}
     for index, node in enumerate(program.nodes, 1):
         if index % _BLOCK == 0:
             code.label()
