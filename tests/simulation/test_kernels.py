@@ -1,7 +1,6 @@
 """Machine code against NumPy and torch: every operation, every vector shape, and other processors."""
 
-import shutil
-import subprocess
+from itertools import pairwise
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -9,24 +8,17 @@ import pytest
 import torch
 
 import krl_dynamics as krl
-from krl_dynamics.base.graph import Program, Weight, apply, gradient, variables
+from krl_dynamics.base.graph import Program, Weight, apply, constant, gradient, variables
 from krl_dynamics.base.graph.node import ELEMENTWISE, matvec, pack, stored
 from krl_dynamics.dynamics import torch_backend
 from krl_dynamics.residual.network import Network, trace_network
-from krl_dynamics.simulation.compiled import engine, kernel, machine
+from krl_dynamics.simulation.compiled import kernel, machine
 from krl_dynamics.simulation.compiled.codegen import generate
 from krl_dynamics.simulation.compiled.kernel import Kernel
 from krl_dynamics.simulation.compiled.machine import Target
-from krl_dynamics.simulation.compiled.scan import Scan
 from krl_dynamics.simulation.compiled.vector_math import TANH_GAIN
+from tests.simulation.processors import TARGETS
 
-X86 = "x86_64-unknown-linux-gnu"
-TARGETS = {
-    "sse2": Target(X86, "x86-64", ""),
-    "avx2": Target(X86, "haswell", "+avx,+avx2,+fma"),
-    "avx512": Target(X86, "skylake-avx512", "+avx,+avx2,+fma,+avx512f"),
-    "arm": Target("aarch64-unknown-linux-gnu", "generic", "+neon"),
-}
 A, B, C = variables("a", 3)
 
 
@@ -139,6 +131,18 @@ def test_a_very_long_program_is_compiled_with_less_effort_and_is_still_right(mon
         np.testing.assert_allclose(compiled(rows, compiled.pack(weights)), expected, rtol=0, atol=1e-13)
 
 
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_sparse_jacobian_is_right_and_its_code_grows_only_with_what_is_not_zero(wide):
+    x, rows = variables("x", 60), np.random.default_rng(0).normal(size=(11, 60))
+    slopes = [slope for a, b in pairwise(x) for slope in gradient(a * b, x)]
+    program = Program(x, [*slopes, pack([constant(0)] * 3), pack([constant(0), x[0]])])
+    expected = np.zeros((11, 59, 60))
+    expected[:, range(59), range(59)], expected[:, range(59), range(1, 60)] = rows[:, 1:], rows[:, :-1]
+    expected = np.c_[expected.reshape(11, -1), np.zeros((11, 4)), rows[:, 0]]
+    np.testing.assert_array_equal(run(program, rows, wide), expected)
+    assert generate(program, TARGETS["avx2"].shape(wide)).assembly.count("store") < 150
+
+
 def test_the_widest_layers_fit_on_the_stack(scrambled):
     model, x0 = scrambled("pendulum", "conservative", (4096, 2, 4096), size=0.05), np.ones((8, 2))
     paths = [krl.rollout(model, x0, [0, 0.1], None, "midpoint", 0.1, name).x for name in ("torch", "compiled")]
@@ -154,52 +158,3 @@ def test_code_for_avx512_compiles_and_uses_its_registers():
     assembly = generate(program, target.shape(True)).assembly
     assert target.compile(assembly)[:4] == b"\x7fELF"
     assert "%zmm" in target.machine().emit_assembly(llvm.parse_assembly(assembly))
-
-
-HARNESS = """
-#include <stdio.h>
-#include <stdlib.h>
-void scan(double *, double *, double *, double *, double *, char *, long, long, long, long);
-int main(void) {
-    long n[8]; double *a[5]; char cancelled = 0;
-    fread(n, 8, 8, stdin);
-    for (int i = 0; i < 5; i++) fread(a[i] = malloc(8 * n[i] + 8), 8, n[i], stdin);
-    scan(a[0], a[1], a[2], a[3], a[4], &cancelled, 0, n[5], n[6], n[7]);
-    fwrite(a[1], 8, n[1], stdout);
-    fwrite(a[4], 8, n[4], stdout);
-}
-"""
-
-
-@pytest.mark.skipif(
-    not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-gcc")), reason="needs an Arm emulator"
-)
-@pytest.mark.parametrize(("rows", "method"), [(1, "rk4"), (11, "gauss2")])
-def test_a_rollout_on_an_emulated_arm_agrees_with_torch(scrambled, monkeypatch, tmp_path, rows, method):
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    arm = TARGETS["arm"]
-
-    class Emulated(Scan):
-        def run(self, packed, rows, clock, series, updates):
-            (tmp_path / "scan.o").write_bytes(arm.compile(self._code.assembly + self.caller()))
-            (tmp_path / "main.c").write_text(HARNESS)
-            subprocess.run(["aarch64-linux-gnu-gcc", "-static", "main.c", "scan.o", "-lm"], cwd=tmp_path, check=True)
-            result = np.repeat(rows[:, None, : self.recorded], clock.shape[1] + 1, axis=1)
-            arrays = packed, rows, clock, series, result
-            sizes = np.array([*(array.size for array in arrays), len(rows), clock.shape[1], series[0].size])
-            sent = b"".join(array.tobytes() for array in (sizes, *arrays))
-            got = np.frombuffer(subprocess.check_output(["qemu-aarch64", tmp_path / "a.out"], input=sent))
-            rows.flat, result.flat = got[: rows.size], got[rows.size :]
-            return result
-
-    shape = arm.shape(rows > 1)
-    monkeypatch.setattr(Target, "shape", lambda *_: shape)
-    monkeypatch.setattr(engine, "Scan", Emulated)
-    force = "b*u - sign(q_dot)*abs(q_dot)^1.3/9 + atan2(q, exp(u)) + log(2 + wrap(9*u)^2) + clip(q, 0, sqrt(2 + t))"
-    model = scrambled(krl.load_system("pendulum").replace(forces={"q": force}), "dissipative", (37, 5))
-    rng = np.random.default_rng(0)
-    x0, t, u = rng.uniform(0.5, 1, (rows, 2)), np.linspace(0, 0.1, 5), rng.normal(size=(rows, 5, 1))
-    paths = [krl.rollout(model, x0, t, u, method, 0.02, name, hold="cubic").x for name in ("torch", "compiled")]
-    assert (tmp_path / "a.out").exists()
-    torch.testing.assert_close(*paths, rtol=0, atol=1e-12)
