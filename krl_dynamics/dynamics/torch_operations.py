@@ -1,7 +1,6 @@
 """A graph program in as few of torch's operations as will do. With a small model, dispatching them is all the time."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -22,8 +21,6 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     # Those that only `lowered` makes.
     "expand": lambda width, value, batch: value.expand(*batch, width),
     "matmul": torch.matmul,
-    "add_product": torch.addcmul,
-    "sub_product": partial(torch.addcmul, value=-1),
 }
 _BATCH = variable("<batch shape>")
 _LOWERED: WeakKeyDictionary[Program, dict[tuple[bool, ...], Program]] = WeakKeyDictionary()
@@ -51,22 +48,19 @@ def _lower(program: Program, full: tuple[bool, ...]) -> Program:
 
     for node in program.nodes:
         if node not in new:
-            new[node] = join(node.args) if node.op == "pack" else _fused(node, [new[arg] for arg in node.args])
+            new[node] = join(node.args) if node.op == "pack" else _lower_node(node, [new[arg] for arg in node.args])
             if node.op == "pack" or not whole.isdisjoint(node.args):
                 whole.add(node)
     return Program([_BATCH, *program.inputs], [join(program.outputs)])
 
 
-def _fused(node: Node, args: list[Node]) -> Node:
-    """The node on lowered arguments. A sum takes in the product that it adds."""
+def _lower_node(node: Node, args: list[Node]) -> Node:
+    """The node on lowered arguments. Products stay apart from sums: `addcmul` would round them differently."""
     op = node.op
     if op.startswith("matvec"):
         return make("matmul", [*args, make("transposed" if op == "matvec" else "weight", value=node.value)])
     if op == "item" and node.args[0].size == 1:
         return args[0]
-    for base, term in {"add": [args, args[::-1]], "sub": [args]}.get(op, []):
-        negated = term.op == "neg"
-        product = term.args[0] if negated else term
-        if product.op == "mul":
-            return make("add_product" if (op == "add") != negated else "sub_product", [base, *product.args])
+    if op == "add" and args[0].op == "neg":
+        return make("sub", [args[1], *args[0].args])
     return make(op, args, node.value)
