@@ -60,12 +60,12 @@ def _integrate(model: Model, engine: str, job: Job) -> Outcome:
     if job.n_jobs is not None and len(spans := shares(len(job.x0), job.n_jobs, compiled_engine.WIDE_ROWS)) > 1:
         whole = replace(job, x0=as_array(job.x0), inputs=as_array(job.inputs), theta=as_array(job.theta), event=None)
         return Outcome.joined(each(_share, [(model, whole.rows(span)) for span in spans], job.n_jobs))
-    return compiled_engine.integrate(model.equations, model.weights(), job)
+    return compiled_engine.integrate(model.equations, model.residual, job)
 
 
 def _share(model: Model, job: Job) -> Outcome:
     event = None if job.event_text is None else model.equations.formula(job.event_text, "the event")
-    return compiled_engine.integrate(model.equations, model.weights(), replace(job, event=event))
+    return compiled_engine.integrate(model.equations, model.residual, replace(job, event=event))
 
 
 def with_step(model: Model, job: Job, engine: str) -> Job:

@@ -1,14 +1,15 @@
 """The compiled engine's rollout. Each row is a small state machine, so no row's result depends on its neighbours."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
+from torch import nn
 
 from krl_dynamics.base.graph import Node, apply, constant, variable, variables
 from krl_dynamics.base.graph.node import less, where
 from krl_dynamics.dynamics.equations import Field
-from krl_dynamics.dynamics.tensors import as_array
+from krl_dynamics.dynamics.tensors import as_array, named_tensors
 from krl_dynamics.simulation import methods
 from krl_dynamics.simulation.compiled.scan import Scan
 from krl_dynamics.simulation.compiled.steps import trace_step
@@ -19,7 +20,7 @@ WIDE_ROWS = 8  # From this many rows on, vectors run across the rows.
 _JUST_NEGATIVE = -5e-324  # What exceeds this is zero or more, and is not NaN.
 
 
-def integrate(field: Field, weights: Mapping[str, np.ndarray], job: Job) -> Outcome[np.ndarray]:
+def integrate(field: Field, weights: nn.Module, job: Job) -> Outcome[np.ndarray]:
     """Run a job with a method from `methods.FIXED`."""
     x0, inputs, theta = map(as_array, (job.x0, job.inputs, job.theta))
     settings = job.method, inputs.shape[2], job.event, job.direction, len(x0) >= WIDE_ROWS
@@ -34,7 +35,8 @@ def integrate(field: Field, weights: Mapping[str, np.ndarray], job: Job) -> Outc
     n, rows = x0.shape[1], np.zeros((len(x0), scan.carried + theta.shape[1]))
     rows[:, :n], rows[:, scan.carried :] = x0, theta
     series = inputs.reshape(len(inputs), len(counts), inputs.shape[2] * inputs.shape[3])
-    x = scan.run(scan.pack(weights), rows, clock, series, updates=lasts[-1] if len(counts) else 0)
+    packed = scan.pack({name: as_array(tensor) for name, tensor in named_tensors(weights)})
+    x = scan.run(packed, rows, clock, series, updates=lasts[-1] if len(counts) else 0)
 
     status, step = rows[:, n].astype(int), rows[:, n + 1]
     interval, start, length = np.zeros(len(rows), int), np.zeros(len(rows)), np.zeros(len(rows))
