@@ -58,7 +58,7 @@ def across_inputs(
     code: Assembly, shape: Shape, matrix: str, count: int, entries: Entries, inputs: int, bias: str
 ) -> str:
     """`bias` plus a few outputs for one lane, from a matrix that is laid out as [output][input]."""
-    width = 2 * shape.register
+    width = shape.register
     totals = [code.buffer(width) for _ in range(count)]
     for i, total in enumerate(totals):
         code.store(code.part(bias, count, i, 1, width), total, width)
