@@ -105,13 +105,13 @@ def with_step(model: Model, job: Job, engine: str) -> Job:
 def run(model: Model, job: Job, engine: str, batch: tuple[int, ...] | None) -> tuple[Array, np.ndarray, Array]:
     """The states, which rows are sound, and the event times. A failure raises, unless `batch` is None."""
     outcome = _integrate(model, engine, job)
-    sound = np.isfinite(as_array(job.x0)).all(-1)
-    ok, never = sound & (outcome.status == FINISHED), np.full(len(sound), np.nan)
-    if ok.all():
+    ok, never = outcome.status == FINISHED, outcome.start * np.nan
+    if len(job.t) > 1 and np.count_nonzero(ok) == len(ok):  # A start that is not finite fails in its first step.
         return outcome.x, ok, never
+    sound = np.isfinite(as_array(job.x0)).all(-1)
     job, outcome = job.in_torch(), outcome.in_torch()
     x, event_t, fired = outcome.x, as_tensor(never, outcome.x.device), outcome.status == EVENT
-    ok |= sound & fired
+    ok = sound & (ok | fired)
     if not ok.all() and batch is not None:
         row = int(ok.argmin())
         dt = job.dt if job.doomed is None else job.doomed[row] or job.dt

@@ -21,7 +21,7 @@ HUGE = 1e150  # A state beyond this has diverged: its square is about to overflo
 
 def steps_in(gaps: np.ndarray, dt: float) -> np.ndarray:
     """The number of equal steps in each gap. The slack keeps rounded time stamps from adding a step."""
-    return np.ceil(gaps / dt - 1e-3).clip(1, 2.0**62).astype(np.int64)
+    return np.minimum(np.maximum(np.ceil(gaps / dt - 1e-3), 1), 2.0**62).astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,10 +21,9 @@ def checked_times(t: Any) -> np.ndarray:
     times = to_numpy(t, "t")
     if times.ndim != 1 or not len(times):
         raise KRLError(f"t has shape {times.shape}. Give the output times as one list, such as [0, 0.1, 0.2].")
-    rising = np.isfinite(times)
-    rising[1:] &= times[1:] > times[:-1]
-    if not rising.all():
-        at = int(rising.argmin())
+    later = times[1:] > times[:-1]
+    if not (np.count_nonzero(later) == len(later) and math.isfinite(times[0]) and math.isfinite(times[-1])):
+        at = int((np.isfinite(times) & np.r_[True, later]).argmin())
         raise KRLError(f"t must be finite and increasing, but t[{at}] is {times[at]:g}. Sort it, and drop repeats.")
     return times
 

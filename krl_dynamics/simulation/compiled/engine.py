@@ -40,7 +40,7 @@ def integrate(field: Field, weights: nn.Module, job: Job) -> Outcome[np.ndarray]
 
     status, step = rows[:, n].astype(int), rows[:, n + 1]
     interval, start, length = np.zeros(len(rows), int), np.zeros(len(rows)), np.zeros(len(rows))
-    if status.any():
+    if np.count_nonzero(status):
         interval = np.searchsorted(firsts, step, side="right") - 1
         length = lengths[interval]
         start = job.t[interval] + (step - firsts[interval]) * length
