@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Each public name and its module. They load on first use, so that `krl --help` never waits for torch.
 _PUBLIC = {
     "Agent": "control.agent",
+    "Encoder": "residual.encoding",
     "EnergyAudit": "analysis.audit",
     "Estimate": "base.parameter",
     "Explanation": "analysis.explaining.result",
@@ -19,6 +20,7 @@ _PUBLIC = {
     "LQR": "control.lqr",
     "MPC": "control.mpc",
     "Model": "dynamics.model",
+    "Network": "residual.network",
     "Observer": "control.observer",
     "Parameter": "base.parameter",
     "Prediction": "fitting.predict",
@@ -49,6 +51,7 @@ _PUBLIC = {
     "rollout": "simulation.rollout",
     "save": "storage.models",
     "state_at_energy": "analysis.scenario",
+    "train": "residual.training",
 }
 
 # The same names for editors and type checkers, which must not see `__getattr__`: it would excuse any misspelling.
@@ -88,6 +91,9 @@ if TYPE_CHECKING:
     from krl_dynamics.physics.catalogue import load_system as load_system
     from krl_dynamics.physics.system import System as System
     from krl_dynamics.report.animation import animate as animate
+    from krl_dynamics.residual.encoding import Encoder as Encoder
+    from krl_dynamics.residual.network import Network as Network
+    from krl_dynamics.residual.training import train as train
     from krl_dynamics.routing.router import KRLRouter as KRLRouter
     from krl_dynamics.simulation.rollout import Rollout as Rollout
     from krl_dynamics.simulation.rollout import rollout as rollout

@@ -1,12 +1,13 @@
 """The paper's neural methods. They differ only in `forward` and `extra`. Each trains three settings as one batch."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from experiments.paper.problem import Trial
-from krl_dynamics.residual.network import Network
-from krl_dynamics.residual.training import Loss, train
+from krl_dynamics import Network, train
 
 HIDDEN = (32, 32, 32)
 EPOCHS, PATIENCE = 300, 30  # An epoch here is four steps: one pass through a table of up to 512 rows.
@@ -14,7 +15,7 @@ PENALTIES = (0.0, 1e-5, 1e-3)  # On the sum of the squared weights.
 SHARES = (0.1, 0.3, 1.0)  # Of the domain model in the loss; LfD and D-Cons tune this in place of the penalty.
 
 
-def train_alike(module: nn.Module, loss: Loss, rows: np.ndarray, held_out: np.ndarray, seed: int, epochs: int) -> None:
+def train_alike(module: nn.Module, loss: Callable, rows: np.ndarray, held_out: np.ndarray, seed: int, epochs: int) -> None:
     """Train under the one optimiser and stopping rule that all compared networks share."""
     train(
         module, loss, rows, held_out, seed=seed, epochs=epochs, patience=PATIENCE, tolerance=3e-3,

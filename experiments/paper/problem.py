@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import expit
 from torch import Tensor
 
-from krl_dynamics.residual.encoding import Encoder
+from krl_dynamics import Encoder
 
 
 @dataclass(frozen=True, eq=False)
