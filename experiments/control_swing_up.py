@@ -49,7 +49,7 @@ def _fitted(plant: krl.Model, task: krl.Task, size: int, seed: int) -> dict[str,
     bridge = Bridge(env, Problem(plant, task), {name: f"obs[{i}]" for i, name in enumerate(names)})
     runs, _ = collect(env, bridge, size, np.random.default_rng(seed))
     options = {"hold": "zero", "seed": seed, "starts": 1, "baseline": False}
-    hybrid = krl.fit(system, runs, "dissipative", **options)
+    hybrid = krl.fit(system, runs, **options)
     blank = krl.System(
         **{key: getattr(system, key) for key in ("coordinates", "momenta", "angles", "inputs")},
         hamiltonian=" + ".join(f"{p}**2/2" for p in system.momenta),

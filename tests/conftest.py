@@ -47,11 +47,15 @@ def scrambled():
     import krl_dynamics as krl
 
     def make(system, residual="none", hidden=(5,), seed=0, size=0.3, **options):
+        if residual == "terms":
+            q = krl.load_system(system).state[0]
+            options["terms"] = [{q: f"-{q}_dot*abs({q}_dot)"}, {"potential energy": f"cos(2*{q})"}]
         model = krl.Model(system, residual, hidden, seed, **options).requires_grad_(False)
         generator = torch.Generator().manual_seed(seed)
         for name, tensor in model.residual.state_dict().items():
             noise = torch.randn(tensor.shape, generator=generator, dtype=tensor.dtype)
             tensor.copy_(1 + 0.2 * noise.tanh() if name.endswith("scale") else size * noise)
+            tensor += {"low": -2, "high": 2}.get(name, 0)
         return model
 
     return make

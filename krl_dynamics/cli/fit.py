@@ -33,7 +33,10 @@ def command(
     fix: Annotated[Many, option("NAME[=VALUE]", "A parameter that is not fitted. Repeatable.")] = None,
     per_run: Annotated[Many, option("NAME", "A parameter with a value for each run. Repeatable.")] = None,
     residual: Annotated[
-        str, typer.Option(metavar="KIND", help="none, timing, conservative, hamiltonian, dissipative, force or free.")
+        str,
+        typer.Option(
+            metavar="KIND", help="none, timing, terms, conservative, hamiltonian, dissipative, force or free."
+        ),
     ] = "auto",
     hold: Annotated[str, typer.Option(metavar="KIND", help="An input between samples: zero, linear, cubic.")] = "auto",
     hidden: Annotated[str, typer.Option(metavar="WIDTHS", help="The network's layers, such as 16,16.")] = "",

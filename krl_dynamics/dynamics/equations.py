@@ -10,6 +10,7 @@ from krl_dynamics.base.formula import names_in, parse_formula
 from krl_dynamics.base.graph import Node, Program, Weight, apply, constant, gradient, variables
 from krl_dynamics.base.graph.node import make, pack, stored, substitute
 from krl_dynamics.dynamics.structures import Part
+from krl_dynamics.dynamics.terms import POTENTIAL, summed
 from krl_dynamics.physics.mechanics import Mechanics, dot, symplectic_gradient
 from krl_dynamics.physics.system import System
 from krl_dynamics.residual.network import trace_network
@@ -62,8 +63,11 @@ class Equations(Field):
         nothing = [ZERO] * len(system.state)
 
         self.energy, self.learned_flow = mechanics.energy, nothing
-        for name in {"potential", "hamiltonian"} & named.keys():
-            (extra,) = self._network(named[name], {})
+        # No potential changes the velocities, so the terms can read those of the formula.
+        speeds = dict(zip(system.velocities, mechanics.flow, strict=False))
+        terms = summed(system, mechanics, named["terms"].terms, speeds) if "terms" in named else {}
+        energies = [self._network(named[name], {})[0] for name in {"potential", "hamiltonian"} & named.keys()]
+        for extra in [terms[POTENTIAL]] if POTENTIAL in terms else energies:
             self.energy, self.learned_flow = self.energy + extra, symplectic_gradient(extra, mechanics.x)
         flow = _add(mechanics.flow, self.learned_flow)
         self.velocities = flow[:n]
@@ -80,6 +84,8 @@ class Equations(Field):
             self.learned = [*nothing[:n], *self._network(named["force"], moving)]
         elif "rates" in named:
             self.learned = self._network(named["rates"], moving)
+        elif terms:
+            self.learned = [*nothing[:n], *(terms.get(name, ZERO) for name in system.coordinates or system.state)]
         elif "lag" in named:
             self.learned = _lagging(_add(flow, self.forces), mechanics)
         self.residual = _add(self.learned_flow, self.learned)

@@ -15,6 +15,7 @@ from krl_dynamics.dynamics.equations import Blueprint, Equations, equations_of
 from krl_dynamics.dynamics.named_state import state_from_names
 from krl_dynamics.dynamics.structures import Residual, plan_parts
 from krl_dynamics.dynamics.tensors import named_tensors, to_tensor
+from krl_dynamics.dynamics.terms import checked_terms
 from krl_dynamics.physics.catalogue import load_system
 from krl_dynamics.physics.system import System
 from krl_dynamics.residual.network import check_hidden
@@ -25,12 +26,14 @@ class Model(nn.Module):
 
     Args:
         system: A `System`, a built-in name, or the path of a system file.
-        residual: "none", "timing", "conservative", "hamiltonian", "dissipative", "force" or "free"; or your own
-            module, which then adds its output to every rate.
+        residual: "none", "timing", "terms", "conservative", "hamiltonian", "dissipative", "force" or "free"; or
+            your own module, which then adds its output to every rate.
         hidden: The widths of the network's tanh layers.
         sees: The names or formulas that the network takes in. By default: coordinates, velocities and inputs, with
             an angle as its cosine and sine. Your own module gets the plain state, then the inputs.
         network: Your own module, in the place of the named structure's network.
+        terms: For "terms", each term's formulas by the equation that they are added to, such as
+            {"q": "-sign(q_dot)"} or {"potential energy": "q**4/4"}. Each term gets one coefficient.
 
     Attributes:
         residual: The module of all learned weights.
@@ -51,20 +54,23 @@ class Model(nn.Module):
         *,
         sees: Sequence[str] | None = None,
         network: nn.Module | None = None,
+        terms: Sequence[Mapping[str, str]] = (),
     ) -> None:
         super().__init__()
         if isinstance(residual, nn.Module):
             network, residual = residual, "free"
-        if network is not None and (residual in ("none", "timing") or not isinstance(network, nn.Module)):
+        if network is not None and (residual in ("none", "timing", "terms") or not isinstance(network, nn.Module)):
             raise KRLError("network= takes an nn.Module, and a structure to put it in, such as residual='force'.")
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise KRLError(f"seed must be a whole number, zero or more; got {seed!r}.")
         self.system, self.structure, self.hidden = load_system(system), residual, check_hidden(hidden)
         self.compilable = network is None
-        parts = plan_parts(self.system, residual, self.hidden, sees, not self.compilable)
+        parts = plan_parts(
+            self.system, residual, self.hidden, sees, not self.compilable, checked_terms(self.system, terms)
+        )
         self.sees = None if sees is None else tuple(sees)
         self.blueprint = Blueprint(self.system.signature, parts, self.system)
-        self.residual = Residual(parts, len(self.system.coordinates), seed, network)
+        self.residual = Residual(parts, self.system, seed, network)
         self.hold = "zero"
         self.dt: float | None = None
         self.noise: dict[str, float] = {}
@@ -86,6 +92,11 @@ class Model(nn.Module):
     def features(self) -> tuple[str, ...]:
         """The formulas that the residual's network takes in, in order."""
         return self.blueprint.parts[-1].features if self.blueprint.parts else ()
+
+    @property
+    def terms(self) -> tuple[dict[str, str], ...]:
+        """The formulas of a "terms" residual, in the order of `residual.coefficients`."""
+        return tuple(dict(term) for part in self.blueprint.parts for term in part.terms)
 
     def weights(self) -> dict[str, np.ndarray]:
         """The residual's arrays, under the names by which the equations read them."""

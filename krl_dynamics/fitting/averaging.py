@@ -46,5 +46,4 @@ def averaged(trials: Sequence[Trial]) -> Trial:
 
 def held(trial: Trial) -> Trial:
     """The trial with a prior that keeps its weights near where they are, so that a polish changes little."""
-    widths = {name: np.full(array.shape, TIGHT) for name, array in trial.weights.items()}
-    return trial.but(prior=WeightPrior(trial.weights, widths))
+    return trial.but(prior=WeightPrior.holding(trial.weights, TIGHT))

@@ -30,8 +30,13 @@ class Candidate:
         return self.structure if self.sees is None else f"{self.structure}({', '.join(self.sees)})"
 
 
-def candidates_for(system: System, record: Record, residual: str, sees: Sequence[str] | None) -> list[Candidate]:
-    """The residuals to try, the most constrained first.
+NONE, TERMS = Candidate("none"), Candidate("terms")
+
+
+def candidates_for(
+    system: System, record: Record, residual: str, sees: Sequence[str] | None, terms: bool = True
+) -> list[Candidate]:
+    """The residuals to try, the most constrained first. Without `terms`, "auto" tries only networks.
 
     What a residual sees is a constraint too. Under feedback an input is tied to the state, and on one route a position
     is tied to the speed, so a network that sees everything can learn a cause that is not there.
@@ -41,14 +46,17 @@ def candidates_for(system: System, record: Record, residual: str, sees: Sequence
     varied = tuple(name for name, u in zip(system.inputs, record.inputs[:, 0].T, strict=True) if np.ptp(u) > 0)
     motion = (*system.coordinates, *system.velocities) if system.mechanical else system.state
     views = [motion, motion + varied][: 1 + bool(varied)] if sees is None else [tuple(sees)]
+    if not set(system.coordinates or system.state) <= set(record.channels):
+        views = views[-1:]  # Kept from the input, a network would bend an unmeasured state to stand in for it.
     plain = None if sees is None else tuple(sees)
     if residual in ("force", "free"):
         return [Candidate(residual, view) for view in views]
     if residual != "auto":
         return [Candidate(residual, plain)]
+    result = [TERMS] * (terms and sees is None)
     if not system.mechanical:
-        return [Candidate("free", view) for view in views]
-    result = [Candidate("conservative", plain)] if plain is None or set(plain) & set(system.coordinates) else []
+        return result + [Candidate("free", view) for view in views]
+    result += [Candidate("conservative", plain)] if plain is None or set(plain) & set(system.coordinates) else []
     friction = [system.velocities] if sees is None else []
     if len(system.coordinates) <= MOST_DAMPED:
         # Seeing no coordinate, the first two have no potential: they are friction alone. The very first is the same

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from krl_dynamics.base.errors import FitError
-from krl_dynamics.fitting.candidates import Candidate, candidates_for
+from krl_dynamics.fitting.candidates import NONE, TERMS, Candidate, candidates_for
 from krl_dynamics.fitting.objective import correlation_lengths
 from krl_dynamics.fitting.preparation import Preparation
 from krl_dynamics.fitting.search import Contender, Search
@@ -15,9 +15,9 @@ from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.windows import CHOOSE, FOLDS, TEST, Windows
 from krl_dynamics.residual.selection import WORTHWHILE, simplest_adequate, still_open, typical_error
 
-NONE = Candidate("none")
 SMALL = 4_000  # Up to this many training samples times states, a fit is cheap enough to repeat freely.
 PERSISTENT = 8.0  # Errors that persist for this many samples are not noise.
+SCATTER = 1.3  # With unmeasured states, the single fits that are compared err about this much more than their mean.
 NEGLIGIBLE = 3e-4  # An error below this share of the spread is not worth a freer model.
 
 
@@ -34,7 +34,7 @@ class Settings:
     starts: int | None
     n_jobs: int | None
     baseline: bool
-    average: bool
+    average: bool  # The user has left the network to us.
 
 
 class Course:
@@ -97,6 +97,9 @@ class Course:
         if chosen == NONE:
             return physics, physics, pool
         pool = search.carried(pool)
+        if chosen == TERMS and self.small:  # More of a short log may show other terms.
+            rungs = search.rungs(self.rungs[0].but(record=pool[0].record)) or self.rungs
+            pool = [item.trial for item in search.hybrids(rungs, (), [(TERMS, 0, 0)]) if item] or pool
         if len(pool) < starts and pool[0].model.features:
             rungs = search.rungs(self.rungs[0].but(record=pool[0].record)) or self.rungs
             jobs = [(chosen, self._seed(len(FOLDS) + starts + i), i) for i in range(len(pool), starts)]
@@ -138,7 +141,7 @@ class Course:
         if running and self.search.exam is None:
             return NONE
         system, record = physics.trial.model.system, physics.trial.record
-        for candidate in candidates_for(system, record, settings.residual, settings.sees):
+        for candidate in candidates_for(system, record, settings.residual, settings.sees, settings.average):
             if candidate.structure == "timing" and settings.choose_hold:
                 # A smooth hold shifts the input by half a sample, so the formula may have chosen one to mimic the lag.
                 candidate = replace(candidate, hold="zero")
@@ -151,6 +154,8 @@ class Course:
                 self.compared[candidate] = [result]
                 running.append(candidate)
                 self._lead(running)
+        if not running and settings.residual == "terms":
+            return NONE
         if not running:
             raise FitError(f"The {settings.residual!r} residual diverged as it was fitted. Try residual='auto'.")
         incomplete = self._persistence(physics.trial) > PERSISTENT
@@ -166,7 +171,8 @@ class Course:
         if chosen == NONE and incomplete and len(running) > 1:
             # The test of chance guards a formula that may be complete. For one that is not, any real gain will do.
             gain = typical_error(self._losses(NONE)) / min(typical_error(self._losses(item)) for item in running[1:])
-            chosen = self._lead(running[1:]) if gain > WORTHWHILE else NONE
+            needed = 1 / SCATTER if is_hidden(physics.trial) and self.starts > 2 else WORTHWHILE
+            chosen = self._lead(running[1:]) if gain > needed else NONE
         # The formula's own error may have hidden the difference between the holds.
         if self._has_holds_to_choose() and (hybrid := self.compared[chosen][0]).error < physics.error / 2:
             self.keep(hybrid=self.search.best_hold(hybrid).trial)
@@ -201,7 +207,7 @@ class Course:
         return 1000 * self.settings.seed + attempt
 
     def _has_holds_to_choose(self) -> bool:
-        return self.settings.choose_hold and bool(np.ptp(self.plan.given.record.inputs[:, 0], axis=0).any())
+        return self.settings.choose_hold and self.plan.given.record.driven
 
     def _nothing_is_left(self, contender: Contender) -> bool:
         """Whether the errors are negligible or white, so that no freer model could be told from this one."""

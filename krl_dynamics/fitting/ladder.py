@@ -8,16 +8,21 @@ import numpy as np
 from krl_dynamics.base.errors import FitError
 from krl_dynamics.fitting import starts as start_states
 from krl_dynamics.fitting.objective import EXACT, Objective
+from krl_dynamics.fitting.relevance import WeightPrior
 from krl_dynamics.fitting.smoothing import Smoother
 from krl_dynamics.fitting.trial import Pass, Trial
-from krl_dynamics.fitting.windows import Windows, cut
+from krl_dynamics.fitting.windows import Windows, cut, thinned
 from krl_dynamics.residual.least_squares import levenberg_marquardt
 
+SHORTEST = 1.5  # The first windows, in timescales: a quarter of a period.
 GROWTH = 3.0
 ROUND = 8  # Iterations.
 ANCHOR = 0.1
 MAX_SUBSTEPS = 128
 MAX_AMPLIFICATION = 100.0  # Of a small change in the start; beyond it a window counts as unpredictable.
+GLIMPSE, GLIMPSE_SAMPLES = 0.1, 3_000  # The length of a moment, in timescales, and the samples in all that are tried.
+SHORTSIGHTED = 1.1  # Over a moment, a network may have at most this many times the formula's error.
+STILL = 1e-3  # How far the weights may move once they have been stopped for that.
 LOST = 0.6  # An error of this share of the signal's spread means that the free run no longer follows the data.
 
 
@@ -81,6 +86,7 @@ class Ladder:
         objective, before = self.objective(trial, length, robust), np.inf
         learning = bool(trial.model.features)
         damping = 1e-3 if learning else 1e-5
+        allowed = SHORTSIGHTED * self._glimpse(trial.formula, trial) if trial.formula else np.inf
         while True:
             # The weights' prior and the count of independent errors both follow the fit, so it goes in rounds.
             solution = levenberg_marquardt(
@@ -96,12 +102,31 @@ class Ladder:
             trial, starts = objective.split(solution.unknowns)
             result = trial.simulate(objective.windows, starts)
             trial = _updated(objective.reweighted(trial) if learning else trial, result)
+            if trial.formula and self._glimpse(trial, trial) > allowed:
+                sound = objective.trial
+                still = sound.but(prior=WeightPrior.holding(sound.weights, STILL), formula=None)
+                return self.stage(still, length, ROUND, tolerance).but(prior=sound.prior, formula=sound.formula)
             iterations, damping = iterations - ROUND, min(solution.damping, 1e-3)
             if not learning or iterations <= 0 or (solution.converged and misfit(trial) > (1 - 3 * tolerance) * before):
                 return trial.but(length=length, floor=np.minimum(trial.floor, trial.sigma))
             before = misfit(trial)
             emphasis = self.anchors(trial, objective.windows)
             objective = Objective(trial, objective.windows, starts, result.errors, self.noise, emphasis)
+
+    def _glimpse(self, trial: Trial, along: Trial) -> float:
+        """A trial's misfit over a moment at a time, along another's motion.
+
+        Under feedback the input cancels whatever disturbs the rig, so a free run is best served by a model that
+        ignores the input and recalls the controller's set points. A network can build that from steep wells in its
+        force. Long windows reward them, and so do held-out blocks of the same task; the next moment shows them up.
+        """
+        windows = thinned(self.windows(along, GLIMPSE * self.timescale), GLIMPSE_SAMPLES)
+        windows = windows[np.isfinite(along.points[windows.first]).all(axis=1)]
+        if not len(windows):
+            return np.inf
+        trial = trial.but(record=along.record, points=along.points, dt=along.dt)
+        errors = window_errors(trial, trial.simulate(windows, self.starts(trial, windows)))
+        return float(np.sqrt(np.mean(np.fmin(errors, 1) ** 2))) + EXACT
 
     def climb(self, trial: Trial, first: float, last: float, iterations: int, tolerance: float) -> Iterator[Trial]:
         """The trial after each length from `first` to `last`, or to the longest that the model can follow."""

@@ -53,8 +53,8 @@ class Objective:
         spare = max(1 - starts.size / self.numbers.sum(), 0.2)
         self.independent = spare * measured.sum(axis=0) / correlation_lengths(errors, measured)
         # Errors that are smooth because the residual has not learned them yet are signal, not a shortage of data, so
-        # the weights' prior counts on the geometric mean of the two numbers.
-        self.slack = float(self.independent.sum() / self.numbers.sum()) ** 0.25
+        # the weights' prior counts on a number a quarter of the way, in ratio, from the independent errors to all.
+        self.slack = float(self.independent.sum() / self.numbers.sum()) ** 0.125
         self.start = np.r_[layout.vector(trial), starts.ravel()]
         self.lower = np.r_[layout.lower, np.full(starts.size, -np.inf)]
         self.upper = np.r_[layout.upper, np.full(starts.size, np.inf)]
@@ -164,7 +164,7 @@ class Objective:
     def metric(self, diagonal: np.ndarray) -> np.ndarray:
         """A layer's weights are damped alike, so that a unit with little effect is not thrown into saturation."""
         result = diagonal.copy()
-        for place in self.layout.slices.values():
+        for place in self.layout.slices.values() if self.trial.model.features else ():
             result[place] = diagonal[place].mean()
         return result
 

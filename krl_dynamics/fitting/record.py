@@ -64,6 +64,11 @@ class Record:
                     result[first:last, :, i] = _held(t, column, self.hold, result.shape[1])
         return result
 
+    @property
+    def driven(self) -> bool:
+        """Whether any input varies."""
+        return bool(np.ptp(self.inputs[:, 0], axis=0).any())
+
     @cached_property
     def dropouts(self) -> np.ndarray:
         """Whether each sample lies where a changing input, otherwise logged at a steady rate, is missing for long."""

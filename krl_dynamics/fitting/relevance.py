@@ -24,9 +24,13 @@ class WeightPrior:
     def around(cls, weights: dict[str, np.ndarray]) -> "WeightPrior":
         """The first prior. It is centred on the random start, since a hidden layer at zero could never leave it."""
         hidden = {name for name in weights if _layer(name) is not None and not _is_last(name, weights)}
-        return cls(
-            weights, {name: np.full(w.shape, HIDDEN if name in hidden else OUTPUT) for name, w in weights.items()}
-        )
+        widths = dict.fromkeys(hidden, HIDDEN) | {"coefficients": np.inf}  # A term's coefficient has its own unit.
+        return cls(weights, {name: np.full(w.shape, widths.get(name, OUTPUT)) for name, w in weights.items()})
+
+    @classmethod
+    def holding(cls, weights: dict[str, np.ndarray], width: float) -> "WeightPrior":
+        """A prior that keeps the weights near where they are."""
+        return cls(weights, {name: np.full(array.shape, width) for name, array in weights.items()})
 
     def updated(self, weights: dict[str, np.ndarray], variances: dict[str, np.ndarray]) -> "WeightPrior":
         """The widths that best explain fitted weights with these posterior variances."""

@@ -11,15 +11,16 @@ from krl_dynamics.base.errors import FitError
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.fitting.averaging import averaged, can_average, held
 from krl_dynamics.fitting.candidates import Candidate, network_alone, with_residual
-from krl_dynamics.fitting.ladder import GROWTH, ROUND, Ladder, misfit
+from krl_dynamics.fitting.consensus import taught
+from krl_dynamics.fitting.ladder import GROWTH, ROUND, SHORTEST, Ladder, misfit
 from krl_dynamics.fitting.matching import matched, scattered
 from krl_dynamics.fitting.scoring import Exam
+from krl_dynamics.fitting.sparse import with_found_terms
 from krl_dynamics.fitting.starts import is_hidden
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.residual.selection import clearly_better, typical_error
 from krl_dynamics.simulation.holds import HOLDS
 
-SHORTEST = 1.5  # The first windows, in timescales: a quarter of a period.
 ITERATIONS = 32
 TOLERANCE = 3e-3
 LARGE = 50_000  # So many samples need few iterations, having started from the fit to some of them.
@@ -123,6 +124,8 @@ class Search:
         sound = [trial for trial in trials if misfit(trial) <= 1.5 * typical]
         iterations = int(np.clip(POLISH // self.ladder.ranges.sizes.sum(), 4, 100))
         try:
+            if len(sound) > 2 and best.model.features and is_hidden(best) and best.record.driven:
+                return taught(sound[len(sound) // 2], sound, self.ladder)
             if average and len(sound) > 1 and can_average(best.model):
                 mean = held(averaged(sound))
                 for _ in range(3):  # Unmeasured states mean something a little different in each fit.
@@ -140,11 +143,16 @@ class Search:
         physics = rungs[min(1 - attempt % 2, len(rungs) - 1)]
         if candidate is None:
             trial, first = network_alone(rungs[0], hidden, seed), rungs[0].length
+        elif candidate.structure == "terms":
+            trial, first = with_found_terms(rungs[min(1, len(rungs) - 1)], self.ladder, self.longest), None
         else:
             if candidate.hold is not None:
                 physics = physics.but(record=replace(physics.record, hold=candidate.hold))
             model = Model(physics.model.system, candidate.structure, hidden, seed, sees=candidate.sees)
             trial, first = with_residual(physics, model), physics.length
+            # With an unmeasured state, a free start lets any model fit a moment.
+            if model.features and physics.record.driven and not is_hidden(physics):
+                trial = trial.but(formula=physics)
         path = [] if trial is None else self.rungs(trial, first)
         return self.judge(path[-1]) if path else None
 

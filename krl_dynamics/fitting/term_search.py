@@ -10,11 +10,10 @@ from krl_dynamics.base.errors import FitError
 from krl_dynamics.base.parameter import Parameter
 from krl_dynamics.base.terms import Term
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.fitting.ladder import GROWTH, Ladder
+from krl_dynamics.fitting.ladder import GROWTH, SHORTEST, Ladder
 from krl_dynamics.fitting.overlap import Overlap
-from krl_dynamics.fitting.search import SHORTEST
+from krl_dynamics.fitting.resampling import Resampling
 from krl_dynamics.fitting.trial import Trial
-from krl_dynamics.fitting.uncertainty import jackknife
 from krl_dynamics.fitting.unknowns import Layout
 from krl_dynamics.fitting.widening import moved_to, survey_of, with_terms
 from krl_dynamics.physics.system import System
@@ -24,7 +23,7 @@ ITERATIONS = 15
 ROUNDS = 4  # On the longest windows, the choice is made again from each new best until it stands.
 RIVALS = 3
 MOST_CANCELLING = 30.0  # See `Overlap`.
-STEADY = 2.0  # How many of its jackknife errors a coefficient must be from zero.
+STEADY = 2.0  # How far a coefficient must be from zero, as a multiple of the disagreement on it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,11 +84,14 @@ class TermSearch:
         return self.pruned(best)
 
     def pruned(self, present: Written) -> Written:
-        """Without the terms that only some part of the record asks for, as one that was disturbed may."""
+        """Without the terms that one part of the record asks for and the others deny, as after a disturbance."""
         if not present.terms:
             return present
         objective, count = self.ladder.objective(present.trial, present.trial.length), len(present.terms)
-        values, variances = objective.start[: objective.layout.size], jackknife(objective, self.ladder)
+        values, variances = (
+            objective.start[: objective.layout.size],
+            Resampling.of(objective, self.ladder).disagreement(),
+        )
         doubts = variances[-count:] / (values[-count:] ** 2 + 1e-300)
         if doubts.max() < 1 / STEADY**2:
             return present

@@ -54,6 +54,7 @@ class Trial:
     floor: np.ndarray  # (channel,) their size on the shortest windows
     prior: WeightPrior
     length: float = 0.0  # The windows' length [s] when it was last fitted.
+    formula: "Trial | None" = None  # What its network must not fall behind over a moment; see `Ladder`.
 
     @classmethod
     def of(cls, model: Model, record: Record, dt: float) -> "Trial":

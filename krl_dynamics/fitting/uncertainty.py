@@ -14,13 +14,13 @@ from krl_dynamics.base.parameter import Estimate
 from krl_dynamics.fitting.handover import handed_over
 from krl_dynamics.fitting.ladder import Ladder
 from krl_dynamics.fitting.objective import Objective
+from krl_dynamics.fitting.resampling import Resampling
 from krl_dynamics.fitting.rivals import Rivals
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.undetermined import undetermined
 from krl_dynamics.fitting.widening import moved_to, reduced
 from krl_dynamics.residual.identifiability import Curvature
 
-GROUPS = 10
 SURE = 2.0  # A parameter is moved if the rivals' mean is this many of their deviations away.
 
 
@@ -62,7 +62,7 @@ def assess(trial: Trial, physics: Trial, ladder: Ladder) -> Uncertainty:
     variance, notes, doubts = np.diag(covariance)[:count], {}, np.zeros(count, bool)
     if count:
         rivals = Rivals.of(trial, ladder, posterior.fitted)
-        variance = np.fmax(np.fmax(variance, rivals.variance), jackknife(objective, ladder)[:count])
+        variance = np.fmax(np.fmax(variance, rivals.variance), Resampling.of(objective, ladder).jackknife()[:count])
         doubts, sure, left = rivals.step**2 > rivals.variance, rivals.step**2 > SURE**2 * rivals.variance, rivals.step
         if sure.any() and rivals.close and trial.model.features and (moved := handed_over(objective, sure * left)):
             trial, left = moved, np.where(sure, rivals.distrust, 1) * left
@@ -79,10 +79,10 @@ def assess(trial: Trial, physics: Trial, ladder: Ladder) -> Uncertainty:
         remark = f"It ended on its bound of {value:g}." if at_bound else ""
         if doubts[i] and value != fitted[i]:
             remark += (
-                f" Its best fit was {fitted[i]:.4g}, with work that belongs to a missing term; `explain` names that."
+                f" Standing in for a missing term as well, it would be {fitted[i]:.4g}; `explain` names that term."
             )
         elif doubts[i]:
-            remark += " Most of its error is work that it does for a missing term; `explain` names that, and refits it."
+            remark += " It may partly stand in for a missing term, hence its wide error; `explain` looks for that term."
         return Estimate(value, np.inf if note else error, not note, unit, False, at_bound, note or remark.strip())
 
     parameters = {}
@@ -111,27 +111,3 @@ def _formula_alone(trial: Trial, physics: Trial, ladder: Ladder) -> Objective:
         return ladder.objective(moved_to(trial, physics.model), min(physics.length, 12 * ladder.timescale))
     except FitError:
         return ladder.objective(physics, physics.length)
-
-
-def jackknife(objective: Objective, ladder: Ladder) -> np.ndarray:
-    """Variances from leaving out each tenth of the record in turn; zero if the errors are white.
-
-    Counting independent errors is not enough where they ring as the system does, as after a random push.
-    """
-    trial, size = objective.trial, objective.layout.size
-    if objective.independent.sum() > 0.8 * (objective.numbers.sum() - len(objective.start) + size):
-        return np.zeros(size)
-    if trial.length > (tenth := ladder.ranges.durations(trial.record).sum() / GROUPS):
-        objective = ladder.objective(trial, tenth)
-    groups = np.array_split(np.arange(len(objective.windows)), min(GROUPS, len(objective.windows)))
-    whole = objective.data_terms(objective.start)
-    objective.add_priors(whole, objective.start)
-    slope, curvature = reduced(whole)
-    shifts = []
-    for group in groups:
-        own_slope, own_curvature = reduced(objective.data_terms(objective.start, group))
-        shifts.append(Curvature.of(curvature - own_curvature, 1e-12).inverse @ (slope - own_slope))
-    variance = (len(groups) - 1) * np.var(shifts, axis=0)
-    owner = objective.layout.owner  # A run's own parameter cannot do without that run.
-    variance[np.flatnonzero(np.bincount(owner)[owner] > 1)] = 0
-    return variance

@@ -38,13 +38,15 @@ def moved_to(trial: Trial, model: Model, values: Mapping[str, Any] | None = None
     for i, name in enumerate(model.values):
         theta[:, i] = known[name]
     weights = {name: trial.weights[name] for name in model.weights()}
-    return trial.but(model=model, theta=theta, weights=weights, prior=WeightPrior.around(weights))
+    return trial.but(model=model, theta=theta, weights=weights, prior=WeightPrior.around(weights), formula=None)
 
 
 def widened(trial: Trial, system: System, terms: Sequence[Term]) -> Trial:
     """The same motion, with every one of the terms in the formula."""
     model = trial.model
-    return moved_to(trial, Model(with_terms(system, terms), model.structure, model.hidden, sees=model.sees))
+    return moved_to(
+        trial, Model(with_terms(system, terms), model.structure, model.hidden, sees=model.sees, terms=model.terms)
+    )
 
 
 def reduced(normal: Normal) -> tuple[np.ndarray, np.ndarray]:
@@ -71,7 +73,7 @@ def survey_of(trial: Trial, ladder: Ladder, system: System, terms: Sequence[Term
     kept, count = layout.physical - len(terms), float(objective.independent.sum())
     removed = np.zeros(layout.size, bool)
     removed[kept : layout.physical] = True
-    for name, place in layout.slices.items():  # A residual is proportional to its last layer, or to its gain.
+    for name, place in layout.slices.items():  # A residual is proportional to its last layer, gain or coefficients.
         last = name.endswith(f".{len(model.hidden)}") and not name.startswith("damping")
-        removed[place] = last or name == "gain"
+        removed[place] = last or name in ("gain", "coefficients")
     return Survey.about(terms, count, slope, curvature, kept, -values * removed)

@@ -88,7 +88,7 @@ def _parameters(page: Page, fit: Fit) -> None:
 
 def _residual(page: Page, fit: Fit, plotted: bool) -> None:
     page.section("What was learned", fit_words.structure_text(fit))
-    if plotted and fit.model.features:
+    if plotted and (fit.model.features or fit.model.terms):
         force = LearnedForce(fit)
         for rate in force.rates:
             page.figure(force.figure(rate), force.caption(rate))

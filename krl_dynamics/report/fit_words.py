@@ -19,6 +19,7 @@ MOST_ALIKE = 4
 MEANINGS = {
     "none": "the formula alone",
     "timing": "a lag between the velocities and the coordinates, with no network",
+    "terms": "a few usual terms with fitted coefficients, and no network",
     "conservative": "a learned potential energy, which neither adds nor takes energy",
     "hamiltonian": "a learned energy, which the motion conserves",
     "dissipative": "a learned damping, which only takes energy out, plus a potential if it sees a coordinate",
@@ -103,9 +104,11 @@ def structure_text(fit: Fit) -> str:
     text = f"Residual: {fit.structure}, {MEANINGS[fit.structure]}."
     if model.features:
         text += f" It sees {listing(model.features, 8)}."
+    for term, size in zip(model.terms, model.weights().get("coefficients", ()), strict=True):
+        text += "".join(f" For {place}: {size:.4g} × ({formula})." for place, formula in term.items())
     if fit.structure == "timing":
         text += f" The lag is {model.weights()['lag'][0]:.3g} s."
-    if np.ptp(fit.evidence.trial.record.inputs[:, 0], axis=0).any():
+    if fit.evidence.trial.record.driven:
         text += f" Inputs between samples: {fit.hold} hold."
     return text
 

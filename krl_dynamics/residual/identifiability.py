@@ -48,7 +48,9 @@ class Curvature:
             else:
                 found = self._combinations(members, named, values, same) if len(members) <= 8 else ""
                 found = found or "a combination of them"
-                note = f"The data cannot separate {listing(named)}: they determine only {found}. Fix one of them."
+                spare = round(float(np.trace(self.flat[np.ix_(members, members)])))
+                remedy = f"Fix {spare if spare > 1 else 'one'} of them."
+                note = f"The data cannot separate {listing(named)}: they determine only {found}. {remedy}"
             notes |= dict.fromkeys(map(int, members), note)
         return notes
 

@@ -1,8 +1,9 @@
 """Which few of many candidate terms to add to a model, judged on its normal equations."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, permutations
+from itertools import combinations
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from krl_dynamics.base.terms import Term
 from krl_dynamics.residual.identifiability import Curvature
 
 BEAM = 24
-MOST_TERMS = 6
+MOST_TERMS = 8
 PRICE = 12.0  # The fall in χ² that a common term must bring. By chance, one in 2,000 does.
 REDUNDANT = 1e-9  # A term with less than this share of its effect to itself is already in the model.
 
@@ -64,8 +65,9 @@ class Survey:
         for chosen in (chosen for size in range(count + 1) for chosen in combinations(range(count), size)):
             gains[frozenset(chosen)] = -self.solve(chosen)[0] @ self.slope[self._free(chosen)]
         shares = np.zeros(count)
-        for order in permutations(range(count)):
-            shares[list(order)] += np.diff([gains[frozenset(order[:size])] for size in range(count + 1)])
+        for together, gain in gains.items():
+            for i in together:
+                shares[i] += (gain - gains[together - {i}]) / math.comb(count - 1, len(together) - 1)
         shares = np.maximum(shares, 0)
         return shares / (shares.sum() or 1.0)
 

@@ -24,6 +24,7 @@ def pack(model: Model) -> Contents:
         "structure": model.structure,
         "hidden": model.hidden,
         "sees": model.sees,
+        "terms": model.terms,
         "hold": model.hold,
         "dt": model.dt,
         "noise": model.noise,
@@ -39,7 +40,7 @@ def unpack(contents: Contents) -> Model:
     system, hidden = System(**given["system"]), check_hidden(given["hidden"])
     for part in plan_parts(system, given["structure"], hidden, given["sees"], custom=False):
         contents.check_layers([len(part.features), *hidden, part.outputs])
-    model = Model(system, given["structure"], hidden, sees=given["sees"])
+    model = Model(system, given["structure"], hidden, sees=given["sees"], terms=given.get("terms", ()))
     contents.fill(model.residual)
     check_choice("hold", given["hold"], HOLDS)
     model.hold = given["hold"]

@@ -45,7 +45,7 @@ def test_an_untrained_residual_leaves_the_physics_exactly(structure):
 
 @pytest.mark.parametrize("structure", [name for name in STRUCTURES if name != "none"])
 def test_an_untrained_residual_has_a_gradient_to_start_from(structure):
-    model = krl.Model("pendulum", structure)
+    model = krl.Model("pendulum", structure, terms=[{"q": "q_dot"}] * (structure == "terms"))
     x = states(model)
     (model(0, x) * x).sum().backward()
     assert any(weight.grad.abs().max() > 1e-3 for weight in model.parameters() if weight.grad is not None)

@@ -20,14 +20,31 @@ def test_a_complete_formula_gets_no_residual():
     assert result.scores["hybrid"] == result.scores["formula"]
 
 
-def test_a_missing_spring_term_gets_a_conservative_residual():
+def test_a_usual_missing_term_is_written_out_and_holds_beyond_the_data():
     result = fit("spring", swing(stiffening), "auto")
+    assert result.model.terms == ({"potential energy": "(q - q0)**4/4"},) and result.model.system.name == "spring"
+    assert result.model.residual.coefficients.item() == pytest.approx(2, rel=0.02)
+    wider = swing(stiffening, (2.2, 0.0), seed=1)
+    assert rms(krl.predict(result, wider)["q"] - wider["q"]) < 5 * NOISE
+
+
+def test_asking_for_terms_that_a_complete_formula_does_not_lack_gives_the_formula():
+    assert fit(pendulum(), swing(), "terms").structure == "none"
+
+
+def test_a_force_that_no_usual_terms_describe_gets_a_network():
+    result = fit(pendulum(), swing(lambda t, q, v: -K * np.sin(q) - C * v - 0.5 * np.sin(6 * q)), "auto")
+    assert result.model.features and result.scores["hybrid"]["q"] < result.scores["formula"]["q"] / 3
+
+
+def test_among_networks_a_missing_spring_term_gets_a_conservative_one():
+    result = fit("spring", swing(stiffening), "auto", hidden=(8,))
     assert result.structure == "conservative"
     assert result.scores["hybrid"]["q"] < 2 * NOISE < result.scores["formula"]["q"] / 3
 
 
 def test_drag_gets_a_friction_structure_that_holds_on_a_new_run():
-    result = krl.fit(frictionless(), swing(drag), starts=1)
+    result = krl.fit(frictionless(), swing(drag), starts=1, hidden=(8,))
     assert result.structure == "dissipative" or (result.structure, result.model.features) == ("force", ("q_dot",))
     assert list(result.scores) == ["formula", "network", "hybrid"]
     new = swing(drag, (-1.2, 0.5), seed=1)

@@ -55,8 +55,8 @@ def test_a_network_takes_back_the_work_of_a_missing_force():
     assert fit.physics.values["k"] > 4.25
     assert abs(k.value - 4) < min(0.06, 1.96 * k.stderr)
     assert k.stderr < 0.3
-    assert "work that belongs to a missing term" in k.note
-    assert "work that it does for a missing term" in quick(rig.system, rig.record(0, 400)).parameters["k"].note
+    assert "Standing in for a missing term" in k.note
+    assert "partly stand in for a missing term" in quick(rig.system, rig.record(0, 400)).parameters["k"].note
     assert fit.model.values["k"] == k.value
     assert fit.model(0, [0.9, 0], [0]).numpy() == pytest.approx(rig.rate([0.9, 0], 0), rel=0.03)
 

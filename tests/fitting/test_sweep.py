@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 import krl_dynamics as krl
+from krl_dynamics.dynamics.structures import STRUCTURES
 from krl_dynamics.fitting import lockstep
 from krl_dynamics.fitting.record import make_record
 from krl_dynamics.fitting.trial import Trial
@@ -54,7 +55,7 @@ def slopes_and_differences(trial):
     return found, np.column_stack([errors(step) - errors(-step) for step in 1e-6 * np.eye(found.shape[1])]) / 2e-6
 
 
-@pytest.mark.parametrize("structure", ["none", "timing", "conservative", "hamiltonian", "dissipative", "force", "free"])
+@pytest.mark.parametrize("structure", STRUCTURES)
 def test_derivatives_match_differences(scrambled, structure):
     found, expected = slopes_and_differences(trial_of(scrambled(krl.System(**ARM), structure, (3,), size=0.1)))
     assert np.abs(expected).max(axis=0).min() > 1e-5 or structure in ("conservative", "hamiltonian", "dissipative")

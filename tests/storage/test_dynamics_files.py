@@ -43,7 +43,7 @@ def test_a_model_comes_back_bit_for_bit(
     krl.save(model, path)
     loaded, x = krl.load(path), np.linspace(0.1, 1, len(system.state))
     assert torch.equal(loaded(0, x), model(0, x)) and models.model_bytes(loaded) == path.read_bytes()
-    for field in ("system", "structure", "hidden", "sees", "hold", "dt", "noise", "region"):
+    for field in ("system", "structure", "hidden", "sees", "terms", "hold", "dt", "noise", "region"):
         assert getattr(loaded, field) == getattr(model, field)
 
 
@@ -80,6 +80,7 @@ def test_a_model_that_could_not_be_loaded_is_not_saved(scrambled, tmp_path):
         ({"structure": "free"}, "is missing"),
         ({"sees": ["__import__('os')"]}, "has no meaning"),
         ({"sees": {"q": 1}}, "sees must be a list"),
+        ({"structure": "terms", "terms": [{"q": "__import__('os')"}]}, "has no meaning"),
         ({"system": "pendulum"}, "not a valid model"),
         ({"hold": "nearest"}, "Unknown hold"),
         ({"dt": -1}, "dt must be"),

@@ -52,11 +52,18 @@ def explain_motion(fit: Fit, wanted: Wanted, library: bool, say: Callable[[str],
         formula, hybrid, written = (np.square(list(scores[name].values())) for name in scores)
         floor = [noise[record.channels.index(name)] ** 2 for name in scores["written"]]
         if best.terms:
-            explained = share_explained(formula, written, np.array(floor) if fit.structure == "none" else hybrid)
+            plain = fit.structure in ("none", "terms")
+            explained = share_explained(formula, written, np.array(floor) if plain else hybrid)
         if fit.structure != "none":
             adequate = is_adequate(exam.losses(sat), exam.losses(evidence.scored["hybrid"]), explained)
 
     notes = [item.note for item in estimates.values() if not item.identifiable] + unused_note(own, best.terms)
+    frictions = {term.name: estimates[term.symbol].value for term in best.terms if term.resists}
+    if len(frictions) > 1 and (negative := [name for name, value in frictions.items() if value < 0]):
+        notes.append(
+            f"The coefficient of {listing(negative)} is negative, so it offsets the other friction terms. Together "
+            "they draw the friction over the measured range; do not read them one by one."
+        )
     if adequate and correlated:
         notes.append(
             f"The remaining errors of {listing(correlated)} are correlated in time, and {np.max(errors / noise):.2g} "
