@@ -321,6 +321,48 @@ def test_a_large_start_that_the_formula_follows_poorly_is_kept(force):
     assert_whole(SPRING, logged(q=noisy(motion(force, [2.6, 0], 30)[1])))
 
 
+@pytest.mark.parametrize("drag", [0.003, 0.01])
+def test_a_rotor_that_slows_down_is_not_taken_for_a_swing_in_degrees(drag):
+    q = motion(lambda q, v, t: -9.81 * np.sin(q) - drag * v * abs(v), [0, 60], 4)[1]
+    assert_whole(PENDULUM, logged(q=noisy(q)))
+
+
+def test_an_angle_that_wraps_at_360_is_refused_whatever_the_formula():
+    with pytest.raises(krl.KRLError, match="wraps round at 360"):
+        screened(PENDULUM, logged(q=(7.0 * np.arange(100)) % 360))
+
+
+@pytest.mark.parametrize("seed", [10, 15, 17])
+def test_a_driven_pendulum_that_sticks_is_kept(seed):
+    u = np.repeat(np.random.default_rng(seed).uniform(-4, 4, 40), 5)
+    force = lambda q, v, t: u[min(int(20 * t), 199)] - 9.81 * np.sin(q) - 2.4 * np.tanh(v / 0.1)  # noqa: E731
+    assert_whole(PENDULUM, logged(20, q=motion(force, [2.5, 0], 10, 20)[1], u=u))
+
+
+@pytest.mark.parametrize(("eccentricity", "samples", "names"), [(0.8, 40, "r"), (0.8, 20, "x y x_dot y_dot")])
+def test_the_near_end_of_an_eccentric_orbit_is_no_spike(eccentricity, samples, names):
+    t, far = 2 * np.pi * np.arange(5 * samples) / samples, 1 + eccentricity
+    rates = lambda x, t: [*x[2:], *(-x[:2] / np.hypot(*x[:2]) ** 3)]  # noqa: E731
+    x, y, *speeds = odeint(rates, [far, 0, 0, np.sqrt(2 / far - 1)], t, rtol=1e-11, atol=1e-11, mxstep=10**5).T
+    seen = {"x": x, "y": y, "x_dot": speeds[0], "y_dot": speeds[1], "r": np.hypot(x, y)}
+    assert_whole(krl.load_system("kepler"), krl.Run(t, {name: seen[name] for name in names.split()}))
+
+
+@pytest.mark.parametrize("start", [[1.27, 0.48], [1.17, 0.59]])
+def test_booms_between_long_lulls_are_neither_spikes_nor_a_hand(start):
+    t = 0.5 * np.arange(200)
+    rates = lambda x, t: [x[0] * (1 - 0.1 * x[1]), x[1] * (0.075 * x[0] - 1.5)]  # noqa: E731
+    prey = odeint(rates, start, t, rtol=1e-10, atol=1e-10)[:, 0]
+    assert_whole(krl.load_system("lotka_volterra"), krl.Run(t, {"prey": noisy(prey, 0.06)}))
+
+
+def test_a_glitch_at_the_same_point_of_every_swing_is_still_left_out():
+    q = noisy(motion(lambda q, v, t: -K * q, [1, 0])[1])
+    bad = np.flatnonzero((q[:-1] > 0) & (q[1:] <= 0))
+    q[bad] += 0.8
+    assert np.array_equal(np.flatnonzero(left_out(screened(SPRING, logged(q=q)))), bad)
+
+
 def test_a_fall_from_the_top_is_kept():
     assert_whole(PENDULUM, logged(q=noisy(motion(pendulum, [np.pi - 1e-4, 0])[1])))
 

@@ -1,5 +1,6 @@
 """Angles with no stated unit that are in degrees."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,7 @@ import numpy as np
 from krl_dynamics.base.errors import DataError, FitError
 from krl_dynamics.data.run import Run
 from krl_dynamics.fitting.preparation import Preparation, make_plan
-from krl_dynamics.fitting.record import make_record
+from krl_dynamics.fitting.record import Record, make_record
 from krl_dynamics.fitting.screening.pace import at_own_pace
 from krl_dynamics.fitting.screening.spikes import despiked
 from krl_dynamics.fitting.screening.survey import SAMPLES
@@ -34,25 +35,52 @@ def check_radians(system: System, runs: Sequence[Run], hold: str) -> list[str]:
     if not sizes:
         return []
     name = max(sizes, key=sizes.__getitem__)
-    related = {f"{angle}{end}" for angle in system.angles for end in ("", "_dot", "_ddot")}
-    converted = [
-        Run(run.t, {k: np.radians(v) if k in related and not run.units.get(k) else v for k, v in run.channels.items()})
-        for run in runs
-    ]
-    radians, degrees = (_Reading.of(system, some, hold, name) for some in (runs, converted))
-    if degrees is None:
-        return []
-    ratio = 0.0 if radians is None else _error_ratio(degrees, radians)
+    wrapping = any(_wraps_at_360(run[name]) for run in runs if name in run)
+    ratio = 0.0 if wrapping else _compared(system, runs, hold, name)
     remedy = (
         f"State its unit with --unit {name}=deg, or units={{'{name}': 'deg'}} in read_runs; or say 'rad' if it is in "
         "radians."
     )
     # Within one turn, a restoring force that is straighter than the formula's looks like degrees too.
     if ratio < (0.8 if sizes[name] > TURN else 0.25):
-        raise DataError(f"The angle {name!r} seems to be in degrees: the formula fits far better that way. {remedy}")
+        reason = "it wraps round at 360" if wrapping else "the formula fits far better that way"
+        raise DataError(f"The angle {name!r} seems to be in degrees: {reason}. {remedy}")
     if ratio < 0.7:
         return [f"The angle {name!r} was taken as radians, but the formula fits better if it is in degrees. {remedy}"]
     return []
+
+
+def _wraps_at_360(angle: np.ndarray) -> bool:
+    """Whether the angle spans at most 360, and somewhere goes on smoothly across a jump of that size."""
+    steps = np.diff(angle := angle[np.isfinite(angle)])
+    if len(steps) < 3 or np.ptp(angle) > 361:
+        return False
+    across, beside = steps[1:-1] - 360 * np.sign(steps[1:-1]), (steps[:-2] + steps[2:]) / 2
+    smooth = (np.abs(across - beside) < np.abs(beside) / 2) & (np.abs(steps[2:] - steps[:-2]) < np.abs(beside))
+    return bool((smooth & (np.abs(beside) < 60)).any())
+
+
+def _compared(system: System, runs: Sequence[Run], hold: str, name: str) -> float:
+    """The formula's error with all unlabelled angles read as degrees, over that with radians."""
+    related = {f"{angle}{end}" for angle in system.angles for end in ("", "_dot", "_ddot")}
+
+    def reading(size: float) -> _Reading | None:
+        # Given the angle's own rates, a fit may follow those and neglect the angle, whose error is what is compared.
+        scaled = [
+            Run(
+                run.t,
+                {
+                    key: values * (size if key in related and not run.units.get(key) else 1)
+                    for key, values in run.channels.items()
+                    if name not in run or key not in (f"{name}_dot", f"{name}_ddot")
+                },
+            )
+            for run in runs
+        ]
+        return _Reading.of(system, scaled, hold, name)
+
+    radians, degrees = reading(1), reading(math.pi / 180)
+    return np.inf if degrees is None else 0.0 if radians is None else _error_ratio(degrees, radians)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,13 +125,25 @@ class _Reading:
         return float(errors[order][np.searchsorted(np.cumsum(motion[order]), motion.sum() / 2)]) + 1e-9
 
 
+def _repeats(record: Record, channel: int) -> bool:
+    """Whether the angle passes anywhere twice in a run: by swinging well back, or in several turns."""
+    for angle in np.split(record.y[:, channel], record.edges[1:-1]):
+        if len(angle := angle[np.isfinite(angle)]):
+            back = min((np.maximum.accumulate(way) - way).max() for way in (angle, -angle))
+            if back > 0.3 * np.ptp(angle) or np.ptp(angle) > 3 * math.tau:
+                return True
+    return False
+
+
 def _error_ratio(degrees: _Reading, radians: _Reading) -> float:
     """The error as degrees over that as radians, both in the log's own numbers."""
     timescale = max(degrees.timescale, radians.timescale)
     if timescale > 2 * radians.timescale:
         # Real turns show the formula's forces once in each, even where it cannot follow many turns in a row.
         near = radians.error(radians.timescale)
-        if near < 0.3 and near < 0.5 * np.degrees(degrees.error(radians.timescale)):
+        # Read as degrees, a rotor that slows down is part of one swing, and some swing fits almost any such curve.
+        margin = 0.5 if _repeats(degrees.trial.record, degrees.channel) else 1.2
+        if near < 0.3 and near < margin * np.degrees(degrees.error(radians.timescale)):
             return np.inf
     as_degrees, as_radians = degrees.error(timescale), radians.error(timescale)
     # Errors on the circle cannot grow past a radian or two, however wrong the fit.

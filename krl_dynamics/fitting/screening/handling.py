@@ -11,7 +11,7 @@ import numpy as np
 from krl_dynamics.base.errors import FitError
 from krl_dynamics.fitting.preparation import Preparation
 from krl_dynamics.fitting.screening.pace import at_own_pace
-from krl_dynamics.fitting.screening.survey import LENGTH, STILL, Survey
+from krl_dynamics.fitting.screening.survey import FAILED, LENGTH, STILL, Survey
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.windows import Windows
 
@@ -49,6 +49,7 @@ def _episodes(survey: Survey, trial: Trial) -> list[tuple[int, int]]:
     mechanical, speed = survey.plan.given.model.system.mechanical, survey.speed
     # The formula may fail for no other reason than that the samples are too far apart to show the motion.
     coarse = survey.plan.everything.timescale < 2.5 * np.median(survey.record.gaps)
+    fitful = _revivals(survey, excess) > 1  # Then to be slow, or to speed up, is no sign of a hand by itself.
     ends, middles = [], []
     for run, (low, high) in survey.runs.items():
         for first, last in Windows.of([(low, high)]).within(~free).pairs():
@@ -59,8 +60,8 @@ def _episodes(survey: Survey, trial: Trial) -> list[tuple[int, int]]:
             before, after = speed[max(begin - 2, low) : begin], speed[end : min(end + 2, high)]
             extreme = excess[blamed].max() > EXTREME
             quiet = QUIET / 2 if coarse else 0.85 if extreme and first == low else QUIET
-            held = speed[first:last].min() < quiet * max([*before, *after])
-            pushed = len(before) and len(after) and before.max() < 0.8 * after.min()
+            held = speed[blamed if fitful else slice(first, last)].min() < quiet * max([*before, *after])
+            pushed = not fitful and len(before) and len(after) and before.max() < 0.8 * after.min()
             final = blamed[plain[blamed]].max(initial=blamed[-1] - 1)  # A jolt is only placed to within a window.
             if first == low and held:
                 ends.append((survey.record.edges[run], _release(survey, trial, final, high, extreme)))
@@ -76,6 +77,15 @@ def _episodes(survey: Survey, trial: Trial) -> list[tuple[int, int]]:
     return ends + ([] if recurs or coarse else middles)
 
 
+def _revivals(survey: Survey, excess: np.ndarray) -> int:
+    """How often nearly still motion becomes lively as the formula says it will, as on an eccentric orbit."""
+    speed, run = survey.speed, survey.record.run_of[survey.windows.first]
+    sound = (excess == 0) & ~survey.driven
+    rises = (speed[:-2] < QUIET / 2 * np.maximum(speed[1:-1], speed[2:])) & (survey.lively[1:-1] | survey.lively[2:])
+    rises &= sound[:-2] & sound[1:-1] & sound[2:] & (run[:-2] == run[2:])
+    return len(Windows.of([(0, len(rises))]).within(rises))
+
+
 def _verdicts(survey: Survey, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each window's error in multiples of what is usual, or zero if it is blameless; and whether it is free motion."""
     measures = np.stack([error, error / (survey.speed + 1e-150)])
@@ -87,7 +97,10 @@ def _verdicts(survey: Survey, error: np.ndarray) -> tuple[np.ndarray, np.ndarray
     usual, proportional = levels[0], levels[1] * survey.speed
     excess = error / np.maximum(np.maximum(usual, proportional), SLIGHT * survey.motion / DOUBTFUL)
     blamed = survey.open_to_blame & (error > np.maximum(POOR * proportional, ALIEN * survey.speed))
-    blamed &= excess > np.where(survey.driven, EXTREME, 0)
+    blamed &= (excess > np.where(survey.driven, EXTREME, 0)) & (error < FAILED)
+    if (moving := error[~survey.open_to_blame & (error < FAILED)]).size:
+        # Dry friction also holds a driven machine still, but only against a modest force, and it shows elsewhere too.
+        blamed &= ~survey.driven | (error > max(POOR * float(np.quantile(moving, 0.75)), survey.motion))
     blamed &= (excess > POOR) | (error > 3 * ALIEN * survey.speed)
     excess = np.where(blamed, excess, 0)
     explained = (error < np.maximum(POOR * proportional, 0.1 * survey.speed)) & (

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import scipy.ndimage
 
 from krl_dynamics.base.errors import FitError
 from krl_dynamics.data.run import Run
@@ -13,6 +14,7 @@ from krl_dynamics.fitting.preparation import Preparation, make_plan
 from krl_dynamics.fitting.record import Record, make_record
 from krl_dynamics.fitting.screening import notes
 from krl_dynamics.fitting.screening.degrees import check_radians
+from krl_dynamics.fitting.screening.echoes import echoed
 from krl_dynamics.fitting.screening.handling import handled
 from krl_dynamics.fitting.screening.limits import at_limits
 from krl_dynamics.fitting.screening.spikes import despiked, has_jumps, strays
@@ -47,11 +49,15 @@ def prepare(
         plan = planned(record.without(clipped), limited | hand)
     spikes = np.isfinite(raw.y) & np.isnan(record.y)
     if spikes.any() or has_jumps(record):
-        errors = _errors(plan, _opening(plan) if hand.any() else opening, raw)
-        foreseen, lesser = spikes & _foreseen(plan, raw, errors), strays(plan.given.record, errors)
-        if foreseen.any() or lesser.any():
-            spikes, record = (spikes & ~foreseen) | lesser, replace(record, y=np.where(foreseen, raw.y, record.y))
-            plan = planned(record.without(clipped | lesser), limited | hand)
+        errors = _errors(plan, (_opening(plan) if hand.any() else opening).but(points=plan.given.points), raw)
+        # An angle is unwrapped without its spikes, so they cannot be put back.
+        whole = replace(record, y=np.where(spikes & ~raw.periodic, raw.y, record.y))
+        doubted = (spikes & ~_foreseen(whole, spikes, errors)) | strays(plan.given.record, errors)
+        if (doubted & ~raw.periodic).any():
+            doubted &= ~_followed(planned(whole.without(clipped), limited | hand), doubted)
+            doubted &= ~echoed(whole, doubted)
+        if (doubted != spikes).any():
+            spikes, plan = doubted, planned(whole.without(clipped | doubted), limited | hand)
     kept = ~hand[:, None]
     said = [
         *notes.on_readings(raw, spikes & kept, "as a spike", "as spikes"),
@@ -100,17 +106,36 @@ def _errors(plan: Preparation, opening: Trial, raw: Record) -> np.ndarray:
     """The formula's errors over a period at a time, shape (sample, channel), even at readings that were set aside."""
     ladder, errors = plan.everything, np.full(raw.y.shape, np.nan)
     windows = ladder.windows(opening, 2 * LENGTH * ladder.timescale)
-    result = opening.simulate(windows, ladder.starts(opening.but(points=plan.given.points), windows))
+    result = opening.simulate(windows, ladder.starts(opening, windows))
     with np.errstate(invalid="ignore"):
         errors[windows.samples()] = raw.errors(result.seen[:, : len(raw.channels)], windows.samples())
     return errors
 
 
-def _foreseen(plan: Preparation, raw: Record, errors: np.ndarray) -> np.ndarray:
+def _foreseen(record: Record, doubted: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """The readings that the formula foretells far better than their neighbours do, as after a pulse of input."""
-    foreseen = np.zeros(errors.shape, bool)
-    for channel, rows in enumerate(plan.everything.smoother.known):
-        if len(rows) and not raw.periodic[channel]:
-            height = raw.y[:, channel] - np.interp(np.arange(len(raw.t)), rows, raw.y[rows, channel])
-            foreseen[:, channel] = np.abs(errors[:, channel]) < 0.3 * np.abs(height)
-    return foreseen
+    return np.abs(errors) < 0.3 * _heights(record, doubted)
+
+
+def _followed(plan: Preparation, doubted: np.ndarray) -> np.ndarray:
+    """The readings that the formula passes through, with those around them, once it is fitted to them too.
+
+    Without its sharpest readings, as at the near end of an orbit, a log may not show the formula what happens there.
+    """
+    record = plan.given.record
+    try:
+        errors = np.abs(_errors(plan, _opening(plan), record))
+    except FitError:
+        return np.zeros(doubted.shape, bool)
+    around = scipy.ndimage.maximum_filter1d(np.nan_to_num(errors), 5, axis=0)
+    return np.isfinite(errors) & (around < 0.15 * _heights(record, doubted))
+
+
+def _heights(record: Record, doubted: np.ndarray) -> np.ndarray:
+    """How far each reading lies off the line between its trusted neighbours; zero for an angle."""
+    heights = np.zeros(doubted.shape)
+    for channel, column in enumerate(record.y.T):
+        rows = np.flatnonzero(np.isfinite(column) & ~doubted[:, channel])
+        if len(rows) and not record.periodic[channel]:
+            heights[:, channel] = np.abs(column - np.interp(np.arange(len(column)), rows, column[rows]))
+    return heights

@@ -175,8 +175,22 @@ class _Series:
             into, out = (np.where(np.isnan(a), b / doubt, a) for a, b in (jumps, jumps[::-1]))
             weaker, stronger = np.sort(np.abs([into, out]), axis=0)
             far |= (weaker > least / 2) & (weaker * stronger > least**2) & ((into * out > 0) | self._overshoot(bursts))
-        spikes[bursts[far & (bursts.sizes <= 2 * LONGEST)].samples()] = True
+        far &= (bursts.sizes <= 2 * LONGEST) & ~self._corners(bursts, y, kept)
+        spikes[bursts[far].samples()] = True
         return spikes
+
+    def _corners(self, bursts: Windows, y: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """Whether each burst lies between the chord across it and both tangents, as a sharp bend in the motion does."""
+        rows = bursts.samples()
+        places = np.searchsorted(kept, rows) + np.arange(-2, 2)[:, None]
+        near = kept[np.clip(places, 0, len(kept) - 1)]
+        t, reading = self.t[near], self.y[rows]
+        with np.errstate(all="ignore"):  # At the ends of a run a tangent is NaN, and so nothing lies within it.
+            lines = y[near[:-1]] + np.diff(y[near], axis=0) * (self.t[rows] - t[:-1]) / np.diff(t, axis=0)
+        chord, tangents = lines[1], lines[::2]
+        low, high = np.minimum(chord, tangents.max(axis=0)), np.maximum(chord, tangents.min(axis=0))
+        inside = (low - self.least / 4 <= reading) & (reading <= high + self.least / 4)
+        return np.logical_and.reduceat(inside, bursts.offsets[:-1])
 
     def _overshoot(self, bursts: Windows) -> np.ndarray:
         """Whether each burst goes back and forth, much further than from one neighbour to the other."""

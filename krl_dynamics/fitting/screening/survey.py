@@ -17,6 +17,7 @@ LENGTH = 3.0  # Of a window, in timescales: half a period, over which the mean s
 SAMPLES = 4_000  # The formula is refitted on about this many.
 TRUSTED = 0.7  # The share of the lively windows, those that fit best, on which it is refitted.
 STILL = 0.05  # A window's speed, as a share of the usual.
+FAILED = 1e9  # The error of a window on which the simulation broke down, which says nothing about the log.
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ class Survey:
 
     def errors(self, trial: Trial, windows: Windows) -> np.ndarray:
         starts = self.plan.everything.starts(trial.but(points=self.plan.given.points), windows)
-        return np.nan_to_num(window_errors(trial, trial.simulate(windows, starts)), nan=1e9, posinf=1e9)
+        return np.nan_to_num(window_errors(trial, trial.simulate(windows, starts)), nan=FAILED, posinf=FAILED)
 
     def free_fit(self) -> Trial:
         """The formula fitted to the lively windows that it follows best, however many of the others are handled."""
