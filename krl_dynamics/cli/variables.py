@@ -64,8 +64,9 @@ def for_system(system: System, run: Run, notes: Sequence[str]) -> Run:
 def unmeasured(system: System, run: Run) -> KRLError:
     """The error for a run in which nothing of the system is found."""
     driven = " To follow inputs alone, use krl simulate." * bool(variables_of(run.channels, system.inputs))
+    columns = listing(repr(name) if "," in name else name for name in run.channels)
     return KRLError(
-        f"No column of {run.name} ({listing(run.channels)}) is named as a variable that can be measured "
+        f"No column of {run.name} ({columns}) is named as a variable that can be measured "
         f"({listing(system.measurable)}). Say which is which, as in --column {system.measurable[0]}=COLUMN.{driven}"
     )
 

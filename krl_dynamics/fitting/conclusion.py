@@ -16,6 +16,7 @@ from krl_dynamics.fitting.result import LABELS, Evidence, Fit, HeldOut
 from krl_dynamics.fitting.scoring import Exam, rmse
 from krl_dynamics.fitting.smoothing import Smoother
 from krl_dynamics.fitting.trial import Trial
+from krl_dynamics.fitting.undetermined import NEVER_VARIES, NO_COLUMN
 from krl_dynamics.fitting.windows import TEST, Windows, stretches
 
 WORSE = 1.5  # An apprentice with this many times its teacher's error gets a note.
@@ -40,8 +41,8 @@ def conclude(
         scored = {name: _moved(trial, exam) for name, trial in (scored | final).items()}
         sitting = scored | {"hybrid": _moved(returned, exam)}
     scores, held_out, horizon = ({}, (), 0.0) if exam is None else _score(exam, sitting)
-    notes = [note for run in runs for note in run.notes] + [*plan.notes, *_input_notes(returned, runs)]
-    notes += [item.note for item in assessed.parameters.values() if not item.identifiable]
+    loose = [item.note for item in assessed.parameters.values() if not item.identifiable]
+    notes = [note for run in runs for note in run.notes] + [*plan.notes, *_input_notes(returned, runs, loose), *loose]
     if exam is None:
         notes.append("The log is too short to hold any of it out, so there is no score and no evidence for a residual.")
     if interrupted:
@@ -108,18 +109,20 @@ def _score(exam: Exam, trials: dict[str, Trial]) -> tuple[dict[str, dict[str, fl
     return {name: rmse(record, values, samples) for name, values in predicted.items()}, tuple(pieces), horizon
 
 
-def _input_notes(trial: Trial, runs: list[Run]) -> list[str]:
+def _input_notes(trial: Trial, runs: list[Run], said: list[str]) -> list[str]:
     notes = []
     for name, values in zip(trial.model.system.inputs, trial.record.inputs[:, 0].T, strict=True):
         missing = [str(number) for number, run in enumerate(runs, 1) if name not in run]
         if missing:
             where = "" if len(missing) == len(runs) else f" in run {listing(missing)}"
-            notes.append(f"The input {name} has no column{where}, so it is taken as zero.")
+            notes.append(NO_COLUMN.format(name=name, where=where))
         elif not np.ptp(values):
-            notes.append(
-                f"The input {name} never varies from {values[0]:g}, so the data cannot tell its effect from a constant "
-                "one, nor say what another value would do."
-            )
+            cause = NEVER_VARIES.format(name=name, value=values[0])
+            if not any(note.startswith(cause) for note in said):
+                notes.append(
+                    f"{cause} so the data cannot tell its effect from a constant one, nor say what another value "
+                    "would do."
+                )
     if (unknown := trial.record.dropouts).any():
         notes.append(
             f"Left out {unknown.sum():,} samples at which an input was not logged, the first at "

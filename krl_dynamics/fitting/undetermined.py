@@ -12,6 +12,8 @@ from krl_dynamics.fitting.widening import reduced
 from krl_dynamics.residual.identifiability import Curvature
 
 FLAT = 1e-10
+NO_COLUMN = "The input {name} has no column{where}, so it is taken as zero."
+NEVER_VARIES = "The input {name} never varies from {value:g},"
 
 
 def undetermined(objective: Objective) -> dict[int, str]:
@@ -33,15 +35,18 @@ def undetermined(objective: Objective) -> dict[int, str]:
     names = [list(trial.model.system.parameters)[i] for i in layout.owner]
     notes = Curvature.of(curvature, FLAT).notes(names, layout.vector(trial), same)
     equations = trial.model.equations
-    for name, node, values in zip(trial.model.system.inputs, equations.u, trial.record.inputs[:, 0].T, strict=True):
+    inputs = trial.model.system.inputs, equations.u, trial.record.inputs[:, 0].T, np.isnan(trial.record.u).all(axis=0)
+    for name, node, values, absent in zip(*inputs, strict=True):
         if notes and not np.ptp(values):
             effect = [gradient(rate, [node])[0] for rate in equations.rates]
             gains = [i for i in notes if depends_on(effect, [equations.theta[layout.owner[i]]])]
             for note in {notes[i] for i in gains}:
                 members = [i for i in notes if notes[i] == note]
-                cause = f"The input {name} never varies from {values[0]:g}, which leaves"
+                cause = NEVER_VARIES.format(name=name, value=values[0]) + " which leaves"
                 reason = f"{cause} {listing(dict.fromkeys(names[i] for i in members))} undetermined."
                 rest = f"Vary {name}, or fix {names[members[0]]}." if len(members) == 1 else note
-                if len(members) == 1 or values[0]:
+                if len(members) == 1 and absent:
+                    notes[members[0]] = NO_COLUMN.format(name=name, where="")
+                elif len(members) == 1 or values[0]:
                     notes |= dict.fromkeys(members, f"{reason} {rest}")
     return notes

@@ -56,6 +56,14 @@ def test_a_log_whose_columns_match_in_any_case_needs_no_options(run_krl, tmp_pat
 
 
 @pytest.mark.parametrize(
+    ("words", "said"), [([], "has no column"), (["--column", "q=q", "--column", "u=0.0"], "leaves b undetermined")]
+)
+def test_an_idle_input_gets_one_note(run_krl, unplotted, words, said):
+    (note,) = [line for line in run_krl("fit", "log.csv", *QUICK, *words).out.splitlines() if "input u" in line]
+    assert said in note
+
+
+@pytest.mark.parametrize(
     ("header", "words", "channels"),
     [
         ("t,pos,U (mV),q_dot", "--column q=pos", {"q": 1, "u": 0.002}),
