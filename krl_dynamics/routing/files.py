@@ -11,10 +11,11 @@ import pandas as pd
 from krl_dynamics.base.errors import DataError, listing
 from krl_dynamics.data import find_column, lines, numbers
 from krl_dynamics.data.columns import look_up
+from krl_dynamics.data.messages import at_lines
 from krl_dynamics.residual.encoding import labels
 from krl_dynamics.routing.departures import FIRST_STAMP
 from krl_dynamics.routing.graph import RoadGraph
-from krl_dynamics.routing.sources import LINE_COLUMNS, coordinate_columns, road_graph
+from krl_dynamics.routing.sources import LINE_COLUMNS, coordinate_columns, node_places, road_graph
 
 # For each option, the names under which its column is found without it.
 USUAL = {
@@ -68,9 +69,6 @@ def graph_from(
     edges: pd.DataFrame, nodes: pd.DataFrame | None, given: dict[str, str | None], features: Sequence[str]
 ) -> RoadGraph:
     """The graph. `given` holds the options source, target, cost, id and node-id. Without ids, edges count from 0."""
-    if nodes is not None:
-        with within(nodes):
-            nodes = nodes.set_axis(names(nodes[needed(nodes, "node-id", given["node-id"])]))
     with within(edges):
         source, target, cost = (needed(edges, option, given[option]) for option in ("source", "target", "cost"))
         features = [find_column(edges, name) for name in features]
@@ -81,10 +79,16 @@ def graph_from(
             table.index = pd.Index(names(edges[label]), dtype=object)
             if len(bad := lines(edges)[table.index.duplicated() | table.index.isna()]):
                 raise DataError(
-                    f"The edges on lines {listing(bad)} have an empty or repeated {label!r}. Give each edge and "
-                    "direction its own, or name another column with --id."
+                    f"{label!r} is empty or repeated on {at_lines(bad)}. Give each edge and direction its own, or "
+                    "name another column with --id."
                 )
-        return road_graph(table, source, target, cost, features, nodes)
+    if nodes is not None:
+        with within(nodes):
+            nodes = nodes.assign(**{str(name): numbers(nodes, str(name)) for name in coordinate_columns(nodes) or ()})
+            nodes = nodes.set_axis(names(nodes[needed(nodes, "node-id", given["node-id"])]))
+            node_places(nodes, pd.concat([table[source], table[target]]).dropna().unique().tolist())
+    with within(edges):
+        return road_graph(table, source, target, cost, features, nodes, lines(edges).tolist())
 
 
 def trips_from(
@@ -101,7 +105,7 @@ def trips_from(
     groups = [np.array([row]) for row in range(len(frame))]
     if trip is not None:
         if len(bad := lines(frame)[frame[trip].isna()]):
-            raise DataError(f"Lines {listing(bad)} have no {trip!r}. Give every row the name of its trip.")
+            raise DataError(f"There is no {trip!r} on {at_lines(bad)}. Give every row the name of its trip.")
         groups = [np.asarray(rows) for rows in frame.groupby(trip, sort=False).indices.values()]
         if time is not None and _dated(frame[time]):
             stamps = frame[time].to_numpy()
@@ -127,8 +131,13 @@ def trips_from(
 def requests_from(frame: pd.DataFrame, graph: RoadGraph, given: dict[str, str | None]) -> list[pd.Series]:
     """The origins and the destinations. `given` holds the options of those names."""
     known = {_name(str(node)): node for node in graph.nodes}  # A model from Python may name nodes "7" or (1, 2).
-    columns = (names(frame[needed(frame, option, given[option])]) for option in ("origin", "destination"))
-    return [pd.Series([known.get(name, name) for name in ends], index=lines(frame), dtype=object) for ends in columns]
+    ends = []
+    for option in ("origin", "destination"):
+        column = frame[needed(frame, option, given[option])]
+        if len(bad := lines(frame)[column.isna()]):
+            raise DataError(f"There is no {option} on {at_lines(bad)}. Give every row one, or leave the row out.")
+        ends.append(pd.Series([known.get(name, name) for name in names(column)], index=lines(frame), dtype=object))
+    return ends
 
 
 def separators(known: Iterable[Hashable]) -> str:

@@ -17,9 +17,19 @@ COORDINATE_COLUMNS = (("x", "y"), ("lon", "lat"), ("lng", "lat"), ("longitude", 
 
 
 def road_graph(
-    edges: Any, source: Hashable, target: Hashable, cost: Hashable, features: Sequence[Hashable] | None, nodes: Any
+    edges: Any,
+    source: Hashable,
+    target: Hashable,
+    cost: Hashable,
+    features: Sequence[Hashable] | None,
+    nodes: Any,
+    rows: list[Hashable] | None = None,
 ) -> RoadGraph:
-    """Check the user's graph and turn it into arrays. The arguments are those of `KRLRouter`."""
+    """Check the user's graph and turn it into arrays. The other arguments are those of `KRLRouter`.
+
+    Args:
+        rows: What messages call each edge, if not its label.
+    """
     if isinstance(edges, RoadGraph):
         return edges
     if isinstance(edges, pd.DataFrame):
@@ -33,14 +43,15 @@ def road_graph(
         raise DataError(f"edges must be a DataFrame or a NetworkX graph; got {type(edges).__name__}.")
     if not labels:
         raise DataError("The graph has no edges. Give a table with one row for each edge and direction.")
-    _refuse(table.index.duplicated(), labels, "repeat an earlier label", "Give each edge its own: edges.reset_index().")
-    _refuse(ends[0].isna().to_numpy() | ends[1].isna().to_numpy(), labels, "lack a source or a target", "Fill them in.")
+    rows = rows or labels
+    _refuse(table.index.duplicated(), rows, "repeat an earlier label", "Give each edge its own: edges.reset_index().")
+    _refuse(ends[0].isna().to_numpy() | ends[1].isna().to_numpy(), rows, "lack a source or a target", "Fill them in.")
     codes, names = pd.factorize(pd.concat(ends, ignore_index=True))
     tail, head = np.split(codes.astype(np.int64), 2)
     costs = np.ones(len(table)) if cost is None else np.array(encoding.numbers(column(table, cost, "the edges' cost")))
     _refuse(
         ~((costs >= 0) & (costs <= MAX_COST)),
-        labels,
+        rows,
         f"have a cost {cost!r} that is empty, negative or infinite",
         "Give each a cost of zero or more, and leave closed roads out.",
     )
@@ -48,7 +59,7 @@ def road_graph(
     described = pd.DataFrame(
         {str(name): _feature(column(table, name, "a feature of the edges")) for name in wanted}, index=range(len(table))
     )
-    shapes = _shapes(table, labels, _places(nodes, names.tolist()), tail, head)
+    shapes = _shapes(table, rows, node_places(nodes, names.tolist()), tail, head)
     return RoadGraph(labels, names.tolist(), tail, head, costs, described, shapes)
 
 
@@ -64,9 +75,9 @@ def coordinate_columns(table: pd.DataFrame) -> list[Hashable] | None:
     return next((list(pair) for pair in pairs if None not in pair), None)
 
 
-def _refuse(bad: np.ndarray, labels: list[Hashable], problem: str, remedy: str) -> None:
+def _refuse(bad: np.ndarray, rows: list[Hashable], problem: str, remedy: str) -> None:
     if bad.any():
-        raise DataError(f"The edges in rows {listing(labels[i] for i in np.flatnonzero(bad))} {problem}. {remedy}")
+        raise DataError(f"The edges in rows {listing(rows[i] for i in np.flatnonzero(bad))} {problem}. {remedy}")
 
 
 def _from_networkx(graph: Any) -> tuple[pd.DataFrame, list[Any], pd.DataFrame | None]:
@@ -84,32 +95,32 @@ def _feature(values: pd.Series) -> np.ndarray:
     return np.array(encoding.numbers(values)) if encoding.is_quantity(values) else encoding.labels(values)
 
 
-def _places(nodes: Any, names: list[Hashable]) -> np.ndarray | None:
+def node_places(nodes: Any, names: list[Hashable]) -> np.ndarray | None:
     """The coordinates of the named nodes, shape (nodes, 2)."""
     if nodes is None:
         return None
-    usage = "nodes must be a DataFrame indexed by node, with columns x and y, lon and lat, or a geometry of points."
+    wanted = "columns x and y, lon and lat, or a geometry of points"
     if not isinstance(nodes, pd.DataFrame):
-        raise DataError(usage)
+        raise DataError(f"nodes must be a DataFrame indexed by node, with {wanted}.")
     if pair := coordinate_columns(nodes):
         points = np.column_stack([encoding.numbers(column(nodes, name, "a coordinate")) for name in pair])
     elif (name := find_named(nodes, LINE_COLUMNS)) is not None:
         lines = map(read_line, column(nodes, name, "the nodes' places"))
         points = np.array([line[0] if line is not None and len(line) else (np.nan, np.nan) for line in lines])
     else:
-        raise DataError(f"{usage} It has: {listing(nodes.columns)}.")
+        raise DataError(f"The table of nodes needs {wanted}. It has: {listing(nodes.columns)}.")
     known = dict(zip(nodes.index.tolist(), points, strict=True))
     places = np.array([known.get(name, (np.nan, np.nan)) for name in names])
     if len(missing := np.flatnonzero(~np.isfinite(places).all(axis=1))):
         raise DataError(
             f"The nodes {listing(names[i] for i in missing)} have no coordinates. Add them, and see that the table of "
-            "nodes is indexed by the names in the edges' source and target."
+            "nodes names them as the edges' source and target do."
         )
     return places
 
 
 def _shapes(
-    table: pd.DataFrame, labels: list[Hashable], places: np.ndarray | None, tail: np.ndarray, head: np.ndarray
+    table: pd.DataFrame, rows: list[Hashable], places: np.ndarray | None, tail: np.ndarray, head: np.ndarray
 ) -> Shapes | None:
     name = find_named(table, LINE_COLUMNS)
     read = [None] * len(table) if name is None else list(map(read_line, column(table, name, "the edges' lines")))
@@ -124,7 +135,7 @@ def _shapes(
     lines = list(np.stack([places[tail], places[head]], axis=1))
     _refuse(
         np.isnan(places[tail] + places[head]).any(axis=1),
-        labels,
+        rows,
         f"have no line in {name!r}",
         "Give a LINESTRING for each, or give the nodes' coordinates.",
     )

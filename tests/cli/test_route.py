@@ -119,7 +119,12 @@ def test_ctrl_c_in_the_comparison_still_writes_the_model(city, run_krl, monkeypa
         ("trips.csv", "n,path\n1,0_2\n", ["--path", "path", "--gps", "path"], "Give one of"),
         ("pairs.csv", "from,to\n0,1\n0,99\n", [], "In pairs.csv: The destination in rows 3 is not a node"),
         ("pairs.csv", "a,b\n0,1\n", [], "Name one with --origin"),
-        ("edges.csv", "edge,u,v,length\n1,0,1,5\n1,1,0,5\n", [], "lines 3 have an empty or repeated 'edge'"),
+        ("edges.csv", "edge,u,v,length\n1,0,1,5\n1,1,0,5\n", [], "'edge' is empty or repeated on line 3"),
+        ("edges.csv", "edge,u,v,length\n7,0,1,5\n8,1,0,\n", [], "In edges.csv: The edges in rows 3 have a cost"),
+        ("nodes.csv", "node,x,y\n0,0,0\n1,0,100\n", ["--nodes", "nodes.csv"], "In nodes.csv: The nodes 2, 3"),
+        ("nodes.csv", "node,x,y\n0,0,0\n1,0,far\n2,0,9\n", ["--nodes", "nodes.csv"], "such as 'far' (line 3)"),
+        ("nodes.csv", "node,x\n0,0\n", ["--nodes", "nodes.csv"], "In nodes.csv: The table of nodes needs columns"),
+        ("pairs.csv", "from,to\n0,1\n,2\n", [], "In pairs.csv: There is no origin on line 3"),
         ("edges.csv", "u,v,length\n0,1,5\n", ["--cost", "lenght"], "Did you mean 'length'"),
     ],
 )
