@@ -15,7 +15,9 @@ PENALTIES = (0.0, 1e-5, 1e-3)  # On the sum of the squared weights.
 SHARES = (0.1, 0.3, 1.0)  # Of the domain model in the loss; LfD and D-Cons tune this in place of the penalty.
 
 
-def train_alike(module: nn.Module, loss: Callable, rows: np.ndarray, held_out: np.ndarray, seed: int, epochs: int) -> None:
+def train_alike(
+    module: nn.Module, loss: Callable, rows: np.ndarray, held_out: np.ndarray, seed: int, epochs: int
+) -> None:
     """Train under the one optimiser and stopping rule that all compared networks share."""
     train(
         module, loss, rows, held_out, seed=seed, epochs=epochs, patience=PATIENCE, tolerance=3e-3,

@@ -10,6 +10,7 @@ from krl_dynamics.data.labels import one_spelling
 from krl_dynamics.residual.encoding import Column, is_quantity, numbers
 
 _EPOCH_DAY, _DAY = 25_569, 86_400  # A spreadsheet's number for 1970-01-01, and a day in seconds.
+_LAST_DAY = 80_000  # In the year 2119.
 
 
 def in_headers(formula: str, table: pd.DataFrame, parameters: Collection[str]) -> tuple[str, list[str]]:
@@ -55,10 +56,26 @@ def as_trained(table: pd.DataFrame, columns: Sequence[Column]) -> tuple[pd.DataF
         elif cells.dtype.kind in "if" and _are_days(cells, column):
             table[column.name] = pd.to_datetime((cells - _EPOCH_DAY) * _DAY, unit="s").dt.round("ms")
             notes.append(f"Converted {column.name!r} from a spreadsheet's day numbers to dates.")
+        elif cells.dtype.kind == "M" and _EPOCH_DAY <= column.mean <= _LAST_DAY:
+            table[column.name] = numbers(cells) / _DAY + _EPOCH_DAY
+            notes.append(f"Converted {column.name!r} from dates to a spreadsheet's day numbers, as in training.")
     return table, notes
+
+
+def with_constants(table: pd.DataFrame, columns: Iterable[Column]) -> tuple[pd.DataFrame, list[str]]:
+    """New rows with any of these columns that they lack and that had one value throughout training, and notes."""
+    absent = {
+        column.name: column.levels[0] if column.levels else column.mean
+        for column in columns
+        if column.name not in table.columns and len(column.levels or column.knots) == 1 and not column.gaps
+    }
+    notes = [
+        f"There is no column {name!r}. It is taken as {value!r}, as in training." for name, value in absent.items()
+    ]
+    return table.assign(**absent), notes
 
 
 def _are_days(cells: pd.Series, trained: Column) -> bool:
     """Whether a column that held dates in training has lost its format."""
     dated = any(word in folded(plain_name(trained.name)) for word in ("dat", "day", "time"))
-    return dated and 1e8 < trained.mean < 4e9 and bool(cells.dropna().between(_EPOCH_DAY, 80_000).all())
+    return dated and 1e8 < trained.mean < 4e9 and bool(cells.dropna().between(_EPOCH_DAY, _LAST_DAY).all())

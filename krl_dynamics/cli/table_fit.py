@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from krl_dynamics.base.errors import DataError, FitError, KRLError, listing
-from krl_dynamics.cli.table_columns import as_trained, date_notes, in_headers, with_one_spelling
+from krl_dynamics.cli.table_columns import as_trained, date_notes, in_headers, with_constants, with_one_spelling
 from krl_dynamics.cli.terminal import Terminal
 from krl_dynamics.data import find_column
 from krl_dynamics.report.table import PARAMETER_HEADER, parameter_rows, score_table, table_page, verdict
@@ -153,9 +153,10 @@ class TableFit:
 
 def new_rows(model: KRLEstimator, table: pd.DataFrame, drop: bool) -> tuple[pd.DataFrame, list[str]]:
     """The rows of a file to predict, and notes on them."""
-    read = model.fitted_.region.encoder.columns
+    read, physics = model.fitted_.region.encoder.columns, model.fitted_.hybrid.physics
     table, changes = as_trained(table, read)
+    table, filled = with_constants(table, [column for column in read if column.name not in physics.columns])
     need(table, [column.name for column in read], f"To predict {table.attrs['source']}, the model")
     frame, notes = files.usable(table, [column.name for column in read if not column.levels], [])
-    frame, dropped = files.complete_rows(frame, model.fitted_.hybrid.physics.knowledge.columns, drop)
-    return frame, [f"{table.attrs['source']}: {note}" for note in notes + changes + dropped]
+    frame, dropped = files.complete_rows(frame, physics.knowledge.columns, drop)
+    return frame, [f"{table.attrs['source']}: {note}" for note in notes + changes + filled + dropped]

@@ -81,6 +81,8 @@ def features(given: Any, frame: pd.DataFrame, y: Any) -> tuple[list[str], list[s
     for name, column in frame.items():
         if name in targets and np.array_equal(labels(column), labels(pd.Series(targets[name]))):
             reasons[name] = "it is the target"
+        elif column.isna().all():
+            reasons[name] = "it is empty"
         elif len(column) > 20 and _is_identifier(str(name), column):
             reasons[name] = "it only labels the rows"
     notes = [f"The residual does not see the column {name!r}: {reason}." for name, reason in reasons.items()]

@@ -53,6 +53,25 @@ def test_headers_labels_and_dates_may_be_spelt_otherwise_in_the_formula_and_in_n
     assert predicted["date"].str[:10].tolist() == ["2024-01-09", "2024-01-10"]
 
 
+def test_new_rows_may_have_dates_where_training_had_their_day_numbers(run_krl, folder):
+    pd.DataFrame({"date": 45_292 + np.arange(30), "y": 2.0 * np.arange(30)}).to_csv("days.csv", index=False)
+    (folder / "new.csv").write_text("date,note\n2024-01-11,a\n2024-01-21,b\n")
+    options = "--target y --formula k*(date-45292) -p k=1 --residual none --folds 0 --predict new.csv"
+    assert "from dates to a spreadsheet's day numbers" in run_krl("table", "days.csv", *options.split()).err
+    assert pd.read_csv("table/predictions.csv")["predicted y"].tolist() == pytest.approx([20, 40])
+
+
+def test_new_rows_need_no_column_that_was_empty_or_constant_unless_the_formula_does(run_krl, folder):
+    ROWS.assign(remarks="checked", rig=3, site=None, scale=1).to_csv("wide.csv", index=False)
+    (folder / "new.csv").write_text("t,scale,site\n1.0,1,North\n")
+    options = "--target y --formula scale*a*exp(-t) -p a=4 --residual kernel --folds 0 --predict new.csv"
+    err = run_krl("table", "wide.csv", *options.split()).err
+    assert "'site': it is empty" in err and "no column 'remarks'. It is taken as 'checked'" in err
+    (row,) = pd.read_csv("table/predictions.csv").to_dict("records")
+    assert row["predicted y"] == pytest.approx(5 * np.exp(-1) + 0.5 * np.sin(6), abs=0.05) and not row["outside"]
+    assert "needs the column 'scale'" in run_krl("table", "table/model.krl", "--predict", "rows.csv", "-o", "new").err
+
+
 def test_only_the_columns_in_use_are_remarked_on(run_krl):
     ROWS.assign(spare=["ND", *range(49)], limit=["4 to 8", *range(49)]).to_csv("wide.csv", index=False)
     assert "use --ignore" in run_krl("table", "wide.csv", *FORMULA).err
