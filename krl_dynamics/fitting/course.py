@@ -7,6 +7,7 @@ import numpy as np
 
 from krl_dynamics.base.errors import FitError
 from krl_dynamics.fitting.candidates import NONE, TERMS, Candidate, candidates_for
+from krl_dynamics.fitting.ladder import misfit
 from krl_dynamics.fitting.objective import correlation_lengths
 from krl_dynamics.fitting.preparation import Preparation
 from krl_dynamics.fitting.search import Contender, Search
@@ -18,6 +19,7 @@ from krl_dynamics.residual.selection import WORTHWHILE, simplest_adequate, still
 SMALL = 4_000  # Up to this many training samples times states, a fit is cheap enough to repeat freely.
 PERSISTENT = 8.0  # Errors that persist for this many samples are not noise.
 SCATTER = 1.3  # With unmeasured states, the single fits that are compared err about this much more than their mean.
+PROMISING = 1.3  # A candidate that fits the training blocks this many times better is not dropped on one fold.
 NEGLIGIBLE = 3e-4  # An error below this share of the spread is not worth a freer model.
 
 
@@ -97,14 +99,20 @@ class Course:
         if chosen == NONE:
             return physics, physics, pool
         pool = search.carried(pool)
-        if chosen == TERMS and self.small:  # More of a short log may show other terms.
-            rungs = search.rungs(self.rungs[0].but(record=pool[0].record)) or self.rungs
-            pool = [item.trial for item in search.hybrids(rungs, (), [(TERMS, 0, 0)]) if item] or pool
+        if chosen == TERMS and self.small:
+            pool = self._terms_anew(search, pool) or [physics]
         if len(pool) < starts and pool[0].model.features:
             rungs = search.rungs(self.rungs[0].but(record=pool[0].record)) or self.rungs
             jobs = [(chosen, self._seed(len(FOLDS) + starts + i), i) for i in range(len(pool), starts)]
             pool += [item.trial for item in search.hybrids(rungs, self.settings.hidden, jobs) if item]
         return physics, search.finish(pool, self.settings.average), pool
+
+    def _terms_anew(self, search: Search, pool: list[Trial]) -> list[Trial]:
+        """More of a short log may show other terms. If it shows none, they stand only if most of its parts did."""
+        rungs = search.rungs(self.rungs[0].but(record=pool[0].record)) or self.rungs
+        found = [item.trial for item in search.hybrids(rungs, (), [(TERMS, 0, 0)]) if item]
+        earlier = [trial for trial in pool if trial.model.terms]
+        return found or (earlier if 2 * len(earlier) > len(pool) else [])
 
     def keep(self, **trials: Trial) -> None:
         self.scored, self.final = self.scored | trials, self.final | trials
@@ -148,9 +156,8 @@ class Course:
             if running and self._nothing_is_left(self.compared[running[-1]][0]):
                 break
             self.progress(f"Fitting a residual: {candidate}")
-            for result in filter(
-                None, self.search.hybrids(self.rungs, settings.hidden, [(candidate, self._seed(0), 0)])
-            ):
+            (result,) = self.search.hybrids(self.rungs, settings.hidden, [(candidate, self._seed(0), 0)])
+            if result := result or self._in_default_of(candidate, physics):
                 self.compared[candidate] = [result]
                 running.append(candidate)
                 self._lead(running)
@@ -162,7 +169,7 @@ class Course:
         for fold in range(1, len(FOLDS) if self.search.exam else 0):
             # A formula that is known to be incomplete does not win by default while folds remain.
             contest = running[1:] if incomplete and self.small and len(running) > 1 and running[0] == NONE else running
-            kept = [contest[i] for i in still_open([self._losses(item) for item in contest], self.small)]
+            kept = self._still_open(contest)
             running = running[: len(running) - len(contest)] + kept
             if len(running) > 1:
                 self.progress(f"Comparing again on other blocks: {', '.join(map(str, running))}")
@@ -173,10 +180,18 @@ class Course:
             gain = typical_error(self._losses(NONE)) / min(typical_error(self._losses(item)) for item in running[1:])
             needed = 1 / SCATTER if is_hidden(physics.trial) and self.starts > 2 else WORTHWHILE
             chosen = self._lead(running[1:]) if gain > needed else NONE
-        # The formula's own error may have hidden the difference between the holds.
-        if self._has_holds_to_choose() and (hybrid := self.compared[chosen][0]).error < physics.error / 2:
-            self.keep(hybrid=self.search.best_hold(hybrid).trial)
+        if chosen == NONE and TERMS in running and self.small:
+            # Terms have passed a strict test of their own, so they need only not be beaten.
+            chosen = self._lead([TERMS, NONE])
+        if self._has_holds_to_choose() and chosen != NONE:
+            self.keep(hybrid=self._under_own_hold(self.compared[chosen][0], physics))
         return chosen
+
+    def _under_own_hold(self, hybrid: Contender, physics: Contender) -> Trial:
+        """The formula's error may have hidden the difference between the holds, or made one mimic a missing force."""
+        trial = self.search.best_hold(hybrid).trial if hybrid.error < physics.error / 2 else hybrid.trial
+        plain = None if trial.record.hold == "zero" else self.search.under("zero", trial)
+        return plain if plain and misfit(plain) < misfit(trial) else trial
 
     def _run_fold(self, fold: int, running: list[Candidate]) -> list[Candidate]:
         plan = self.plan.fold(fold)
@@ -189,11 +204,25 @@ class Course:
         learned = [candidate for candidate in running if candidate != NONE]
         jobs = [(candidate, self._seed(fold), fold) for candidate in learned]
         results = dict(zip(learned, search.hybrids(rungs, self.settings.hidden, jobs), strict=True))
-        results[NONE] = search.judge(rungs[-1])
+        results[NONE] = physics = search.judge(rungs[-1])
+        results = {item: result or self._in_default_of(item, physics) for item, result in results.items()}
         survivors = [candidate for candidate in running if results[candidate] is not None]
         for candidate in survivors:
             self.compared[candidate] += filter(None, [results[candidate]])
         return survivors or running
+
+    def _in_default_of(self, candidate: Candidate, physics: Contender) -> Contender | None:
+        """Where part of a short log shows no terms, the formula stands in for them: the whole may still show some."""
+        return physics if candidate == TERMS and self.small else None
+
+    def _still_open(self, contest: list[Candidate]) -> list[Candidate]:
+        kept = [contest[i] for i in still_open([self._losses(item) for item in contest], self.small)]
+        if not self.small:
+            return kept
+        # One block of a short log may be its only visit to some region, where the right model fails by bad luck.
+        fits = {item: np.mean([misfit(result.trial) for result in self.compared[item]]) for item in contest}
+        bar = min(fits[item] for item in kept) / PROMISING
+        return [item for item in contest if item in kept or fits[item] < bar or item == TERMS]
 
     def _losses(self, candidate: Candidate) -> np.ndarray:
         return np.concatenate([result.losses for result in self.compared[candidate]])

@@ -53,7 +53,7 @@ class Objective:
         spare = max(1 - starts.size / self.numbers.sum(), 0.2)
         self.independent = spare * measured.sum(axis=0) / correlation_lengths(errors, measured)
         # Errors that are smooth because the residual has not learned them yet are signal, not a shortage of data, so
-        # the weights' prior counts on a number a quarter of the way, in ratio, from the independent errors to all.
+        # the weights' prior counts on a number an eighth of the way, in ratio, from the independent errors to all.
         self.slack = float(self.independent.sum() / self.numbers.sum()) ** 0.125
         self.start = np.r_[layout.vector(trial), starts.ravel()]
         self.lower = np.r_[layout.lower, np.full(starts.size, -np.inf)]

@@ -92,18 +92,21 @@ class Search:
         """The same model refitted under each hold; the present one stays unless another is clearly better."""
         trial, best = contender.trial, contender
         for hold in HOLDS:
-            if hold != trial.record.hold:
-                other = trial.but(record=replace(trial.record, hold=hold))
-                try:
-                    other = self.ladder.stage(
-                        self.ladder.stage(other, trial.length, 10, TOLERANCE), trial.length, 10, TOLERANCE
-                    )
-                except FitError:
-                    continue
+            if hold != trial.record.hold and (other := self.under(hold, trial)):
                 challenger = self.judge(other)
                 if challenger.error < 0.98 * best.error and clearly_better(challenger.losses, contender.losses):
                     best = challenger
         return best
+
+    def under(self, hold: str, trial: Trial) -> Trial | None:
+        """A trial refitted under a hold, unless that fails."""
+        other = trial.but(record=replace(trial.record, hold=hold))
+        try:
+            for _ in range(2):
+                other = self.ladder.stage(other, trial.length, 10, TOLERANCE)
+        except FitError:
+            return None
+        return other
 
     def hybrids(
         self, rungs: Sequence[Trial], hidden: Sequence[int], jobs: Sequence[tuple[Candidate | None, int, int]]

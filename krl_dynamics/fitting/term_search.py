@@ -1,14 +1,14 @@
 """Finding the few terms that a formula lacks, by free-run error on windows that grow."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from krl_dynamics.base.errors import FitError
 from krl_dynamics.base.parameter import Parameter
-from krl_dynamics.base.terms import Term
+from krl_dynamics.base.terms import RARE, Term
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.fitting.ladder import GROWTH, SHORTEST, Ladder
 from krl_dynamics.fitting.overlap import Overlap
@@ -36,7 +36,8 @@ class Written:
     def score(self, count: float) -> float:
         """Minus twice the log of its chance, given `count` independent errors."""
         fit = 2 * count * float(np.mean(np.log(self.trial.sigma + 1e-7 * self.trial.record.spread)))
-        return fit + sum(PRICE + term.rarity for term in self.terms)
+        coefficients = self.trial.theta[0, [list(self.trial.model.values).index(term.symbol) for term in self.terms]]
+        return fit + sum(PRICE + term.rarity for term in self.terms) + _surcharge(self.terms, coefficients)
 
     def bounded(self) -> Trial:
         """The trial, with each friction that came out positive bound to stay so."""
@@ -111,14 +112,15 @@ class TermSearch:
         """The present formula, or a better one on windows of the same length."""
         trial = present.trial
         survey = survey_of(trial, self.ladder, self.system, self.candidates)
-        promise = survey.promise
-
-        def plausible(subset: Subset) -> bool:
-            return not self.overlap.cancelling(subset.chosen, survey.solve(subset.chosen)[0]) > MOST_CANCELLING
-
+        promise, subsets = survey.promise, []
+        for subset in survey.subsets():
+            step = survey.solve(subset.chosen)[0]
+            if not self.overlap.cancelling(subset.chosen, step) > MOST_CANCELLING:
+                extra = _surcharge([self.candidates[i] for i in subset.chosen], step[survey.kept :])
+                subsets.append(replace(subset, price=subset.price + extra))
+        subsets.sort(key=promise)
         # The present errors may be few and smooth only because a term is missing, so the best of each size is tried
         # if it explains most of them, even where so few errors could not justify it.
-        subsets = sorted(filter(plausible, survey.subsets()), key=promise)
         near = [subset for subset in subsets[:RIVALS] if promise(subset) < promise(subsets[0]) + PRICE / 2]
         for size in range(len(subsets[0].chosen) + 1, len(subsets[0].chosen) + 3):
             larger = [subset for subset in subsets if len(subset.chosen) == size][:1]
@@ -147,3 +149,8 @@ class TermSearch:
             ]
         except FitError:
             return []
+
+
+def _surcharge(terms: Sequence[Term], coefficients: np.ndarray) -> float:
+    """A friction that pushes is rare in a rig, but common as a way to bend the other terms into some other curve."""
+    return RARE * sum(term.resists and value < 0 for term, value in zip(terms, coefficients, strict=True))

@@ -117,3 +117,14 @@ def test_the_encoder_pendulum_meets_its_target(data):
     errors = benchmark.score(lambda run: krl.predict(result, run, benchmark.warmup))
     assert max(errors.values()) <= 0.012
     assert result.parameters["k"].value == pytest.approx(37.55, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_hold_that_only_mimics_a_missing_force_is_given_up(seed):
+    from experiments.datasets.rigs import motor
+
+    rig = motor()
+    result, new = krl.fit(rig.system, rig.record(seed, 150), baseline=False), rig.record(100, 150)
+    assert result.physics.hold != "zero" == result.model.hold
+    assert result.model.terms == ({"w": "-w*abs(w)"},)
+    assert rms(krl.predict(result, new, warmup=25)["w"] - new["w"]) < 1.3 * rig.noise

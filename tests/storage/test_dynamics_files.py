@@ -54,6 +54,7 @@ def test_a_model_comes_back_bit_for_bit(
         ("dynamics-v1", [0.5246696955688, -0.2585453845885]),
         ("dynamics-v1-lagrangian", [0.4201697174198, 0.5804985388858, -1.219032492344, -0.5048533917116]),
         ("dynamics-v1-rates", [0.4398119402584, 0.4569149371635]),
+        ("dynamics-v1-terms", [0.5628458993903, 0.1377336335654]),
     ],
 )
 def test_a_file_of_version_1_still_opens_and_moves_as_it_did(name, expected):
