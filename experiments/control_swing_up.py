@@ -85,8 +85,8 @@ def render(rows: list[Row]) -> str:
         f"The data are random inputs, with noise of {NOISE} on each coordinate and velocity. The formula has viscous "
         "friction to calibrate, the hybrid adds the residual that the fit chooses, and the network alone has 16 "
         "units and knows only which variables are angles and velocities. Each is fitted from one start and planned on "
-        "by `MPC` with `effort=1`. A loss is the return that is given up beside planning on the true model, on the same "
-        f"reset seeds: {DATA_SETS} data sets of {SEEDS} seeds each. ± is a 95% interval over the data sets.\n\n"
+        "by `MPC` with `effort=1`. A loss is the return that is given up beside planning on the true model, on the "
+        f"same reset seeds: {DATA_SETS} data sets of {SEEDS} seeds each. ± is a 95% interval over the data sets.\n\n"
         + table([*header, "hybrid's gain on the formula"], lines)
         + "\n\n"
         + image("control_swing_up", "The mean return of each model against the amount of data")

@@ -17,6 +17,7 @@ _PUBLIC = {
     "KRLError": "base.errors",
     "KRLRegressor": "tabular.regressor",
     "KRLRouter": "routing.router",
+    "edge_f1": "routing.trips",
     "LQR": "control.lqr",
     "MPC": "control.mpc",
     "Model": "dynamics.model",
@@ -95,6 +96,7 @@ if TYPE_CHECKING:
     from krl_dynamics.residual.network import Network as Network
     from krl_dynamics.residual.training import train as train
     from krl_dynamics.routing.router import KRLRouter as KRLRouter
+    from krl_dynamics.routing.trips import edge_f1 as edge_f1
     from krl_dynamics.simulation.rollout import Rollout as Rollout
     from krl_dynamics.simulation.rollout import rollout as rollout
     from krl_dynamics.storage.models import load as load

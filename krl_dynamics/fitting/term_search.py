@@ -17,7 +17,7 @@ from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.unknowns import Layout
 from krl_dynamics.fitting.widening import moved_to, survey_of, with_terms
 from krl_dynamics.physics.system import System
-from krl_dynamics.residual.subsets import PRICE, Subset
+from krl_dynamics.residual.subsets import PRICE
 
 ITERATIONS = 15
 ROUNDS = 4  # On the longest windows, the choice is made again from each new best until it stands.
