@@ -1,5 +1,8 @@
 """The entry point of `krl`."""
 
+import errno
+import os
+import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
@@ -50,12 +53,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: complain("Warning", str(message))
         try:
-            build()(args=arguments, prog_name="krl")
+            try:
+                build()(args=arguments, prog_name="krl")
+            finally:
+                sys.stdout.flush()
         except KRLError as error:
             complain("Error", str(error))
             raise SystemExit(1) from None
         except MemoryError:
             complain("Error", "There is not enough memory for this. Use less data, or a smaller model.")
+            raise SystemExit(1) from None
+        except OSError as error:  # Files have messages of their own, so this is standard output.
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE):
+                raise
+            if error.errno != errno.EPIPE:
+                complain("Error", f"Cannot print the results: {error.strerror}. Free some space.")
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python would try again as it exits.
             raise SystemExit(1) from None
 
 

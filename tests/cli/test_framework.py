@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -56,6 +57,16 @@ def test_a_failure_is_one_line_and_a_non_zero_exit(run_krl):
     assert run_krl("toy", "--fail", "user") == (1, "", f"Error: No column {SHOWN}.\n")
     assert run_krl("toy", "--fail", "interrupt").code == 130
     assert "Did you mean 'toy'" in run_krl("tyo").err
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_printing_to_a_full_disk_is_one_line(unbuffered):
+    with open("/dev/full", "w") as full:
+        command, variables = [sys.executable, "-m", "krl_dynamics", "--version"], {"PYTHONUNBUFFERED": unbuffered}
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, env=os.environ | variables)
+    assert result.returncode == 1
+    assert result.stderr == "Error: Cannot print the results: No space left on device. Free some space.\n"
 
 
 def test_the_version_is_printed(run_krl):
