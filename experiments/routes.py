@@ -12,7 +12,7 @@ import pandas as pd
 from experiments.datasets.routes import Routes, porto, shanghai
 from experiments.markdown import select, spread, table
 from experiments.registry import Row
-from krl_dynamics import KRLRouter
+from krl_dynamics import KRLRouter, edge_f1
 
 TITLE = "Routes"
 
@@ -107,8 +107,8 @@ def run(job: Row, quick: bool) -> Row:
     result = {"seconds": time.process_time() - began, "edges": len(city.edges), "routes": len(train)}
     ends = city.ends(city.test)
     f1 = {
-        "dijkstra": krl.edge_f1(city.test, router.predict_physics(*ends)),
-        "hybrid": krl.edge_f1(city.test, router.predict(*ends, times[1])),
+        "dijkstra": edge_f1(city.test, router.predict_physics(*ends)),
+        "hybrid": edge_f1(city.test, router.predict(*ends, times[1])),
     }
     result |= {method: scores.mean() for method, scores in f1.items()}
     if whole:

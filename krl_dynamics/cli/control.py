@@ -108,6 +108,7 @@ def command(
     write_files({out / name: files[name] for name in names})
     terminal.say(title, "bold")
     if learned is not None:
+        terminal.interrupted = learned.fit.interrupted
         terminal.table(*report.round_table(learned))
         terminal.table(*learned.fit.parameter_table())
         for note in learned.fit.notes:

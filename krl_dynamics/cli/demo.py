@@ -40,14 +40,14 @@ def command(
             f"The log is simulated, not measured. The rig has k = {demo_rig.STIFFNESS:g}, the friction "
             f"{demo_rig.FRICTION}, and {demo_rig.NOISE:g} rad of sensor noise. The fit was told none of this."
         )
-        output = FitOutput(replace(fitted, notes=(truth, *fitted.notes)), "a simulated log")
+        output = FitOutput(replace(fitted, notes=(truth, *fitted.notes)), "a simulated log", terminal)
     files = {"log.csv": csv_text({"time (s)": run.t, "q (rad)": run["q"]}), "system.toml": system.to_toml()}
     contents = {name: text.encode() if isinstance(text, str) else text for name, text in (files | output.files).items()}
     output.summary |= {"simulated": True, "demo_files": {name: _digest(data) for name, data in contents.items()}}
     contents["summary.json"] = json_text(output.summary).encode()
     write_files({path: contents[path.name] for path in paths})
     terminal.say("A simulated pendulum with friction, fitted with a formula that has none.\n")
-    output.show(terminal, paths)
+    output.show(paths)
     log, formula = (shlex.quote(str(path)) for path in paths[:2])
     terminal.say(f"\nOpen {out / 'report.html'} in a browser. Your own log is fitted in the same way:")
     terminal.say(f"  krl fit {log} --system {formula}", "bold")

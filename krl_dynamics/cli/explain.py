@@ -10,9 +10,8 @@ import typer
 
 from krl_dynamics.base.errors import KRLError, listing
 from krl_dynamics.base.files import check_outputs, json_text, write_files
-from krl_dynamics.cli.options import Force, Json, Many, Out, Quiet, Seed, option
+from krl_dynamics.cli.options import Force, Json, Many, Out, Quiet, Seed, declared_parameters, option
 from krl_dynamics.cli.reading import LogOptions, TableOptions, with_reading
-from krl_dynamics.cli.table import declared_parameters
 from krl_dynamics.cli.terminal import Terminal
 
 EXAMPLES = [
@@ -96,6 +95,7 @@ def command(
         superseded = {estimate.note for estimate in fitted.parameters.values()}
         notes, interrupted = [note for note in fitted.notes if note not in superseded], fitted.interrupted
     if interrupted:
+        terminal.warn("The fit was interrupted before any term was sought, so nothing was written.")
         raise KeyboardInterrupt
     with terminal.progress("Explaining") as update:
         explanation = explain(fitted, **data, terms=wanted, library=library, progress=update)

@@ -83,10 +83,10 @@ def command(
             raise
         update("Writing the report")
         notes = dict.fromkeys([*fitted.notes, *(note for run in others or () for note in run.notes)])
-        output = FitOutput(replace(fitted, notes=tuple(notes)), listing((path.name for path in logs), 3))
+        output = FitOutput(replace(fitted, notes=tuple(notes)), listing((path.name for path in logs), 3), terminal)
     files = {**output.files, "summary.json": json_text(output.summary)}
     write_files({out / name: files[name] for name in NAMES})
-    output.show(terminal, [out / name for name in NAMES])
+    output.show([out / name for name in NAMES])
 
 
 def _widths(text: str) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from krl_dynamics.base.errors import KRLError
+from krl_dynamics.base.errors import KRLError, check_choice
 
 Out = Annotated[Path, typer.Option("--out", "-o", metavar="FOLDER", help="The folder for the results.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace earlier results.")]
@@ -52,3 +52,19 @@ def numbers(option: str, given: Iterable[str] | None) -> dict[str, float]:
         if not math.isfinite(values[name]):
             raise KRLError(f"{option} needs a finite number for {name!r}, such as {name}=1.5, and got {text!r}.")
     return values
+
+
+def declared_parameters(starts: Many, fixed: Many, lows: Many, highs: Many, groups: Many) -> dict[str, dict[str, Any]]:
+    """A table formula's parameters, from --parameter, --fix, --min, --max and --per."""
+    parameters: dict[str, dict[str, Any]] = {name: {"value": v} for name, v in numbers("--parameter", starts).items()}
+    parameters |= {name: {"value": value, "fixed": True} for name, value in numbers("--fix", fixed).items()}
+    fields: dict[str, Any] = {
+        "min": numbers("--min", lows),
+        "max": numbers("--max", highs),
+        "per": pairs("--per", groups),
+    }
+    for field, values in fields.items():
+        for name, value in values.items():
+            check_choice(f"parameter in --{field}:", name, parameters)
+            parameters[name][field] = value
+    return parameters

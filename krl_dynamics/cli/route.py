@@ -1,28 +1,21 @@
 """`krl route`: learn from trips on a road graph, and predict new ones."""
 
-import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from krl_dynamics.base.errors import FitError, KRLError
+from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.files import check_outputs, csv_text, json_text, write_files
 from krl_dynamics.cli.options import Force, Jobs, Json, Many, Out, Quiet, Seed, option
 from krl_dynamics.cli.reading import TableOptions, with_reading
 from krl_dynamics.cli.terminal import Terminal
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from krl_dynamics.routing.router import KRLRouter
 
 EXAMPLES = [
     "krl route edges.csv trips.csv --id edge --path path --feature highway --out routes/",
     "krl route edges.csv taxis.csv --nodes nodes.csv --gps lon --gps lat --trip trip --departure time",
     "krl route routes/model.krl --predict pairs.csv --out new/",
 ]
-Columns = dict[str, str | None]
 
 
 def _column(text: str) -> Any:
@@ -74,6 +67,7 @@ def command(
     outputs = ["model.krl", "report.html", "summary.json"] * bool(trips) + ["predictions.csv"] * bool(predict)
     check_outputs([out / name for name in outputs], force, filter(None, [edges, trips, nodes, predict]))
 
+    from krl_dynamics.cli.route_fit import fit, predictions, reader_notes
     from krl_dynamics.routing import files
     from krl_dynamics.routing.router import KRLRouter
     from krl_dynamics.storage.models import load
@@ -94,113 +88,15 @@ def command(
     else:
         graph = files.graph_from(tables[0], None if nodes is None else tables[2], given, feature or [])
         if requests is not None:  # A fault in this file should not come to light only after the training.
-            _predictions(KRLRouter(graph, residual="none").fit([]), requests, given)
+            predictions(KRLRouter(graph, residual="none").fit([]), requests, given)
         router = KRLRouter(graph, residual=residual, random_state=seed, n_jobs=jobs)
-        summary, contents = _fit(terminal, router, tables, given, gps or [], noise, folds)
+        summary, contents = fit(terminal, router, tables, given, gps or [], noise, folds)
     if requests is not None:
-        for note in _notes([requests]):
+        for note in reader_notes([requests]):
             terminal.warn(note)
-        contents["predictions.csv"] = csv_text(_predictions(router, requests, given, terminal))
+        contents["predictions.csv"] = csv_text(predictions(router, requests, given, terminal))
         summary["predictions"] = len(requests)
     if trips is not None:
         contents["summary.json"] = json_text(summary)
     write_files({out / name: contents[name] for name in outputs})
     terminal.finish(summary, [out / name for name in outputs])
-
-
-def _fit(
-    terminal: Terminal,
-    router: "KRLRouter",
-    tables: "list[pd.DataFrame]",
-    given: Columns,
-    gps: list[str],
-    noise: float,
-    folds: int,
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Fit and compare. Gives the summary, and the contents of files by name."""
-    from krl_dynamics.report.route import SCORE_HEADER, route_page, score_rows, verdict
-    from krl_dynamics.routing import files
-    from krl_dynamics.routing.comparison import compare
-    from krl_dynamics.routing.trips import check_routes
-    from krl_dynamics.storage.models import model_bytes
-
-    graph, comparison = router.graph(), None
-    mixed = [name for name in graph.features if name in tables[0].attrs.get("problems", {})]
-    notes = _notes(tables)
-    notes += [f"The feature {name!r} has text among its numbers: read as categories." for name in mixed]
-    with terminal.progress("Reading the trips") as update, warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # What the router warns of goes into the notes.
-        with files.within(tables[1]):
-            form, trips, departures = files.trips_from(tables[1], graph, given, gps)
-            routes: Any = router.routes_through(trips) if form == "path-nodes" else trips
-            if form == "gps":
-                update("Matching the GPS trips to the roads")
-                matches = router.match(trips, noise)
-                routes, notes = matches.routes, notes + matches.notes
-                departures = None if departures is None else departures.iloc[matches.trips]
-        with files.within(tables[1], "" if given["id"] else "If the edges' names are in a column, give it as --id."):
-            check_routes(graph, routes)
-        with files.within(tables[1]):
-            router.fit(routes, departures, watch=lambda epoch, _: update(f"Learning: round {epoch + 1}"))
-        if router.interrupted_:
-            notes.append("The training was interrupted. The model has the best costs found so far.")
-        elif folds:
-            try:
-                comparison = compare(router, routes, departures, folds, update)
-            except FitError as error:
-                notes.append(f"There is no comparison. {error}")
-            except KeyboardInterrupt:
-                notes.append("The comparison was interrupted. The model is complete.")
-    for note in notes:
-        terminal.warn(note)
-    subtitle = f"{len(routes):,} routes from {tables[1].attrs['source']}, on {len(graph.labels):,} edges"
-    subtitle += "" if departures is None else f", with departures from {departures.name!r}"
-    terminal.say(subtitle)
-    if comparison is not None:
-        terminal.table(SCORE_HEADER, score_rows(comparison), f"Held-out routes, in {folds} folds", highlight=2)
-    terminal.say(verdict(router, comparison))
-    summary = {
-        "routes": len(routes),
-        "edges": len(graph.labels),
-        "nodes": len(graph.nodes),
-        "residual": router.residual_,
-        "scores": None if comparison is None else comparison.scores(),
-        "notes": notes,
-    }
-    page = route_page(router, routes, comparison, notes, subtitle)
-    return summary, {"model.krl": model_bytes(router), "report.html": page.html()}
-
-
-def _predictions(
-    router: "KRLRouter", requests: "pd.DataFrame", given: Columns, terminal: Terminal | None = None
-) -> "pd.DataFrame":
-    """The requests, each with its route and that route's cost in the edges' own unit."""
-    from krl_dynamics.data import lines
-    from krl_dynamics.data.columns import look_up
-    from krl_dynamics.routing import files
-
-    graph = router.graph_
-    with files.within(requests):
-        time = (given["departure"] and look_up(requests, given["departure"])) or files.usual(requests, "departure")
-        departures = None if time is None else requests[time].set_axis(lines(requests))
-        origins, destinations = files.requests_from(requests, graph, given)
-        routes = router.predict(origins, destinations, departures)
-    if terminal is not None and time is None and router.clock_.terms.shape[1] > 1:
-        terminal.warn("The requests have no departures, so costs are those of an average time. See --departure.")
-    between, result = files.separators(graph.labels)[0], requests.copy()
-    for name, values in (
-        ("predicted route", [between.join(map(str, route)) for route in routes]),
-        ("predicted cost", [graph.cost[[graph.edge_position[label] for label in route]].sum() for route in routes]),
-    ):
-        result.insert(result.shape[1], name, values, allow_duplicates=True)
-    return result
-
-
-def _notes(tables: "list[pd.DataFrame]") -> list[str]:
-    """What the reader skipped or assumed. A column of names may well mix numbers and text."""
-    return [
-        f"{table.attrs['source']}: {note}"
-        for table in tables
-        for note in table.attrs["notes"]
-        if note not in table.attrs.get("problems", {}).values()
-    ]

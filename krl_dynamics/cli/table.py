@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from krl_dynamics.base.errors import KRLError, check_choice
+from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.files import check_outputs, csv_text, json_text, write_files
-from krl_dynamics.cli.options import Force, Jobs, Json, Many, Out, Quiet, Seed, numbers, option, pairs
+from krl_dynamics.cli.options import Force, Jobs, Json, Many, Out, Quiet, Seed, declared_parameters, option
 from krl_dynamics.cli.reading import TableOptions, with_reading
 from krl_dynamics.cli.terminal import Terminal
 
@@ -93,18 +93,3 @@ def command(
         contents |= files | {"summary.json": json_text(summary)}
     write_files({out / name: contents[name] for name in outputs})
     terminal.finish(summary, [out / name for name in outputs])
-
-
-def declared_parameters(starts: Many, fixed: Many, lows: Many, highs: Many, groups: Many) -> dict[str, dict[str, Any]]:
-    parameters: dict[str, dict[str, Any]] = {name: {"value": v} for name, v in numbers("--parameter", starts).items()}
-    parameters |= {name: {"value": value, "fixed": True} for name, value in numbers("--fix", fixed).items()}
-    fields: dict[str, Any] = {
-        "min": numbers("--min", lows),
-        "max": numbers("--max", highs),
-        "per": pairs("--per", groups),
-    }
-    for field, values in fields.items():
-        for name, value in values.items():
-            check_choice(f"parameter in --{field}:", name, parameters)
-            parameters[name][field] = value
-    return parameters

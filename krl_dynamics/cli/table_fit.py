@@ -10,6 +10,7 @@ from krl_dynamics.base.errors import DataError, FitError, KRLError, listing
 from krl_dynamics.cli.table_columns import as_trained, date_notes, in_headers, with_constants, with_one_spelling
 from krl_dynamics.cli.terminal import Terminal
 from krl_dynamics.data import find_column
+from krl_dynamics.report.page import Page
 from krl_dynamics.report.table import PARAMETER_HEADER, parameter_rows, score_table, table_page, verdict
 from krl_dynamics.residual.encoding import is_quantity, numbers
 from krl_dynamics.storage.models import model_bytes
@@ -110,6 +111,7 @@ class TableFit:
     ) -> tuple[dict[str, Any], dict[str, bytes | str]]:
         """Cross-validate and print. Gives the summary, and the contents of files by name."""
         notes, comparison = self.notes + model.notes_, None
+        terminal.interrupted = model.interrupted_
         try:
             with terminal.progress("Cross-validating") as update:
                 if folds and not model.interrupted_:
@@ -120,6 +122,7 @@ class TableFit:
             notes.append(f"There is no comparison. {error}")
         except KeyboardInterrupt:
             notes.append("Ctrl-C stopped the comparison. The model is complete.")
+            terminal.interrupted = True
         subtitle = f"{len(self.frame):,} rows from {self.source}"
         terminal.say(subtitle + (f"; the residual sees {listing(model.features_)}" if model.features_ else "") + "\n")
         if rows := parameter_rows(model):
@@ -147,7 +150,9 @@ class TableFit:
             "verdict": words,
             "notes": notes,
         }
-        page = table_page(model, self.frame[self.weights > 0], self.targets, comparison, notes, subtitle, level)
+        page = Page(listing(self.targets), subtitle, words)
+        with terminal.drawing():
+            page = table_page(model, self.frame[self.weights > 0], self.targets, comparison, notes, subtitle, level)
         return summary, {"model.krl": model_bytes(model), "report.html": page.html()}
 
 

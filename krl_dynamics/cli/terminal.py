@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import typer
 from rich import box
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -25,6 +26,7 @@ class Terminal:
 
     def __init__(self, json: bool = False, quiet: bool = False) -> None:
         self._json, self._quiet = json, quiet
+        self.interrupted = False  # Whether Ctrl-C cut some work short, and the command went on to save what it had.
         self._console = Console(quiet=json or quiet, width=None if sys.stdout.isatty() else _UNWRAPPED)
 
     def say(self, text: str = "", style: str = "") -> None:
@@ -66,12 +68,23 @@ class Terminal:
             task = bar.add_task(_literal(text).plain)
             yield lambda text: bar.update(task, description=_literal(text).plain)
 
+    @contextmanager
+    def drawing(self) -> Iterator[None]:
+        """Let Ctrl-C end a report's plots and no more: impatience with them should not cost the model."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.interrupted = True
+            self.warn("The report was interrupted, so it has no plots. The model is saved.")
+
     def finish(self, summary: object, written: Iterable[str | Path] = ()) -> None:
-        """End a command: name the files that it wrote, or under `--json` print its summary."""
+        """End a command: name the files that it wrote, or under `--json` print its summary. Ctrl-C gives status 130."""
         if self._json:
             sys.stdout.write(json_text(summary))
         elif names := [str(path) for path in written]:
             self.say("Wrote " + ", ".join(names))
+        if self.interrupted:
+            raise typer.Exit(130)
 
 
 def complain(label: str, text: str) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 import krl_dynamics as krl
 from experiments.routes import grid_city
+from krl_dynamics.cli import route_fit
 from krl_dynamics.routing import comparison, files
 
 QUICK = ["--residual", "none", "--folds", "0"]
@@ -94,12 +95,14 @@ def test_names_stay_text(city, run_krl):
     assert pd.read_csv("routes/predictions.csv")["predicted route"].str.startswith("'=e_").all()
 
 
-def test_ctrl_c_in_the_comparison_still_writes_the_model(city, run_krl, monkeypatch):
+def test_ctrl_c_in_the_comparison_and_in_the_maps_still_writes_the_model(city, run_krl, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(comparison, "compare", interrupt)
-    assert "comparison was interrupted" in run_krl("route", "edges.csv", "trips.csv").err
+    monkeypatch.setattr(route_fit, "route_page", interrupt)
+    code, _, err = run_krl("route", "edges.csv", "trips.csv")
+    assert code == 130 and "comparison was interrupted" in err and "has no plots" in err
     assert krl.load("routes/model.krl").score(city.test) > 0.8
 
 

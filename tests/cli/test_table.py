@@ -125,12 +125,14 @@ def test_a_fault_is_named_and_nothing_is_written(run_krl, folder, options, messa
     assert code == 1 and message in err and not (folder / "table").exists()
 
 
-def test_ctrl_c_in_the_comparison_keeps_the_model(run_krl, monkeypatch):
+@pytest.mark.parametrize(("step", "said"), [("compare", "stopped the comparison"), ("table_page", "has no plots")])
+def test_ctrl_c_after_the_fit_keeps_the_model(run_krl, monkeypatch, step, said):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(table_fit, "compare", interrupt)
-    assert "Ctrl-C stopped the comparison" in run_krl("table", "rows.csv", *FORMULA, "--residual", "none")[2]
+    monkeypatch.setattr(table_fit, step, interrupt)
+    code, _, err = run_krl("table", "rows.csv", *FORMULA, "--residual", "none", "--folds", "2")
+    assert code == 130 and said in err
     assert krl.load("table/model.krl").parameters_["k"].value == pytest.approx(1, abs=0.2)
 
 
