@@ -26,7 +26,10 @@ def sheet_grid(raw: bytes, sheet: str | int | None, missing: tuple[str, ...]) ->
             return _only_table(book, missing)
         return _grid(book, _find_sheet(book.sheet_names, sheet), missing)
     except CalamineError as error:
-        raise DataError(f"It cannot be opened as a workbook ({error}). Save it again as xlsx or CSV.") from None
+        remedy = (
+            "Delete any stray cells far from the table" if "limit" in str(error) else "Save it again as xlsx or CSV"
+        )
+        raise DataError(f"It cannot be opened as a workbook ({error}). {remedy}.") from None
 
 
 def unsplit_text(grid: Grid) -> str | None:
@@ -45,7 +48,8 @@ def unsplit_text(grid: Grid) -> str | None:
 def _grid(book: CalamineWorkbook, name: str, missing: tuple[str, ...]) -> Grid:
     page = book.get_sheet_by_name(name, load_merged_cells=False)
     check_shape(page.total_height + 1, page.total_width + 1)
-    rows = [[_text(cell) for cell in row] for row in page.to_python(skip_empty_area=False)]
+    # One stray cell far below the table puts a million empty rows in between.
+    rows = [[""] if row.count("") == len(row) else [*map(_text, row)] for row in page.to_python(skip_empty_area=False)]
     return Grid(pa.array(rows, ROWS), np.arange(1, len(rows) + 1), missing=missing)
 
 

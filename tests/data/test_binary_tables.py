@@ -12,6 +12,7 @@ from scipy.io import savemat
 
 from krl_dynamics import KRLError, read_runs, read_table
 from krl_dynamics.data import limits, lines
+from krl_dynamics.data.workbook import sheet_grid
 
 T, X = np.array([0.0, 0.5, 1.0]), np.array([1.234, 0.1 + 0.2, -3e-9])
 
@@ -50,6 +51,22 @@ def test_the_other_kinds_of_workbook_are_read_alike(ending):
     (run,) = read_runs(path, sheet="log")
     assert_array_equal([run.t, run["x"]], [T, 0.01 * np.array([1.234, -2.5, np.nan])])
     assert read_table(path)["note"].tolist() == ["café", "ok", "ok"]
+
+
+def test_empty_rows_above_a_stray_cell_are_not_filled_out(tmp_path):
+    path = workbook(
+        tmp_path / "a.xlsx", log=[["t", "q"], [0, 5], [1, 6], *[[]] * 2000, ["Checked"], [None] * 49 + ["x"]]
+    )
+    assert len(sheet_grid(path.read_bytes(), None, ()).cells) < 2500
+    assert read_table(path)["q"].dropna().tolist() == [5, 6]
+
+
+def test_a_stray_cell_past_the_limit_is_named_as_the_cause(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1048576"] = 1
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(KRLError, match="stray cells"):
+        read_table(tmp_path / "a.xlsx")
 
 
 def test_two_tables_need_a_sheet(tmp_path):
