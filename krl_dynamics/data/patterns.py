@@ -1,7 +1,7 @@
 """Column names with a * in them, which pick out runs that stand side by side."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import takewhile
 
 import pandas as pd
@@ -26,11 +26,6 @@ def pattern_matches(frame: pd.DataFrame, pattern: str) -> dict[str, str]:
     return {}
 
 
-def fill_pattern(frame: pd.DataFrame, pattern: str, star: str) -> str | None:
-    """The column that a pattern matches when its * stands for `star`."""
-    return pattern_matches(frame, pattern).get(star)
-
-
 def pattern_for(names: list[str]) -> str | None:
     """The pattern that matches all these names, if they differ only in the label of a run."""
     words = [re.findall(r"\d+|[^\W\d]+|.", name) for name in names]
@@ -40,18 +35,16 @@ def pattern_for(names: list[str]) -> str | None:
     return f"{head}*{tail}" if labelled and (head or tail) else None
 
 
-def beside(frame: pd.DataFrame, clock: str, clocks: list[str]) -> dict[str, str]:
+def beside(frame: pd.DataFrame, clock: str, clocks: Collection[str]) -> dict[str, str]:
     """The columns of the run that `clock` belongs to, by their names without their units and the run's label."""
-    names = list(frame.columns)
-    first = names.index(clock)
-    stop = min((i for i in map(names.index, clocks) if i > first), default=len(names))
-    bare = [split_header(name)[0] for name in names[first:stop]]
+    names = list(takewhile(lambda name: name not in clocks, frame.columns[frame.columns.get_loc(clock) + 1 :]))
+    bare = [split_header(name)[0] for name in [clock, *names]]
     ending = "".join(_shared_start([name[::-1] for name in bare]))[::-1]
     ending = re.sub(r"^[^\W\d_]+", "", ending)  # Not the last letters that two words happen to share.
     opening = "".join(_shared_start(bare))
     opening = opening[: max(opening.rfind(mark) for mark in " :._") + 1]
     short = [name.removesuffix(ending).removeprefix(opening).strip(" _") or name for name in bare]
-    return dict(zip(short[1:], names[first + 1 : stop], strict=True))
+    return dict(zip(short[1:], names, strict=True))
 
 
 def _shared_start(names: Sequence[Sequence[str]]) -> list[str]:

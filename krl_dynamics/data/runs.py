@@ -121,16 +121,18 @@ def _table_runs(
         raise DataError(f"With a time column for each channel, columns must name the same ones: {listing(clocks)}.")
     specs = [*(clocks.values() or [time]), *(columns or {}).values()]
     stars = list(dict.fromkeys(star for spec in specs for star in wildcard_values(frame, spec)))
+    whole = Selector(frame, units)
     if stars and columns and not any(wildcard_values(frame, spec) for spec in columns.values()):
-        Selector(frame, units).quantity(next(iter(columns.values())), next(iter(columns)))  # A typo comes first.
+        whole.quantity(next(iter(columns.values())), next(iter(columns)))  # A typo comes first.
         raise DataError("The time has a * and no channel has, so every run would be the same. Put a * in theirs too.")
     trial = _trial_column(frame, specs) if run is None else find_column(frame, run)
     runs: list[Run] = []
     empty = []
     choices: Sequence[str | None] = stars if stars else [None]
+    starred = set() if columns or time is None else {name for star in stars if (name := whole.at(star).column(time))}
     for star in choices:
-        selector = Selector(frame, units, star)
-        chosen = columns or _every_channel(selector, time, trial, stars)
+        selector = whole.at(star)
+        chosen = columns or _every_channel(selector, time, trial, starred)
         for key in units.keys() - {*chosen, *TIME_KEYS}:
             if selector.column(key) is None:
                 raise DataError(
@@ -164,11 +166,11 @@ def _trial_column(frame: pd.DataFrame, specs: list[Any]) -> str | None:
     return None
 
 
-def _every_channel(selector: Selector, time: Any, trial: str | None, stars: list[str]) -> dict[str, Spec]:
+def _every_channel(selector: Selector, time: Any, trial: str | None, clocks: set[str]) -> dict[str, Spec]:
+    """The numeric columns by their bare names. `clocks` are those of the runs that stand side by side, if any do."""
     frame = selector.frame
     clock = None if time is None else selector.column(time)
-    if clock and stars:
-        clocks = [Selector(frame, {}, star).column(time) or clock for star in stars]
+    if clock and clocks:
         names = beside(frame, clock, clocks)
     else:
         bare = {name: split_header(name)[0] for name in frame.columns}

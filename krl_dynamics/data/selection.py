@@ -1,9 +1,11 @@
 """What the user asked for, as numbers in SI: a column, a formula in columns, or a pattern for runs side by side."""
 
+import copy
 import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,7 @@ from krl_dynamics.base.formula import names_in, parse_formula
 from krl_dynamics.base.graph import Program, evaluate, variable
 from krl_dynamics.data.columns import lines, look_up, no_such_column, numbers
 from krl_dynamics.data.messages import at_lines, option
-from krl_dynamics.data.patterns import fill_pattern, pattern_matches
+from krl_dynamics.data.patterns import pattern_matches
 from krl_dynamics.data.units import Unit, parse_unit, split_header
 
 Spec = str | int | float
@@ -53,16 +55,25 @@ class Selector:
         units: The user's own, by channel or by column. They override the table's.
     """
 
-    def __init__(self, frame: pd.DataFrame, units: Mapping[str, str], star: str | None = None) -> None:
-        self.frame, self.units, self.star = frame, units, star
+    def __init__(self, frame: pd.DataFrame, units: Mapping[str, str]) -> None:
+        self.frame, self.units = frame, units
+        self.star: str | None = None
+        # Each search reads every header, and runs side by side would all repeat it.
+        self._matches, self._look_up = cache(partial(pattern_matches, frame)), cache(partial(look_up, frame))
+
+    def at(self, star: str | None) -> "Selector":
+        """The selector for one of the runs that stand side by side."""
+        other = copy.copy(self)
+        other.star = star
+        return other
 
     def column(self, spec: Spec) -> str | None:
         """The one column that a spec names, if it names one."""
         if isinstance(spec, float):
             return None
-        if self.star is not None and "*" in str(spec) and (name := fill_pattern(self.frame, str(spec), self.star)):
+        if self.star is not None and (name := self._matches(str(spec)).get(self.star)):
             return name
-        return look_up(self.frame, spec)
+        return self._look_up(str(spec))
 
     def stated_unit(self, name: str, keys: Iterable[str] = ()) -> tuple[Unit | None, bool]:
         """A column's unit, and whether it is the user who stated it, under one of `keys` or the column's name."""

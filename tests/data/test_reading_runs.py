@@ -8,6 +8,7 @@ from scipy import constants
 
 from krl_dynamics import KRLError, read_runs
 from krl_dynamics.cli.reading import LogOptions, Logs, with_reading
+from krl_dynamics.data import patterns
 
 SIDE_BY_SIDE = "Time (s) #1;Angle (°) #1;Time (s) #2;Angle (°) #2\n0;90;0;180\n0,5;45;0,25;90\n1;0;;\n"
 SWING = np.sin(np.arange(40) / 3) / 2
@@ -201,3 +202,12 @@ def test_the_command_line_reaches_every_option(saved):
     assert_allclose([runs[0].t, runs[0]["q"]], [[0, 0.5, 1], [1234, np.nan, 3000]])
     with pytest.raises(KRLError, match="more than once"):
         app([str(path), "--time", "a", "--time", "b"], standalone_mode=False)
+
+
+@pytest.mark.parametrize("columns", [None, {"q": "q #*"}, {"q": "2*`q #*`/2"}])
+def test_the_headers_are_not_searched_again_for_each_run_side_by_side(columns, monkeypatch):
+    searched, split = [], patterns.split_header
+    monkeypatch.setattr(patterns, "split_header", lambda name: searched.append(name) or split(name))
+    wide = {f"{name} #{i}": [0.0, 1.0 + i] for i in range(100) for name in "tq"}
+    assert [run["q"][1] for run in read_runs(wide, "t #*", columns)] == list(range(1, 101))
+    assert len(searched) < 10 * len(wide)
