@@ -14,7 +14,7 @@ from krl_dynamics.fitting.search import Contender, Search
 from krl_dynamics.fitting.starts import is_hidden
 from krl_dynamics.fitting.trial import Trial
 from krl_dynamics.fitting.windows import CHOOSE, FOLDS, TEST, Windows
-from krl_dynamics.residual.selection import WORTHWHILE, simplest_adequate, still_open, typical_error
+from krl_dynamics.residual.selection import PLAIN, WORTHWHILE, simplest_adequate, still_open, typical_error
 
 SMALL = 4_000  # Up to this many training samples times states, a fit is cheap enough to repeat freely.
 PERSISTENT = 8.0  # Errors that persist for this many samples are not noise.
@@ -100,19 +100,19 @@ class Course:
             return physics, physics, pool
         pool = search.carried(pool)
         if chosen == TERMS and self.small:
-            pool = self._terms_anew(search, pool) or [physics]
+            pool = self._terms_anew(search, pool, physics) or [physics]
         if len(pool) < starts and pool[0].model.features:
             rungs = search.rungs(self.rungs[0].but(record=pool[0].record)) or self.rungs
             jobs = [(chosen, self._seed(len(FOLDS) + starts + i), i) for i in range(len(pool), starts)]
             pool += [item.trial for item in search.hybrids(rungs, self.settings.hidden, jobs) if item]
         return physics, search.finish(pool, self.settings.average), pool
 
-    def _terms_anew(self, search: Search, pool: list[Trial]) -> list[Trial]:
+    def _terms_anew(self, search: Search, pool: list[Trial], physics: Trial) -> list[Trial]:
         """More of a short log may show other terms. If it shows none, they stand only if most of its parts did."""
         rungs = search.rungs(self.rungs[0].but(record=pool[0].record)) or self.rungs
         found = [item.trial for item in search.hybrids(rungs, (), [(TERMS, 0, 0)]) if item]
-        earlier = [trial for trial in pool if trial.model.terms]
-        return found or (earlier if 2 * len(earlier) > len(pool) else [])
+        trials = found or [trial for trial in pool if trial.model.terms and _mostly_terms(pool)]
+        return [trial for trial in trials if trial.length > physics.length / 2 and misfit(trial) < misfit(physics)]
 
     def keep(self, **trials: Trial) -> None:
         self.scored, self.final = self.scored | trials, self.final | trials
@@ -174,13 +174,17 @@ class Course:
             if len(running) > 1:
                 self.progress(f"Comparing again on other blocks: {', '.join(map(str, running))}")
                 running = self._run_fold(fold, running)
+        # Terms that are mostly the formula standing in must not keep a network from its turn against the formula.
+        hopeful = TERMS in running and self.small
+        if hopeful and NONE in running and not _mostly_terms([item.trial for item in self.compared[TERMS]]):
+            running.remove(TERMS)
         chosen = self._lead(running)
         if chosen == NONE and incomplete and len(running) > 1:
             # The test of chance guards a formula that may be complete. For one that is not, any real gain will do.
             gain = typical_error(self._losses(NONE)) / min(typical_error(self._losses(item)) for item in running[1:])
             needed = 1 / SCATTER if is_hidden(physics.trial) and self.starts > 2 else WORTHWHILE
             chosen = self._lead(running[1:]) if gain > needed else NONE
-        if chosen == NONE and TERMS in running and self.small:
+        if chosen == NONE and hopeful:
             # Terms have passed a strict test of their own, so they need only not be beaten.
             chosen = self._lead([TERMS, NONE])
         if self._has_holds_to_choose() and chosen != NONE:
@@ -213,16 +217,18 @@ class Course:
 
     def _in_default_of(self, candidate: Candidate, physics: Contender) -> Contender | None:
         """Where part of a short log shows no terms, the formula stands in for them: the whole may still show some."""
-        return physics if candidate == TERMS and self.small else None
+        return physics if candidate == TERMS and self.small and not is_hidden(physics.trial) else None
 
     def _still_open(self, contest: list[Candidate]) -> list[Candidate]:
         kept = [contest[i] for i in still_open([self._losses(item) for item in contest], self.small)]
-        if not self.small:
-            return kept
-        # One block of a short log may be its only visit to some region, where the right model fails by bad luck.
-        fits = {item: np.mean([misfit(result.trial) for result in self.compared[item]]) for item in contest}
-        bar = min(fits[item] for item in kept) / PROMISING
-        return [item for item in contest if item in kept or fits[item] < bar or item == TERMS]
+        # One block may be a log's only visit to some region, where the right model fails by bad luck.
+        fits = {item: float(np.mean([misfit(result.trial) for result in self.compared[item]])) for item in contest}
+        bar = min(fits[item] for item in kept)
+        if self.small:
+            kept += [TERMS, *(item for item in contest if fits[item] < bar / PROMISING)]
+        elif fits[closest := min(contest, key=fits.__getitem__)] < bar / PLAIN:
+            kept.append(closest)
+        return [item for item in contest if item in kept]
 
     def _losses(self, candidate: Candidate) -> np.ndarray:
         return np.concatenate([result.losses for result in self.compared[candidate]])
@@ -252,3 +258,7 @@ class Course:
         windows = ladder.windows(trial, trial.length)
         errors = trial.simulate(windows, ladder.starts(trial, windows)).errors
         return float(correlation_lengths(errors, np.isfinite(trial.record.y[windows.samples()])).max())
+
+
+def _mostly_terms(trials: Sequence[Trial]) -> bool:
+    return 2 * sum(bool(trial.model.terms) for trial in trials) > len(trials)

@@ -24,6 +24,7 @@ class Overlap:
     net: np.ndarray  # (numbers, terms) what is left of each beside the parameters
 
     @classmethod
+    @np.errstate(over="ignore")  # A root's slope is unbounded where its state runs out.
     def of(cls, trial: Trial, terms: Sequence[Term]) -> "Overlap":
         """For a trial whose formula has none of the terms."""
         wide = widened(trial, trial.model.system, terms)

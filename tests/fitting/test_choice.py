@@ -128,3 +128,15 @@ def test_a_hold_that_only_mimics_a_missing_force_is_given_up(seed):
     assert result.physics.hold != "zero" == result.model.hold
     assert result.model.terms == ({"w": "-w*abs(w)"},)
     assert rms(krl.predict(result, new, warmup=25)["w"] - new["w"]) < 1.3 * rig.noise
+
+
+def test_terms_that_no_part_of_the_tanks_shows_do_not_displace_a_network(data):
+    from experiments.datasets.trajectories import cascaded_tanks
+
+    benchmark = cascaded_tanks()
+    result = krl.fit(krl.load_system("cascaded_tanks"), benchmark.train, baseline=False)
+    formula, hybrid = (
+        benchmark.score(lambda run, model=model: krl.predict(model, run, benchmark.warmup))["test"]
+        for model in (result.physics, result.model)
+    )
+    assert result.model.features and hybrid < 0.8 * formula
