@@ -1,0 +1,125 @@
+"""The runs in one table: which columns are the clock, the channels and the trials."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from krl_dynamics.base.errors import DataError, listing, suggestion
+from krl_dynamics.data.assembly import Request, assemble, join
+from krl_dynamics.data.clock import find_clock, likeliest_clock
+from krl_dynamics.data.columns import find_column, folded
+from krl_dynamics.data.dates import ANY_DATE
+from krl_dynamics.data.messages import option
+from krl_dynamics.data.patterns import beside
+from krl_dynamics.data.run import Run
+from krl_dynamics.data.selection import TIME_KEYS, Selector, Spec, wildcard_values
+from krl_dynamics.data.units import split_header
+
+_TRIALS = {"trial", "episode", "experiment", "trajectory", "run"}
+
+
+def table_runs(
+    frame: pd.DataFrame, time: Any, columns: dict[str, Spec] | None, units: Mapping[str, str], rate: Any, run: Any
+) -> list[Run]:
+    """The runs of one table: one set for each thing that a * stands for."""
+    if time is None and (time := find_clock(frame)) is None and rate is None:
+        raise DataError(
+            f"No column is plainly the time. Name it, as in {option('time', likeliest_clock(frame))}, or give "
+            f"samples per second, as in {option('rate', 100)}. The columns are {listing(frame.columns)}."
+        )
+    clocks = dict(time) if isinstance(time, Mapping) else {}
+    if clocks and (columns is None or clocks.keys() != columns.keys()):
+        raise DataError(f"With a time column for each channel, columns must name the same ones: {listing(clocks)}.")
+    specs = [*(clocks.values() or [time]), *(columns or {}).values()]
+    stars = list(dict.fromkeys(star for spec in specs for star in wildcard_values(frame, spec)))
+    whole = Selector(frame, units)
+    if stars and columns and not any(wildcard_values(frame, spec) for spec in columns.values()):
+        whole.quantity(next(iter(columns.values())), next(iter(columns)))  # A typo comes first.
+        raise DataError("The time has a * and no channel has, so every run would be the same. Put a * in theirs too.")
+    trial = _trial_column(frame, specs) if run is None else find_column(frame, run)
+    runs: list[Run] = []
+    empty = []
+    choices: Sequence[str | None] = stars if stars else [None]
+    starred = set() if columns or time is None else {name for star in stars if (name := whole.at(star).column(time))}
+    for star in choices:
+        selector = whole.at(star)
+        chosen = columns or _every_channel(selector, time, trial, starred)
+        for key in units.keys() - {*chosen, *TIME_KEYS}:
+            if selector.column(key) is None:
+                raise DataError(
+                    f"There is a unit for {key!r}, but no such channel. {suggestion(key, ['time', *chosen])}"
+                )
+        request = Request(time, chosen, _rate(selector, rate), trial)
+        name = frame.attrs["source"] + ("" if star is None else f", run {star}")
+        if clocks:
+            groups = {spec: {key: chosen[key] for key in clocks if clocks[key] == spec} for spec in clocks.values()}
+            found = join([assemble(selector, replace(request, time=t, columns=c), name) for t, c in groups.items()])
+        else:
+            found = assemble(selector, request, name)
+        empty += [] if found else [name]
+        runs += found
+    for key in columns or ([] if runs else ["any channel"]):
+        if all(np.isnan(each[key]).all() for each in runs):
+            raise DataError(f"There are no values for {key}. Choose a column that has numbers in it.")
+    if empty:
+        runs[0].notes += (f"Skipped what has no values: {listing(map(repr, empty))}.",)
+    return runs
+
+
+def _trial_column(frame: pd.DataFrame, specs: list[Any]) -> str | None:
+    """A column that numbers the trials. "run" may also be a switch, so it counts only if no label comes back."""
+    for name in frame.columns:
+        word = folded(name).removesuffix("id").removesuffix("number").strip(" _#")
+        if word in _TRIALS and name not in specs:
+            codes = pd.factorize(frame[name].ffill())[0]
+            if codes.max() < len(frame) / 2 and (word != "run" or (np.diff(codes) >= 0).all()):
+                return name
+    return None
+
+
+def _every_channel(selector: Selector, time: Any, trial: str | None, clocks: set[str]) -> dict[str, Spec]:
+    """The numeric columns by their bare names. `clocks` are those of the runs that stand side by side, if any do."""
+    frame = selector.frame
+    clock = None if time is None else selector.column(time)
+    if clock and clocks:
+        names = beside(frame, clock, clocks)
+    else:
+        bare = {name: split_header(name)[0] for name in frame.columns}
+        totals = Counter(bare.values())
+        names = {short if totals[short] == 1 else name: name for name, short in bare.items()}
+    lengths, problems = frame.attrs.get("lengths", {}), frame.attrs.get("problems", {})
+    # A column of numbers with a bad cell is an error, since leaving it out could turn an input into zero.
+    spoilt = {name for name in problems if not frame[name].str.fullmatch(ANY_DATE).any()}
+    size = lengths.get(clock, len(frame))
+    chosen: dict[str, Spec] = {
+        key: name
+        for key, name in names.items()
+        if name not in (clock, trial)
+        and (frame[name].dtype.kind in "biuf" or name in spoilt)
+        and frame[name].notna().any()
+        and lengths.get(name, size) == size
+    }
+    if not chosen:
+        raise DataError(f"No column but the time has numbers. The columns are {listing(frame.columns)}.")
+    return chosen
+
+
+def _rate(selector: Selector, rate: Any) -> float | None:
+    if rate is None:
+        return None
+    value = rate
+    if isinstance(rate, str):
+        try:
+            value = float(rate)
+        except ValueError:
+            values = selector.quantity(rate, "rate").values
+            distinct = np.unique(values[~np.isnan(values)])
+            value = distinct[0] if len(distinct) == 1 else None
+    if not isinstance(value, int | float | np.number) or not 0 < value < math.inf:
+        raise DataError(f"The rate must be one positive number of samples per second, and {rate!r} is not.")
+    return float(value)
