@@ -125,4 +125,5 @@ def notes(fit: Fit) -> list[str]:
     for group in alike.values():
         if len(group) > MOST_ALIKE:
             group[:] = [f"{group[0]} The summary has {len(group) - 1:,} more like this."]
-    return [*chain(*alike.values()), *(f"{listing(names)}: {note}" for note, names in subjects.items())]
+    own = (f"{'Each of ' * (len(names) > 1)}{listing(names)}: {note}" for note, names in subjects.items())
+    return [*chain(*alike.values()), *own]
