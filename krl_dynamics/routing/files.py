@@ -11,6 +11,7 @@ import pandas as pd
 from krl_dynamics.base.errors import DataError, listing
 from krl_dynamics.data import find_column, lines, numbers
 from krl_dynamics.data.columns import look_up
+from krl_dynamics.data.labels import one_spelling
 from krl_dynamics.data.messages import at_lines
 from krl_dynamics.residual.encoding import labels
 from krl_dynamics.routing.departures import FIRST_STAMP
@@ -68,11 +69,18 @@ def names(column: pd.Series) -> list[Hashable]:
 def graph_from(
     edges: pd.DataFrame, nodes: pd.DataFrame | None, given: dict[str, str | None], features: Sequence[str]
 ) -> RoadGraph:
-    """The graph. `given` holds the options source, target, cost, id and node-id. Without ids, edges count from 0."""
+    """The graph. `given` holds the options source, target, cost, id and node-id. Without ids, edges count from 0.
+
+    A note on each feature whose labels were spelt in several ways joins the notes of `edges`.
+    """
     with within(edges):
         source, target, cost = (needed(edges, option, given[option]) for option in ("source", "target", "cost"))
         features = [find_column(edges, name) for name in features]
         table = edges.copy()
+        for name in dict.fromkeys(features):
+            if pd.api.types.infer_dtype(table[name]) == "string":
+                table[name], notes = one_spelling(table[name])
+                edges.attrs["notes"] = (*edges.attrs.get("notes", ()), *notes)
         table[source], table[target] = (pd.Series(names(edges[end]), dtype=object) for end in (source, target))
         table[cost] = numbers(edges, cost)
         if (label := usual(edges, "id", given["id"])) is not None:

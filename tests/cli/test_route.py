@@ -82,6 +82,14 @@ def test_gps_trips_that_fail_are_named_by_line(city, run_krl):
     assert "rows 3: fewer than two points" in result.err and "There is no comparison" in result.err
 
 
+def test_a_feature_typed_in_several_ways_is_one_label(city, run_krl):
+    typed = city.edges["highway"].copy()
+    typed.iloc[:2] = [typed.iloc[0].upper(), typed.iloc[1] + "."]
+    city.edges.assign(highway=typed).to_csv("edges.csv", index_label="edge")
+    assert "2 cells of 'highway'" in run_krl("route", "edges.csv", "trips.csv", "--feature", "highway", *QUICK).err
+    assert krl.load("routes/model.krl").graph_.features["highway"].tolist() == city.edges["highway"].tolist()
+
+
 def test_names_stay_text(city, run_krl):
     evil = "<script>$x^{$[/b]"
     edges = city.edges.set_axis([f"=e_{label}" for label in city.edges.index]).assign(**{evil: evil})
