@@ -65,3 +65,7 @@ class Estimate:
     at_bound: bool = False
     note: str = ""  # Why it is not identifiable, or anything else that the user should know.
     groups: Mapping[Any, "Estimate"] = field(default_factory=dict)  # By run or group; `value` is then their mean.
+
+    def error_text(self) -> str:
+        """The standard error to two digits, as a table shows it."""
+        return "fixed" if self.fixed else f"± {float(f'{self.stderr:.2g}'):g}"

@@ -78,7 +78,8 @@ def make_plan(
     timescale = smoother.timescale()
     ranges = stretches(record, timescale)
     ranges = ranges if usable is None else ranges.within(usable)
-    given = Trial.of(Model(system), record, 1.0001 * float(np.quantile(record.gaps[record.gaps > 0], 0.9)))
+    gap = np.quantile(record.gaps[record.gaps > 0], 0.9)
+    given = Trial.of(Model(system), record, float(f"{gap:.9g}"))  # Without the rounding errors of the time stamps.
     ranges = cut(record, ranges, np.inf, given.states)
     numbers, unknowns = int(np.isfinite(record.y[ranges.samples()]).sum()), Layout(given).size
     needed = unknowns + given.states * max(len(ranges), 1) + 1

@@ -81,6 +81,11 @@ class Fit:
         """What the inputs are taken to do between samples."""
         return self.model.hold
 
+    @property
+    def shown(self) -> dict[str, Mapping[str, float]]:
+        """The scores to show. With no residual the hybrid is the formula, and is not shown twice."""
+        return {name: errors for name, errors in self.scores.items() if name != "hybrid" or self.structure != "none"}
+
     def summary(self) -> dict[str, Any]:
         """The results as plain data."""
         return {
@@ -103,7 +108,7 @@ class Fit:
     def score_table(self) -> tuple[list[str], list[list[str]]]:
         """The header and rows of the held-out errors."""
         channels = list(next(iter(self.scores.values()), {}))
-        rows = [[LABELS[name], *(f"{errors[c]:.3g}" for c in channels)] for name, errors in self.scores.items()]
+        rows = [[LABELS[name], *(f"{errors[c]:.3g}" for c in channels)] for name, errors in self.shown.items()]
         return ["model", *(f"held-out RMSE of {name}" for name in channels)], rows
 
     def parameter_table(self) -> tuple[list[str], list[list[str]]]:
@@ -113,7 +118,7 @@ class Fit:
             for label, item in (
                 {f"{name}, run {i + 1}": own for i, own in whole.groups.items()} or {name: whole}
             ).items():
-                error = "fixed" if item.fixed else f"± {item.stderr:.2g}" + (" (at its bound)" if item.at_bound else "")
+                error = item.error_text() + " (at its bound)" * (item.at_bound and not item.fixed)
                 shown = [f"{item.value:.6g}", error] if item.identifiable else ["not determined", ""]
                 rows.append([label, *shown, item.unit])
         return ["parameter", "value", "standard error", "unit"], rows

@@ -23,7 +23,7 @@ def fit_page(fit: Fit, source: str = "", plotted: bool = True) -> Page:
     extent = f"{samples:,} samples of {listing(fit.evidence.trial.record.channels, 4)} over {duration:,.4g} s"
     extent += f" in {len(fit.runs):,} runs" * (len(fit.runs) > 1)
     page = Page(f"Fit of {system.name}", f"{source}: {extent}" if source else extent, verdict, tone)
-    errors = {f"Error: {LABELS[model]}": fit_words.error_text(fit, model) for model in fit_words.models(fit)}
+    errors = {f"Error: {LABELS[model]}": fit_words.error_text(fit, model) for model in fit.shown}
     page.facts({**errors, "Residual": fit.structure})
     if notes := fit_words.notes(fit):
         page.section("Notes")

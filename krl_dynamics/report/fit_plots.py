@@ -99,7 +99,7 @@ def _compare(fit: Fit, pieces: list[HeldOut], name: str, above: Axes, below: Axe
     known = near & (np.isfinite(measured) | np.isnan(t))
     draw(above, t[known], measured[known], "measured")
     largest = 0.0
-    for model in fit_words.models(fit):
+    for model in fit.shown:
         predicted = _joined([piece.predicted[model][name] for piece in pieces])
         error = (predicted - measured)[known]
         error = wrapped(error) if record.periodic[record.channels.index(name)] else error

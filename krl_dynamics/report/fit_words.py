@@ -62,12 +62,7 @@ def typical_share(fit: Fit, model: str) -> float:
 
 def best_row(fit: Fit) -> int:
     """The row of `score_table` with the least error."""
-    return int(np.argmin([typical_share(fit, model) for model in models(fit)]))
-
-
-def models(fit: Fit) -> list[str]:
-    """The scored models. With no residual the hybrid is the formula, and is not shown twice."""
-    return [model for model in fit.scores if model != "hybrid" or fit.structure != "none"]
+    return int(np.argmin([typical_share(fit, model) for model in fit.shown]))
 
 
 def error_text(fit: Fit, model: str) -> str:
@@ -90,7 +85,7 @@ def score_table(fit: Fit) -> tuple[list[str], list[list[str]]]:
     few = len(channels) <= MOST_COLUMNS
     columns = [f"RMSE of {label(name, system, fit.runs)}" for name in channels] if few else ["worst channel"]
     rows = []
-    for model in models(fit):
+    for model in fit.shown:
         errors, (worst, share) = fit.scores[model], max(shares(fit, model).items(), key=lambda item: item[1])
         cells = [f"{errors[name]:.3g}".replace("inf", "∞") for name in channels]
         rows.append([LABELS[model], *(cells if few else [f"{worst}: {percent(share)}"])])

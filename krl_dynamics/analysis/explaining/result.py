@@ -167,4 +167,4 @@ def is_adequate(written: np.ndarray, hybrid: np.ndarray, explained: float | None
 def _shown(estimate: Estimate) -> list[str]:
     if not estimate.identifiable:
         return ["not determined", ""]
-    return [f"{estimate.value:.5g}", "fixed" if estimate.fixed else f"± {estimate.stderr:.2g}"]
+    return [f"{estimate.value:.5g}", estimate.error_text()]
