@@ -15,26 +15,34 @@ from krl_dynamics.fitting.relevance import WeightPrior
 from krl_dynamics.fitting.term_search import TermSearch
 from krl_dynamics.fitting.trial import Trial
 
+MOST_OVERLAP = 5.0  # See `Overlap`.
 REACH = 0.5  # The terms stop growing this share of a variable's fitted range beyond each end of it.
 
 
 def with_found_terms(physics: Trial, ladder: Ladder, horizon: float) -> Trial | None:
     """The formula with the terms that it lacks as its residual; None if the data show none."""
+    search = TermSearch(physics, library(physics), ladder, lambda text: None)
     try:
-        written = TermSearch(physics, library(physics), ladder, lambda text: None).run(horizon)
+        written = search.run(horizon)
     except FitError:
         return None
     if not written.terms:
         return None
     trial, system = written.trial, physics.model.system
     values = dict(zip(trial.model.values, trial.theta[0].tolist(), strict=True))
+    coefficients = np.array([values[term.symbol] for term in written.terms])
+    if (
+        search.overlap.cancelling([search.candidates.index(term) for term in written.terms], coefficients)
+        > MOST_OVERLAP
+    ):
+        return None  # They draw a curve at the parameters' expense. A network draws it and leaves them their meaning.
     model = Model(system, "terms", terms=[_formulas(term, values) for term in written.terms])
     samples = typical_samples(trial, 5000)
     signals = [trial.model.equations.signal(name) for name in ("t", *bounded_names(system))]  # Never an empty list.
     seen = trial.evaluate(signals, samples, trial.states_at(samples, trial.points[samples]))[:, 1:]
     margin = REACH * np.ptp(seen, axis=0)
     weights = {
-        "coefficients": np.array([values[term.symbol] for term in written.terms]),
+        "coefficients": coefficients,
         "low": seen.min(axis=0) - margin,
         "high": seen.max(axis=0) + margin,
     }

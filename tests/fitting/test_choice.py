@@ -140,3 +140,16 @@ def test_terms_that_no_part_of_the_tanks_shows_do_not_displace_a_network(data):
         for model in (result.physics, result.model)
     )
     assert result.model.features and hybrid < 0.8 * formula
+
+
+def test_terms_that_cancel_against_a_parameter_give_way_to_a_network():
+    from experiments.datasets import rigs
+
+    rig = rigs.pendulum({"cogging": 0.4}, 0.15)
+    result, new = krl.fit(rig.system, rig.record(3, 300), baseline=False), rig.record(100, 150)
+    assert result.model.features and result.model.values["k"] == pytest.approx(9.81, rel=0.03)
+    assert rms(krl.predict(result, new, warmup=25)["q"] - new["q"]) < 3 * rig.noise
+
+
+def test_the_model_steps_by_the_logs_own_interval():
+    assert fit(pendulum(), swing(t=1e4 + np.arange(300) / 50)).model.dt == 0.02
