@@ -29,9 +29,7 @@ def render(rows: list[Row]) -> str:
     return f"""
 Each fit has a textbook formula and default settings, but for `baseline=False`. The score is the RMSE of a free run over
 a whole test record, from a start that `krl.predict` estimates on its first 20 to 100 samples, which are not scored.
-No fit sees test data. But **the defaults were developed with the test scores of the encoder pendulum, Silverbox,
-the tanks and EMPS in view**, so expect those rows to flatter them.
-The single pendulum's test score was seen before the last change to the defaults, and the double pendulum's was not.
+No fit sees test data. But **the defaults were developed with these test scores in view**, so expect them to flatter.
 
 {markdown.table(header, errors)}
 
@@ -134,8 +132,9 @@ therefore cannot be exact on the test, and a score much below that probably owes
 point the right way. The default hybrid's own parameters are M = {hybrid["M"]:.3g}, Fv = {hybrid["Fv"]:.3g} and
 Fc = {hybrid["Fc"]:.3g}. Its residual can stand in for friction, so take physical values from the table instead.
 
-A residual can also cut the training error here and make the test far worse, in two ways, and the defaults guard
-against each. Under feedback the input is tied to the state, so a network that sees it learns a cause that is not
-there: the fit tries friction that sees the velocity alone, then residuals that see the state, and last the input too,
-and keeps the most constrained that held-out error cannot tell from the best. And a window whose start is free can shift
-off the data to hide a steady drift: where errors grow along a window, its start is tied to its first measurements."""
+A residual can also cut the training error here and make the test far worse. The stage ran under feedback, at a few
+set speeds. A network can learn steep wells of friction at those speeds, which hold a free run to the training file's
+strokes and to no others. Such a model predicts the next moment worse than the formula does, so
+[the fit stops a network before that](fitting.md#what-a-fit-does). Two more defaults help. A residual that sees the
+input is tried last, since feedback ties the input to the state. And where errors grow along a window, its start is tied
+to its first measurements, so that it cannot shift off the data to hide a drift."""
