@@ -22,6 +22,7 @@ from krl_dynamics.fitting.windows import Windows
 ORIGINS = 32
 PRACTICE_ROWS = 30_000
 WARMUPS = (2.0, 4.0, 8.0, 16.0)  # In timescales. Their variety tells the start's share of the error from the rest.
+SOON = 3.0  # In timescales.
 PRACTICE_WORTH = 8.0  # The practice runs count as this many independent held-out errors.
 
 
@@ -76,7 +77,8 @@ class Calibration:
             )
         self.doubt = Doubt.of(trial, evidence.covariance, new_run=True)
         own, scored = Doubt.of(trial, evidence.covariance), evidence.scored["hybrid"]
-        practice = _errors(trial, own, _practice(evidence))
+        drill = _practice(evidence)
+        practice, soon = _errors(trial, own, drill), _leads(trial, drill) < SOON * evidence.ladder.timescale
         optimism = Posterior.of(evidence.ladder.objective(trial, trial.length)).optimism
         if not evidence.validated:
             own = Doubt.of(scored, Posterior.of(evidence.search.ladder.objective(scored, scored.length)).covariance)
@@ -85,6 +87,10 @@ class Calibration:
         for name, sigma in zip(trial.record.channels, trial.sigma, strict=True):
             noise, sizes, standardised = _sized(*practice[name], sigma**2, optimism)
             errors, sources = self.held_out[name]
+            # The fit has absorbed the slow drift that random forces caused in its own log. They still show at the
+            # start of a practice run, and in the held-out runs.
+            for some in ([part[soon] for part in practice[name]], (errors, sources)):
+                sizes[DISTURBANCE] = max(sizes[DISTURBANCE], _sized(some[0], some[1], sigma**2, 1.0)[1][DISTURBANCE])
             deviation = np.sqrt(noise + np.minimum(sources, 1e150) @ sizes)
             self.scales[name] = Scale(noise, sizes, standardised, (errors / deviation)[np.isfinite(errors)])
         columns = [column[np.isfinite(column)] for column in trial.record.y.T]
@@ -159,6 +165,12 @@ def _practice(evidence: Evidence) -> Exam:
             rows.append((first, seen[split], seen[last - 1] + 1))
     table = np.array(rows)
     return Exam(ladder.smoother, Windows.of(table[:, [0, 2]]), table[:, 1], ladder.timescale)
+
+
+def _leads(trial: Trial, exam: Exam) -> np.ndarray:
+    """How far ahead each of an exam's scored samples is predicted [s]."""
+    t = trial.record.t
+    return np.concatenate([t[split:last] - t[split] for split, last in zip(exam.split, exam.windows.last, strict=True)])
 
 
 def _errors(trial: Trial, doubt: Doubt, exam: Exam) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -159,7 +159,8 @@ class Ladder:
             for a, b in zip(first, ends, strict=True)
         ]
         windows = Windows(first, np.maximum(reach, first + 1))
-        times = amplification_times(trial, windows, trial.points[first], trial.points[samples[known]].std(axis=0))
+        with np.errstate(over="ignore", invalid="ignore"):  # A run that blows up counts as having come apart.
+            times = amplification_times(trial, windows, trial.points[first], trial.points[samples[known]].std(axis=0))
         return float(np.sort(times)[len(times) // 4])
 
 

@@ -123,3 +123,10 @@ def test_bad_requests_are_refused(fit):
         krl.predict(fit.model, run, level=0.95)
     with pytest.raises(krl.KRLError, match="has no interval"):
         krl.predict(fit, run).interval("q")
+
+
+def test_random_forces_that_the_fit_has_absorbed_still_widen_the_band():
+    rig = rigs.pendulum({}, 0.1, gusts=0.15)
+    fresh = [rig.record(seed, 500) for seed in range(100, 104)]
+    fits = [quick(rig.system, rig.record(seed, 500)) for seed in range(6)]
+    assert np.mean([intervals(item, fresh, 100, ["q"])["inside"] for item in fits]) > 0.78
