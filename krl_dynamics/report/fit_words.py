@@ -6,9 +6,13 @@ from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
+import sympy
 
 from krl_dynamics.base.errors import listing
+from krl_dynamics.base.formula import parse_formula
 from krl_dynamics.data.run import Run
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.dynamics.terms import POTENTIAL
 from krl_dynamics.fitting.record import Record
 from krl_dynamics.fitting.result import LABELS, Fit
 from krl_dynamics.physics.system import System
@@ -99,13 +103,23 @@ def structure_text(fit: Fit) -> str:
     text = f"Residual: {fit.structure}, {MEANINGS[fit.structure]}."
     if model.features:
         text += f" It sees {listing(model.features, 8)}."
-    for term, size in zip(model.terms, model.weights().get("coefficients", ()), strict=True):
-        text += "".join(f" For {place}: {size:.4g} × ({formula})." for place, formula in term.items())
+    for place, total in _sums(model).items():
+        target = place if place == POTENTIAL else f"force on {place}" if model.system.mechanical else f"rate of {place}"
+        text += f" Added to the {target}: {str(total).replace('Abs(', 'abs(')}."
     if fit.structure == "timing":
         text += f" The lag is {model.weights()['lag'][0]:.3g} s."
     if fit.evidence.trial.record.driven:
         text += f" Inputs between samples: {fit.hold} hold."
     return text
+
+
+def _sums(model: Model) -> dict[str, sympy.Expr]:
+    """A model's fitted terms, added up by the place where they act."""
+    sums: dict[str, sympy.Expr] = {}
+    for term, size in zip(model.terms, model.weights().get("coefficients", ()), strict=True):
+        for place, formula in term.items():
+            sums[place] = sums.get(place, 0) + sympy.Float(size, 4) * parse_formula(formula)
+    return sums
 
 
 def notes(fit: Fit) -> list[str]:
@@ -120,5 +134,5 @@ def notes(fit: Fit) -> list[str]:
     for group in alike.values():
         if len(group) > MOST_ALIKE:
             group[:] = [f"{group[0]} The summary has {len(group) - 1:,} more like this."]
-    own = (f"{'Each of ' * (len(names) > 1)}{listing(names)}: {note}" for note, names in subjects.items())
+    own = (f"{'For each of ' * (len(names) > 1)}{listing(names)}: {note}" for note, names in subjects.items())
     return [*chain(*alike.values()), *own]

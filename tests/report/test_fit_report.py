@@ -125,3 +125,11 @@ def test_many_channels_and_runs_with_validation_keep_the_page_small():
     page = fit_page(fit)
     assert "predicts x4 poorly" in page.verdict
     assert "come from the validation runs" in page.html()
+
+
+def test_fitted_terms_are_written_as_one_sum_for_each_place(fit):
+    terms = [{"q": "-q_dot*abs(q_dot)"}, {"q": "1"}, {"potential energy": "q**4/4"}]
+    model = krl.Model(FORMULA, "terms", terms=terms)
+    model.residual.coefficients.data[:] = model.residual.coefficients.new_tensor([0.2, 0.5, -2])
+    text = fit_words.structure_text(replace(fit, model=model))
+    assert text.endswith("force on q: -0.2*q_dot*abs(q_dot) + 0.5. Added to the potential energy: -0.5*q**4.")
