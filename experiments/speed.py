@@ -144,7 +144,8 @@ def render(rows: list[Row]) -> str:
     parts = [
         f"A pendulum with a 3×32 tanh force residual, in float64, with every step kept. All take RK4 steps of {DT} s "
         "but SciPy, which gets the loosest tolerance that is as accurate. The error is the largest against SciPy at "
-        "a tolerance of 1e-12. A cold time is the first call's, with nothing compiled; a warm one is the best after."
+        "a tolerance of 1e-12. A cold time is the first call's, with nothing compiled; a warm one is the best after. "
+        "The ratios depend on the processor's vectors: with AVX2 they are smaller than with AVX-512."
     ]
     for row in (row for row in rows if "results" in row):
         results, work = row["results"], row["rows"] * row["steps"]

@@ -9,8 +9,8 @@ from experiments.registry import Row
 
 TITLE = "Standard errors and prediction intervals"
 
-SAMPLES, SEEDS, WARMUP = 500, 12, 100
-AUTOMATIC = 6  # The seeds of each case whose fits choose their own residual, which takes most of the time.
+SAMPLES, SEEDS, WARMUP = 500, 100, 100
+AUTOMATIC = 50  # The seeds of each case whose fits choose their own residual, which takes most of the time.
 Z = 1.96
 CASES = {
     "pendulum, lacks all friction": lambda: rigs.pendulum({"viscous": 0.08, "dry": 0.1}),

@@ -59,7 +59,8 @@ class Objective:
         self.lower = np.r_[layout.lower, np.full(starts.size, -np.inf)]
         self.upper = np.r_[layout.upper, np.full(starts.size, np.inf)]
         self.centre = np.r_[layout.initial, layout.vector(trial, trial.prior.centre)[layout.physical :], starts.ravel()]
-        spread = np.nanstd(trial.points[windows.samples()], axis=0)
+        with np.errstate(over="ignore", invalid="ignore"):  # States that have blown up give no prior.
+            spread = np.nanstd(trial.points[windows.samples()], axis=0)
         start_precision = np.where(spread > 0, 1 / (START_PRIOR * np.where(spread > 0, spread, 1)), 0)
         self.precision = np.r_[
             [1 / abs(value) if value else 0 for value in layout.initial],
