@@ -159,13 +159,17 @@ class Ladder:
             for a, b in zip(first, ends, strict=True)
         ]
         windows = Windows(first, np.maximum(reach, first + 1))
-        with np.errstate(over="ignore", invalid="ignore"):  # A run that blows up counts as having come apart.
-            times = amplification_times(trial, windows, trial.points[first], trial.points[samples[known]].std(axis=0))
+        times = amplification_times(trial, windows, trial.points[first], trial.points[samples[known]])
         return float(np.sort(times)[len(times) // 4])
 
 
-def amplification_times(trial: Trial, windows: Windows, starts: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    """When a small change in each start has grown `MAX_AMPLIFICATION` times [s]; infinite if it never does."""
+@np.errstate(over="ignore", invalid="ignore")  # A run that blows up counts as having come apart.
+def amplification_times(trial: Trial, windows: Windows, starts: np.ndarray, motion: np.ndarray) -> np.ndarray:
+    """When a small change in each start has grown `MAX_AMPLIFICATION` times [s]; infinite if it never does.
+
+    Changes are measured against the spread of the points in `motion`.
+    """
+    spread = np.nanstd(motion, axis=0)
     spread = np.where(spread > 0, spread, 1.0)
     nudge = np.random.default_rng(0).choice([-1e-5, 1e-5], starts.shape)
     plain, nudged = (

@@ -135,7 +135,7 @@ def _start(trial: Trial, smoother: Smoother, timescale: float, points: np.ndarra
     record, end = trial.record, len(points)
     first = int(record.measured[0])
     whole = Windows.of([(first, end)])
-    reach = amplification_times(trial, whole, points[[first]], np.nanstd(points, axis=0))[0]
+    reach = amplification_times(trial, whole, points[[first]], points)[0]
     if np.isfinite(reach):
         latest = record.measured[max(len(record.measured) - 3 * trial.states, 0)]
         later = record.measured[np.searchsorted(record.t[record.measured], record.t[record.measured[-1]] - reach / 2)]
