@@ -102,17 +102,21 @@ class Course:
         if chosen == TERMS and self.small:
             pool = self._terms_anew(search, pool, physics) or [physics]
         if len(pool) < starts and pool[0].model.features:
-            rungs = search.rungs(self.rungs[0].but(record=pool[0].record)) or self.rungs
+            rungs = self._rungs_for(search, pool[0])
             jobs = [(chosen, self._seed(len(FOLDS) + starts + i), i) for i in range(len(pool), starts)]
             pool += [item.trial for item in search.hybrids(rungs, self.settings.hidden, jobs) if item]
         return physics, search.finish(pool, self.settings.average), pool
 
     def _terms_anew(self, search: Search, pool: list[Trial], physics: Trial) -> list[Trial]:
         """More of a short log may show other terms. If it shows none, they stand only if most of its parts did."""
-        rungs = search.rungs(self.rungs[0].but(record=pool[0].record)) or self.rungs
-        found = [item.trial for item in search.hybrids(rungs, (), [(TERMS, 0, 0)]) if item]
-        trials = found or [trial for trial in pool if trial.model.terms and _mostly_terms(pool)]
+        (found,) = search.hybrids(self._rungs_for(search, pool[0]), (), [(TERMS, 0, 0)])
+        earlier = [trial for trial in pool if trial.model.terms] if _mostly_terms(pool) else []
+        trials = [found.trial] if found else earlier
         return [trial for trial in trials if trial.length > physics.length / 2 and misfit(trial) < misfit(physics)]
+
+    def _rungs_for(self, search: Search, hybrid: Trial) -> list[Trial]:
+        """The formula on a search's samples, under a hybrid's hold."""
+        return search.rungs(self.rungs[0].but(record=hybrid.record)) or self.rungs
 
     def keep(self, **trials: Trial) -> None:
         self.scored, self.final = self.scored | trials, self.final | trials

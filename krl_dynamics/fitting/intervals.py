@@ -89,8 +89,8 @@ class Calibration:
             errors, sources = self.held_out[name]
             # The fit has absorbed the slow drift that random forces caused in its own log. They still show at the
             # start of a practice run, and in the held-out runs.
-            for some in ([part[soon] for part in practice[name]], (errors, sources)):
-                sizes[DISTURBANCE] = max(sizes[DISTURBANCE], _sized(some[0], some[1], sigma**2, 1.0)[1][DISTURBANCE])
+            for seen, causes in ([part[soon] for part in practice[name]], (errors, sources)):
+                sizes[DISTURBANCE] = max(sizes[DISTURBANCE], _sized(seen, causes, sigma**2, 1.0)[1][DISTURBANCE])
             deviation = np.sqrt(noise + np.minimum(sources, 1e150) @ sizes)
             self.scales[name] = Scale(noise, sizes, standardised, (errors / deviation)[np.isfinite(errors)])
         columns = [column[np.isfinite(column)] for column in trial.record.y.T]
@@ -170,7 +170,7 @@ def _practice(evidence: Evidence) -> Exam:
 def _leads(trial: Trial, exam: Exam) -> np.ndarray:
     """How far ahead each of an exam's scored samples is predicted [s]."""
     t = trial.record.t
-    return np.concatenate([t[split:last] - t[split] for split, last in zip(exam.split, exam.windows.last, strict=True)])
+    return np.concatenate([t[first:last] - t[first] for first, last in exam.scored.pairs()])
 
 
 def _errors(trial: Trial, doubt: Doubt, exam: Exam) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -30,11 +30,8 @@ def with_found_terms(physics: Trial, ladder: Ladder, horizon: float) -> Trial | 
         return None
     trial, system = written.trial, physics.model.system
     values = dict(zip(trial.model.values, trial.theta[0].tolist(), strict=True))
-    coefficients = np.array([values[term.symbol] for term in written.terms])
-    if (
-        search.overlap.cancelling([search.candidates.index(term) for term in written.terms], coefficients)
-        > MOST_OVERLAP
-    ):
+    chosen = [search.candidates.index(term) for term in written.terms]
+    if search.overlap.cancelling(chosen, written.coefficients) > MOST_OVERLAP:
         return None  # They draw a curve at the parameters' expense. A network draws it and leaves them their meaning.
     model = Model(system, "terms", terms=[_formulas(term, values) for term in written.terms])
     samples = typical_samples(trial, 5000)
@@ -42,7 +39,7 @@ def with_found_terms(physics: Trial, ladder: Ladder, horizon: float) -> Trial | 
     seen = trial.evaluate(signals, samples, trial.states_at(samples, trial.points[samples]))[:, 1:]
     margin = REACH * np.ptp(seen, axis=0)
     weights = {
-        "coefficients": coefficients,
+        "coefficients": written.coefficients,
         "low": seen.min(axis=0) - margin,
         "high": seen.max(axis=0) + margin,
     }

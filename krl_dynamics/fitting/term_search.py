@@ -33,11 +33,15 @@ class Written:
     terms: tuple[Term, ...]
     trial: Trial
 
+    @property
+    def coefficients(self) -> np.ndarray:
+        names = list(self.trial.model.values)
+        return self.trial.theta[0, [names.index(term.symbol) for term in self.terms]]
+
     def score(self, count: float) -> float:
         """Minus twice the log of its chance, given `count` independent errors."""
         fit = 2 * count * float(np.mean(np.log(self.trial.sigma + 1e-7 * self.trial.record.spread)))
-        coefficients = self.trial.theta[0, [list(self.trial.model.values).index(term.symbol) for term in self.terms]]
-        return fit + sum(PRICE + term.rarity for term in self.terms) + _surcharge(self.terms, coefficients)
+        return fit + sum(PRICE + term.rarity for term in self.terms) + _surcharge(self.terms, self.coefficients)
 
     def bounded(self) -> Trial:
         """The trial, with each friction that came out positive bound to stay so."""

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import krl_dynamics as krl
+from experiments.datasets import rigs
 from krl_dynamics.fitting.candidates import candidates_for
 from krl_dynamics.fitting.record import make_record
 from krl_dynamics.fitting.windows import TEST
@@ -121,9 +122,7 @@ def test_the_encoder_pendulum_meets_its_target(data):
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_a_hold_that_only_mimics_a_missing_force_is_given_up(seed):
-    from experiments.datasets.rigs import motor
-
-    rig = motor()
+    rig = rigs.motor()
     result, new = krl.fit(rig.system, rig.record(seed, 150), baseline=False), rig.record(100, 150)
     assert result.physics.hold != "zero" == result.model.hold
     assert result.model.terms == ({"w": "-w*abs(w)"},)
@@ -143,8 +142,6 @@ def test_terms_that_no_part_of_the_tanks_shows_do_not_displace_a_network(data):
 
 
 def test_terms_that_cancel_against_a_parameter_give_way_to_a_network():
-    from experiments.datasets import rigs
-
     rig = rigs.pendulum({"cogging": 0.4}, 0.15)
     result, new = krl.fit(rig.system, rig.record(3, 300), baseline=False), rig.record(100, 150)
     assert result.model.features and result.model.values["k"] == pytest.approx(9.81, rel=0.03)
