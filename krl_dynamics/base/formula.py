@@ -63,7 +63,12 @@ def renamed(text: str, names: Mapping[str, str]) -> str:
     return _TOKEN.sub(replacement, text)
 
 
-def parse_formula(text: str, names: Collection[str] | None = None, where: str = "the formula") -> sympy.Expr:
+def parse_formula(
+    text: str,
+    names: Collection[str] | None = None,
+    where: str = "the formula",
+    functions: Mapping[str, tuple[int, int]] = FUNCTIONS,
+) -> sympy.Expr:
     """The expression that `text` spells, exactly as written: nothing is simplified.
 
     Functions are opaque SymPy functions named as in `FUNCTIONS`; `base.graph.evaluate` gives them their meaning.
@@ -72,12 +77,13 @@ def parse_formula(text: str, names: Collection[str] | None = None, where: str = 
     Args:
         names: The names that it may use, beside `pi`. None allows any.
         where: Its place, for messages, such as "the hamiltonian".
+        functions: The functions that it may call, each with the least and most arguments.
     """
     if not isinstance(text, str) or not text.strip():
         raise FormulaError(f"Expected text for {where}, such as 'a*x + b', and got {text!r}.")
     if len(text) > MAX_LENGTH:
         raise FormulaError(f"There are {len(text):,} characters in {where}; the limit is {MAX_LENGTH:,}. Shorten it.")
-    return _Walker(text, names, where).parse()
+    return _Walker(text, names, where, functions).parse()
 
 
 _function = cache(sympy.Function)  # Each call would make a class.
@@ -100,8 +106,10 @@ def _opposite(truth: sympy.Expr) -> sympy.Expr:
 
 
 class _Walker:
-    def __init__(self, text: str, names: Collection[str] | None, where: str) -> None:
-        self.text, self.names, self.where = text, names, where
+    def __init__(
+        self, text: str, names: Collection[str] | None, where: str, functions: Mapping[str, tuple[int, int]]
+    ) -> None:
+        self.text, self.names, self.where, self.functions = text, names, where, functions
         self.tokens: list[re.Match[str]] = []
 
     def fail(self, problem: str) -> FormulaError:
@@ -209,9 +217,9 @@ class _Walker:
 
     def call(self, name: str, arguments: list[sympy.Expr]) -> sympy.Expr:
         name = _ALIASES.get(name, name)
-        if name not in FUNCTIONS:
-            raise self.fail(f"unknown function {name[:60]!r}; a product needs a *. {suggestion(name, FUNCTIONS)}")
-        least, most = FUNCTIONS[name]
+        if name not in self.functions:
+            raise self.fail(f"unknown function {name[:60]!r}; a product needs a *. {suggestion(name, self.functions)}")
+        least, most = self.functions[name]
         if not least <= len(arguments) <= most:
             wanted = least if least == most else f"{least} to {most}"
             raise self.fail(f"{name} takes {wanted} argument(s), not {len(arguments)}.")

@@ -1,6 +1,6 @@
 """The equations of a system with a residual, as graph nodes. Every engine and exporter starts from these."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ from krl_dynamics.base.graph import Node, Program, Weight, apply, constant, grad
 from krl_dynamics.base.graph.node import make, pack, stored, substitute
 from krl_dynamics.dynamics.structures import Part
 from krl_dynamics.dynamics.terms import POTENTIAL, summed
-from krl_dynamics.physics.mechanics import Mechanics, dot, symplectic_gradient
+from krl_dynamics.physics.mechanics import Delay, Mechanics, dot, symplectic_gradient
 from krl_dynamics.physics.system import System
 from krl_dynamics.residual.network import trace_network
 
@@ -21,6 +21,8 @@ ZERO = constant(0)
 
 class Field:
     """x' = `rates`, in the variables `t`, `x`, `u` and `theta`: all that an integrator needs."""
+
+    delays: tuple[Delay, ...] = ()  # Their variables are the last of `u`.
 
     def __init__(self, t: Node, x: list[Node], u: list[Node], theta: list[Node], rates: list[Node]) -> None:
         self.t, self.x, self.u, self.theta, self.rates = t, x, u, theta, rates
@@ -46,13 +48,15 @@ class Equations(Field):
     """A model's field, which is `mechanics.flow` + `forces` + `learned_flow` + `learned`, each by state.
 
     Attributes:
-        forces: The formula's generalised forces, on the momenta.
+        forces: The formula's generalised forces on the momenta, then the formula's rates of the added states.
         learned_flow: J∇ of the learned energy.
         learned: The rest of the residual, which may do work.
         residual: All that the residual adds: `learned_flow` + `learned`.
         energy: H with its learned part, or None.
         velocities: ∂H/∂p.
         features: Each network's inputs, by its name.
+        rest: The value of each state that a start may leave out, by its index. An entry may use earlier entries.
+        sources: For each entry of `u`, the system's input that it equals while the inputs are steady.
     """
 
     def __init__(self, system: System, parts: Sequence[Part]) -> None:
@@ -64,11 +68,11 @@ class Equations(Field):
 
         self.energy, self.learned_flow = mechanics.energy, nothing
         # No potential changes the velocities, so the terms can read those of the formula.
-        speeds = dict(zip(system.velocities, mechanics.flow, strict=False))
+        speeds = dict(zip(system.velocities, mechanics.flow[:n], strict=True))
         terms = summed(system, mechanics, named["terms"].terms, speeds) if "terms" in named else {}
         energies = [self._network(named[name], {})[0] for name in {"potential", "hamiltonian"} & named.keys()]
         for extra in [terms[POTENTIAL]] if POTENTIAL in terms else energies:
-            self.energy, self.learned_flow = self.energy + extra, symplectic_gradient(extra, mechanics.x)
+            self.energy, self.learned_flow = self.energy + extra, symplectic_gradient(extra, mechanics.x, n)
         flow = _add(mechanics.flow, self.learned_flow)
         self.velocities = flow[:n]
         moving = dict(zip(system.velocities, self.velocities, strict=True))
@@ -76,31 +80,63 @@ class Equations(Field):
         forces = [
             mechanics.evaluate(system.forces[q], moving) if q in system.forces else ZERO for q in system.coordinates
         ]
-        self.forces = [*nothing[:n], *forces] if system.mechanical else nothing
+        after = nothing[2 * n :]
+        self.forces = [*nothing[:n], *forces, *after]
         self.learned = nothing
         if "damping" in named:
-            self.learned = [*nothing[:n], *_damping_force(self._network(named["damping"], moving), self.velocities)]
+            damping = _damping_force(self._network(named["damping"], moving), self.velocities)
+            self.learned = [*nothing[:n], *damping, *after]
         elif "force" in named:
-            self.learned = [*nothing[:n], *self._network(named["force"], moving)]
+            self.learned = [*nothing[:n], *self._network(named["force"], moving), *after]
         elif "rates" in named:
             self.learned = self._network(named["rates"], moving)
         elif terms:
-            self.learned = [*nothing[:n], *(terms.get(name, ZERO) for name in system.coordinates or system.state)]
+            self.learned = [*nothing[:n], *(terms.get(name, ZERO) for name in (*system.coordinates, *system.rates))]
         elif "lag" in named:
-            self.learned = _lagging(_add(flow, self.forces), mechanics)
+            self.learned = [*_lagging(_add(flow, self.forces), mechanics, n), *after]
         self.residual = _add(self.learned_flow, self.learned)
         rates = _add(_add(flow, self.forces), self.learned)
         super().__init__(mechanics.t, mechanics.x, mechanics.u, mechanics.theta, rates)
+        self._add_memory()
+
+    def _add_memory(self) -> None:
+        """Add the delays and the added states. Their rates come last, since they may read accelerations."""
+        system, first = self.system, 2 * len(self.system.coordinates)
+        self.delays = self.mechanics.delays
+        self.sources = [*range(len(system.inputs)), *(delay.source for delay in self.delays)]
+        if system.added:
+            added = [self._evaluate(system.rates[name], {}) for name in system.added]
+            self.forces = [*self.forces[:first], *added]
+            self.rates = [*self.rates[:first], *_add(added, self.rates[first:])]
+        self.rest = {i: ZERO for i, name in enumerate(system.added, first) if name not in system.rest}
+        steady = {delay.variable: self.u[delay.source] for delay in self.delays}
+        places = [system.state.index(name) for name in system.rest]
+        for k, expression in enumerate(system.rest.values()):
+            unset = {self.x[i]: ZERO for i in places[k:]}  # An acceleration may depend on them.
+            (self.rest[places[k]],) = substitute([self._evaluate(expression, {})], steady | unset)
+
+    def completed(self, given: Container[int]) -> list[Node]:
+        """The whole state, with each one whose index is not `given` at rest if it has a rest value."""
+        resting: dict[Node, Node] = {}
+        for i, node in self.rest.items():
+            if i not in given:
+                (resting[self.x[i]],) = substitute([node], resting)
+        return [resting.get(node, node) for node in self.x]
 
     @property
     def names(self) -> tuple[str, ...]:
         """What `signal` and `formula` know."""
-        return ("t", *self.system.measurable, *self.system.inputs, *self.system.parameters)
+        system = self.system
+        return ("t", *system.measurable, *system.readings.values(), *system.inputs, *system.parameters)
 
     def signal(self, name: str) -> Node:
-        """The node of a state, `_dot`, `_ddot`, output, input or parameter."""
+        """The node of a state, `_dot`, `_ddot`, output, `_reading`, input or parameter."""
         check_choice("variable", name, self.names)
         return self.once(("signal", name), lambda: self._signal(name))
+
+    def reading(self, name: str) -> Node:
+        """What a measurement of that name reads: its entry under `sensors`, or else the signal itself."""
+        return self.signal(self.system.readings.get(name, name))
 
     def formula(self, text: str, where: str, extra: Mapping[str, Node] | None = None) -> Node:
         """The node of a formula in `names` and any `extra` ones; `where` is its place, for messages."""
@@ -121,7 +157,10 @@ class Equations(Field):
         if name in system.outputs:
             return self._evaluate(system.outputs[name], {})
         base, order = name.rsplit("_", 1)
-        first = (self.velocities or self.rates)[system.state.index(base)]
+        if order == "reading":
+            return self._evaluate(system.sensors[base], {})
+        index = system.state.index(base)
+        first = self.velocities[index] if index < len(self.velocities) else self.rates[index]
         return first if order == "dot" else self.rate_of(first)
 
     def _network(self, part: Part, moving: Mapping[str, Node]) -> list[Node]:
@@ -148,14 +187,14 @@ def _damping_force(z: Sequence[Node], velocities: Sequence[Node]) -> list[Node]:
     return [-gain * dot(row, projected) for row in factor]
 
 
-def _lagging(rates: Sequence[Node], mechanics: Mechanics) -> list[Node]:
+def _lagging(rates: Sequence[Node], mechanics: Mechanics, n: int) -> list[Node]:
     """What changes, to second order, when each velocity is the mean over the last two lags.
 
     A velocity that is a backward difference is such a mean, and so is that of semi-implicit Euler. The motion then
     looks like a kick followed by a drift, and the Baker–Campbell–Hausdorff series gives the field that does the same.
     """
-    (lag,), n, z = stored(Weight("lag", (1,))).items(), len(rates) // 2, [mechanics.t, *mechanics.x]
-    drift, kick = [constant(1), *rates[:n], *[ZERO] * n], [*[ZERO] * (n + 1), *rates[n:]]
+    (lag,), z = stored(Weight("lag", (1,))).items(), [mechanics.t, *mechanics.x[: 2 * n]]
+    drift, kick = [constant(1), *rates[:n], *[ZERO] * n], [*[ZERO] * (n + 1), *rates[n : 2 * n]]
 
     def along(flow: Sequence[Node], direction: Sequence[Node]) -> list[Node]:
         picks = variables("pick", len(flow))  # Two reverse passes give a directional derivative of any length.

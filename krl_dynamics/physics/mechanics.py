@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 import sympy
 
@@ -16,14 +17,22 @@ MAX_WORK = 1_000_000  # Operations on the mass matrix. A dense one reaches this 
 _KINKS = ("abs", "sign", "floor", "less", "min", "max")
 
 
+class Delay(NamedTuple):
+    """`delay(u, theta)`: a further input `variable`, which holds the input numbered `source` as it was a while ago."""
+
+    source: int
+    duration: Node  # In the parameters alone [s].
+    variable: Node
+
+
 class Mechanics:
-    """Nodes in the variables `t`, `x` (state), `u` (inputs) and `theta` (parameters).
+    """Nodes in the variables `t`, `x` (state), `u` (inputs, then delayed inputs) and `theta` (parameters).
 
     Attributes:
-        flow: J∇H for a mechanical system, or else the given rates.
+        flow: J∇H for a mechanical system, with zero for its added states; or else the given rates.
         energy: H, or the given energy; None if there is none.
-        chart: The state as a function of `x` read as (coordinates, velocities). Those keep their meaning when a mass
-            changes, which momenta do not. It is the identity where velocity is not linear in momentum.
+        chart: The state as a function of `x` read as (coordinates, velocities, added states). Those keep their meaning
+            when a mass changes, which momenta do not. It is `x` itself where velocity is not linear in momentum.
     """
 
     def __init__(self, system: System) -> None:
@@ -33,35 +42,54 @@ class Mechanics:
         self.theta = variables("theta", len(system.parameters))
         names = ["t", *system.state, *system.inputs, *system.parameters]
         self.scope = dict(zip(names, [self.t, *self.x, *self.u, *self.theta], strict=True))
+        self._inputs, self._delays = list(self.u), dict[tuple[Node, Node], Delay]()
         self.chart = self.x
         self.energy: Node | None
         if system.form == "rates":
-            self.flow = [self.evaluate(rate) for rate in system.rates.values()]
+            used = {name for rate in system.rates.values() for name in names_in(rate)}
+            outputs = {name: self.evaluate(output) for name, output in system.outputs.items() if name in used}
+            self.flow = [self.evaluate(rate, outputs) for rate in system.rates.values()]
             self.energy = None if system.energy is None else self.evaluate(system.energy)
         elif system.form == "hamiltonian":
             self._from_hamiltonian(system)
         else:
             self._from_lagrangian(system)
-        for output in system.outputs.values():  # A fault shows now, rather than at first use.
-            self.evaluate(output, {name: variable(name) for name in names_in(output)})
+        # This finds every delay, and a fault shows now rather than at first use.
+        later = {name: variable(name) for name in system.measurable if name not in self.scope}
+        for table in (system.forces, system.rates if system.added else {}, system.outputs, system.sensors, system.rest):
+            for expression in table.values():
+                self.evaluate(expression, later)
+        self.delays = tuple(self._delays.values())
+        self.u = [*self.u, *(delay.variable for delay in self.delays)]
 
     def evaluate(self, expression: sympy.Expr, extra: Mapping[str, Node] | None = None) -> Node:
         """The node for a formula in the system's names and any `extra` ones."""
-        return evaluate(expression, ChainMap(dict(extra or {}), self.scope), floored=self.x)
+        return evaluate(expression, ChainMap(dict(extra or {}), self.scope), self.x, {"delay": self._delayed})
+
+    def _delayed(self, source: Node, duration: Node) -> Node:
+        if source not in self._inputs or any(n.op == "var" and n not in self.theta for n in ordered([duration])):
+            raise FormulaError(
+                "delay takes an input's name, then a time that depends on parameters alone, as in delay(u, theta). "
+                "To slow a state down, add a first-order lag under [rates]."
+            )
+        if duration.op == "const" and duration.value < 0:
+            raise FormulaError(f"A delay of {duration.value:g} s would read the future. Make it zero or more.")
+        made = Delay(self._inputs.index(source), duration, variable(f"u[{len(self._inputs) + len(self._delays)}]"))
+        return self._delays.setdefault((source, duration), made).variable
 
     def _from_hamiltonian(self, system: System) -> None:
         n = len(system.coordinates)
-        q, p = self.x[:n], self.x[n:]
+        q, p, added = self.x[:n], self.x[n : 2 * n], self.x[2 * n :]
         self.energy = self.evaluate(system.generator)
-        self.flow = symplectic_gradient(self.energy, self.x)
+        self.flow = symplectic_gradient(self.energy, self.x, n)
         inverse_mass = _slopes(self.flow[:n], p)
         if not _nonlinear(self.flow[:n], inverse_mass, p):
             drift = substitute(self.flow[:n], dict.fromkeys(p, constant(0)))
-            self.chart = [*q, *solve_symmetric(inverse_mass, [v - a for v, a in zip(p, drift, strict=True)])]
+            self.chart = [*q, *solve_symmetric(inverse_mass, [v - a for v, a in zip(p, drift, strict=True)]), *added]
 
     def _from_lagrangian(self, system: System) -> None:
         n = len(system.coordinates)
-        q, p, v = self.x[:n], self.x[n:], variables("v", n)
+        q, p, added, v = self.x[:n], self.x[n : 2 * n], self.x[2 * n :], variables("v", n)
         lagrangian = self.evaluate(system.generator, dict(zip(system.velocities, v, strict=True)))
         momenta = gradient(lagrangian, v)
         mass = _slopes(momenta, v)
@@ -74,9 +102,9 @@ class Mechanics:
         at_rest = substitute(momenta, dict.fromkeys(v, constant(0)))
         velocity = solve_symmetric(mass, [a - b for a, b in zip(p, at_rest, strict=True)])
         *pull, value = substitute([*gradient(lagrangian, q), lagrangian], dict(zip(v, velocity, strict=True)))
-        self.flow = [*velocity, *pull]
+        self.flow = [*velocity, *pull, *[constant(0)] * len(added)]
         self.energy = dot(p, velocity) - value
-        self.chart = [*q, *substitute(momenta, dict(zip(v, p, strict=True)))]
+        self.chart = [*q, *substitute(momenta, dict(zip(v, p, strict=True))), *added]
 
 
 def _slopes(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[list[Node]]:
@@ -107,11 +135,10 @@ def dot(left: Sequence[Node], right: Sequence[Node]) -> Node:
     return sum((a * b for a, b in zip(left, right, strict=True)), constant(0))
 
 
-def symplectic_gradient(energy: Node, x: Sequence[Node]) -> list[Node]:
-    """Hamilton's equations: (∂H/∂p, −∂H/∂q)."""
-    slopes = gradient(energy, x)
-    n = len(x) // 2
-    return [*slopes[n:], *(-slope for slope in slopes[:n])]
+def symplectic_gradient(energy: Node, x: Sequence[Node], n: int) -> list[Node]:
+    """Hamilton's equations for `n` coordinates: (∂H/∂p, −∂H/∂q), then zero for each added state."""
+    slopes = gradient(energy, x[: 2 * n])
+    return [*slopes[n:], *(-slope for slope in slopes[:n]), *[constant(0)] * (len(x) - 2 * n)]
 
 
 def solve_symmetric(matrix: Sequence[Sequence[Node]], right: Sequence[Node]) -> list[Node]:

@@ -11,7 +11,7 @@ import sympy
 import tomli_w
 
 from krl_dynamics.base.errors import FormulaError, check_choice, suggestion
-from krl_dynamics.base.formula import is_name, parse_formula
+from krl_dynamics.base.formula import FUNCTIONS, is_name, names_in, parse_formula
 from krl_dynamics.base.parameter import Parameter
 from krl_dynamics.base.schema import Schema
 from krl_dynamics.physics.drawing import parse_drawing
@@ -33,6 +33,8 @@ class _Fields(Schema):
     rates: dict[str, str] = {}  # noqa: RUF012
     forces: dict[str, str] = {}  # noqa: RUF012
     outputs: dict[str, str] = {}  # noqa: RUF012
+    sensors: dict[str, str] = {}  # noqa: RUF012
+    rest: dict[str, str] = {}  # noqa: RUF012
     parameters: dict[str, Any] = {}  # noqa: RUF012
     start: dict[str, pydantic.FiniteFloat] = {}  # noqa: RUF012
     drawing: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
@@ -43,16 +45,21 @@ class System:
 
     Attributes:
         form: "hamiltonian", "lagrangian" or "rates".
-        state: The names along a state's last axis: coordinates then momenta, or the keys of `rates`.
+        state: The names along a state's last axis: the coordinates, the momenta, then the keys of `rates`.
+        added: The first-order states that follow a mechanical system's momenta.
+        essential: How many leading states a start must give. Each later one has a value at rest.
         velocities: The coordinates' `_dot` names.
         measurable: What a run may hold measurements of.
+        readings: The name of each sensor's reading, by its channel.
+        functions: What its formulas may call, each with the least and most arguments.
         start: Named values that the commands simulate from when they are given none.
         drawing: The points of each part of the mechanism, as (x, y) formulas.
     """
 
     def __init__(self, /, **fields: Any) -> None:
         given = self._fields = _Fields.checked(fields, "The system")
-        forms = [form for form in ("hamiltonian", "lagrangian", "rates") if getattr(given, form)]
+        forms = [form for form in ("hamiltonian", "lagrangian") if getattr(given, form)]
+        forms = forms or ["rates"] * bool(given.rates)
         if len(forms) != 1:
             raise FormulaError(
                 "A system needs exactly one of hamiltonian, lagrangian and rates; "
@@ -63,39 +70,68 @@ class System:
         self.coordinates, self.angles, self.inputs = given.coordinates, given.angles, given.inputs
         self.momenta = given.momenta or tuple(f"p_{name}" for name in self.coordinates if self.form == "lagrangian")
         self.velocities = tuple(f"{name}_dot" for name in self.coordinates)
-        self.state = (*self.coordinates, *self.momenta) if self.mechanical else tuple(given.rates)
-        dots = self.velocities if self.mechanical else tuple(f"{name}_dot" for name in self.state)
-        derived = (*dots, *(f"{name}_ddot" for name in self.coordinates))
+        self.added = tuple(given.rates) if self.mechanical else ()
+        self.state = (*self.coordinates, *self.momenta, *given.rates)
+        accelerations = tuple(f"{name}_ddot" for name in self.coordinates)
+        derived = (*self.velocities, *(f"{name}_dot" for name in given.rates), *accelerations)
         self.measurable = (*self.state, *derived, *given.outputs)
+        self.readings = {channel: f"{channel}_reading" for channel in given.sensors}
         self._check_form()
-        self._check_names(["t", *self.measurable, *self.inputs, *given.parameters])
+        self._check_names(["t", *self.measurable, *self.readings.values(), *self.inputs, *given.parameters])
         self.parameters = {name: Parameter.of(name, value) for name, value in given.parameters.items()}
         for name, parameter in self.parameters.items():
             if parameter.per is not None:
                 raise FormulaError(f"Parameter {name!r}: 'per' is for tables. Use per_run = true in a system.")
 
         common = ["t", *self.inputs, *self.parameters]
+        self.functions = {**FUNCTIONS, "delay": (2, 2)}
         moving = self.velocities if self.form == "lagrangian" else self.momenta
         self.generator = None  # The Hamiltonian or the Lagrangian.
         if self.mechanical:
             names = [*self.coordinates, *moving, *common]
-            self.generator = parse_formula(getattr(given, self.form), names, f"the {self.form}")
-        self.energy = parse_formula(given.energy, [*self.state, *common], "the energy") if given.energy else None
-        self.rates = _parse_all(given.rates, [*self.state, *common], "the rate of")
-        self.forces = _parse_all(given.forces, [*self.state, *self.velocities, *common], "the force on")
-        self.outputs = _parse_all(given.outputs, [*self.state, *derived, *common], "the output")
+            self.generator = self.parse(getattr(given, self.form), names, f"the {self.form}")
+        self.energy = self.parse(given.energy, [*self.state, *common], "the energy") if given.energy else None
+        motion = [*self.state, *self.velocities, *common]
+        self.forces = self._parse_all(given.forces, motion, "the force on")
+        self.outputs = self._parse_all(given.outputs, [*self.state, *derived, *common], "the output")
+        self.rates = self._parse_all(given.rates, self._with_outputs([*motion, *accelerations]), "the rate of")
+        self.sensors = self._parse_all(given.sensors, [*self.measurable, *common], "the sensor")
+        self.rest = self._parse_all(given.rest, [*self.measurable, *common], "the rest value of")
+        unset = set(self.rest)
+        for name, expression in self.rest.items():
+            if early := sorted(names_in(expression) & unset):
+                raise FormulaError(
+                    f"The rest value of {name} uses {early[0]}, which has no value yet. "
+                    "An entry of [rest] may use only those above it."
+                )
+            unset.remove(name)
+        resting = {*self.rest, *self.added}
+        self.essential = max((i + 1 for i, name in enumerate(self.state) if name not in resting), default=0)
         self.start = dict(given.start)
         for name in self.start:
             check_choice("start variable", name, [*self.state, *self.velocities], FormulaError)
         self.drawing = parse_drawing(given.drawing, [*self.measurable, *common])
         # What compiled code depends on: everything but the labels and the parameters' values.
         labels = {"name", "description", "parameters", "start", "drawing"}
+        labels |= {field for field in ("sensors", "rest") if not getattr(given, field)}
         self.signature = json.dumps({**given.model_dump(exclude=labels), "": common})
 
     @property
     def mechanical(self) -> bool:
-        """Whether the state is coordinates and momenta."""
+        """Whether the state begins with coordinates and momenta."""
         return self.form != "rates"
+
+    def parse(self, text: str, names: Iterable[str] | None = None, where: str = "the formula") -> sympy.Expr:
+        """`parse_formula`, with this system's functions."""
+        return parse_formula(text, None if names is None else dict.fromkeys(names), where, self.functions)
+
+    def _parse_all(self, texts: Mapping[str, str], names: Iterable[str], what: str) -> dict[str, sympy.Expr]:
+        known = dict.fromkeys(names)
+        return {name: parse_formula(text, known, f"{what} {name}", self.functions) for name, text in texts.items()}
+
+    def _with_outputs(self, names: list[str]) -> list[str]:
+        known = set(names)
+        return [*names, *(name for name, output in self.outputs.items() if names_in(output) <= known)]
 
     def _check_form(self) -> None:
         given = self._fields
@@ -108,11 +144,16 @@ class System:
                 'Name one momentum for each coordinate, as in coordinates = ["q"] and momenta = ["p"].'
             )
         for name in self.angles:
-            check_choice("angle", name, self.coordinates or self.state, FormulaError)
+            check_choice("angle", name, [*self.coordinates, *given.rates], FormulaError)
+        for name in given.rest:
+            check_choice("first-order state under [rest]", name, given.rates, FormulaError)
+        for name in given.sensors:
+            check_choice("state, velocity or output under [sensors]", name, self.measurable, FormulaError)
         for name in given.forces:
             if name not in self.coordinates:
                 raise FormulaError(f"The force on {name!r} names no coordinate. {suggestion(name, self.coordinates)}")
-        texts = [*given.rates.values(), *given.forces.values(), *given.outputs.values()]
+        tables = given.rates, given.forces, given.outputs, given.sensors, given.rest
+        texts = [text for table in tables for text in table.values()]
         texts += [point for points in given.drawing.values() for point in points]
         if sum(map(len, texts)) > MAX_TEXT:
             raise FormulaError(f"The system's formulas are over the limit of {MAX_TEXT:,} characters. Shorten them.")
@@ -171,8 +212,3 @@ class System:
 
 def _rebuild(fields: dict[str, Any]) -> System:
     return System(**fields)
-
-
-def _parse_all(texts: Mapping[str, str], names: Iterable[str], what: str) -> dict[str, sympy.Expr]:
-    known = dict.fromkeys(names)
-    return {name: parse_formula(text, known, f"{what} {name}") for name, text in texts.items()}

@@ -81,12 +81,18 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
 _PARTIAL = {"asin", "acos", "asinh", "exp", "sinh", "cosh", "log", "log10", "log2", "mod"}
 
 
-def evaluate(expression: sympy.Expr, scope: Mapping[str, Node], floored: Collection[Node] = ()) -> Node:
+def evaluate(
+    expression: sympy.Expr,
+    scope: Mapping[str, Node],
+    floored: Collection[Node] = (),
+    calls: Mapping[str, Callable[..., Node]] | None = None,
+) -> Node:
     """The node for an expression from `parse_formula`, with `scope` giving the node of each name.
 
     Args:
         floored: A root or fractional power of anything that depends on these nodes is zero where its base is
             negative, so that a level which a step carries just past empty stays usable.
+        calls: The meanings of further functions.
     """
 
     @cache
@@ -130,6 +136,8 @@ def evaluate(expression: sympy.Expr, scope: Mapping[str, Node], floored: Collect
         if item.is_Pow:
             return power(item.base, item.exp, used)
         name = item.func.__name__
+        if calls and name in calls:
+            return calls[name](*(walk(arg, ALWAYS) for arg in item.args))
         if name == "sqrt":
             return power(item.args[0], sympy.S.Half, used)
         if name == "where":
