@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from krl_dynamics.base.errors import DataError
 from krl_dynamics.report import plots
 from krl_dynamics.residual.encoding import is_quantity, labels, numbers
-from krl_dynamics.residual.losses import probabilities
 from krl_dynamics.tabular.comparison import Comparison
 from krl_dynamics.tabular.estimator import KRLEstimator
 from krl_dynamics.tabular.regressor import KRLRegressor
+from krl_dynamics.tabular.residual.losses import probabilities
 
 MAX_POINTS = 2000
 _DOTS = {"s": 9, "alpha": 0.55, "linewidths": 0}

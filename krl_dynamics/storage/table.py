@@ -8,9 +8,7 @@ import numpy as np
 
 from krl_dynamics.base.errors import StorageError
 from krl_dynamics.base.parameter import Estimate, Parameter
-from krl_dynamics.residual.correction import Correction
 from krl_dynamics.residual.encoding import Encoder
-from krl_dynamics.residual.kernel import Kernel, Shape
 from krl_dynamics.residual.network import Network, check_hidden
 from krl_dynamics.storage.container import Contents, weights
 from krl_dynamics.tabular.classifier import KRLClassifier
@@ -21,6 +19,8 @@ from krl_dynamics.tabular.knowledge import Formulas
 from krl_dynamics.tabular.physics import Physics
 from krl_dynamics.tabular.region import MAX_POINTS, Region
 from krl_dynamics.tabular.regressor import KRLRegressor
+from krl_dynamics.tabular.residual.correction import Correction
+from krl_dynamics.tabular.residual.kernel import Kernel, Shape
 
 
 def pack(model: KRLEstimator) -> Contents:

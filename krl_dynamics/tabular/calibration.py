@@ -9,8 +9,8 @@ from scipy import sparse
 from krl_dynamics.base.errors import FitError
 from krl_dynamics.residual.encoding import labels
 from krl_dynamics.residual.least_squares import Normal, Solution, levenberg_marquardt
-from krl_dynamics.residual.losses import Loss, Squared
 from krl_dynamics.tabular.physics import Physics
+from krl_dynamics.tabular.residual.losses import Loss, Squared
 from krl_dynamics.tabular.rows import Rows, refuse_rows
 
 MAX_UNKNOWNS = 2000

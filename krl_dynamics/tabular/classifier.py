@@ -10,8 +10,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from krl_dynamics.base.errors import DataError, check_choice, listing
-from krl_dynamics.residual.losses import Exponential, Logistic, Loss, probabilities
 from krl_dynamics.tabular.estimator import KRLEstimator
+from krl_dynamics.tabular.residual.losses import Exponential, Logistic, Loss, probabilities
 from krl_dynamics.tabular.rows import refuse_rows
 
 LOSSES = {"logistic": Logistic, "exponential": Exponential}

@@ -12,10 +12,10 @@ from sklearn.base import clone
 
 from krl_dynamics.base.errors import DataError, FitError, listing
 from krl_dynamics.residual.encoding import labels
-from krl_dynamics.residual.losses import Logistic, probabilities
 from krl_dynamics.tabular.classifier import KRLClassifier, every_class
 from krl_dynamics.tabular.estimator import FitWarning, KRLEstimator
 from krl_dynamics.tabular.regressor import KRLRegressor
+from krl_dynamics.tabular.residual.losses import Logistic, probabilities
 from krl_dynamics.tabular.rows import shuffled
 
 ENOUGH = 2000  # Once this many rows have been held out, further folds would add little but time.

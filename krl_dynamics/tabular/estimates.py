@@ -8,9 +8,9 @@ import numpy as np
 from krl_dynamics.base.errors import listing
 from krl_dynamics.base.parameter import Estimate, Parameter
 from krl_dynamics.residual.identifiability import Curvature
-from krl_dynamics.residual.losses import Exponential, Loss, Squared
 from krl_dynamics.tabular.calibration import Misfit, dense
 from krl_dynamics.tabular.physics import Physics
+from krl_dynamics.tabular.residual.losses import Exponential, Loss, Squared
 from krl_dynamics.tabular.rows import Rows
 
 FAR = 3.0  # A value that ends this many times larger or smaller than the user's is pointed out.

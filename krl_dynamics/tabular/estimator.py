@@ -16,11 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 from krl_dynamics.base.errors import DataError, KRLError, check_choice
 from krl_dynamics.base.parameter import Estimate
 from krl_dynamics.base.workers import checked_jobs
-from krl_dynamics.residual.learning import KINDS, Recipe
-from krl_dynamics.residual.losses import Loss
 from krl_dynamics.residual.network import check_hidden
 from krl_dynamics.tabular import setup
 from krl_dynamics.tabular.hybrid import INTERRUPTED, Fitted, Hybrid, fit_hybrid
+from krl_dynamics.tabular.residual.learning import KINDS, Recipe
+from krl_dynamics.tabular.residual.losses import Loss
 from krl_dynamics.tabular.rows import Rows, as_frame, check_finite, has_names, need, row_weights, shuffled, typed
 
 Watch = Callable[[int, Callable[[Any], np.ndarray]], bool | None]

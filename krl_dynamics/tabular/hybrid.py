@@ -9,16 +9,16 @@ import pandas as pd
 
 from krl_dynamics.base.errors import listing
 from krl_dynamics.base.parameter import Estimate
-from krl_dynamics.residual.correction import Correction, Known
 from krl_dynamics.residual.encoding import labels
-from krl_dynamics.residual.learning import LEAST_ROWS, Learner, Recipe
-from krl_dynamics.residual.losses import Loss, Squared
 from krl_dynamics.tabular.calibration import Calibration
 from krl_dynamics.tabular.estimates import Errors
 from krl_dynamics.tabular.intervals import Intervals, leverage
 from krl_dynamics.tabular.missing_term import pull_variance
 from krl_dynamics.tabular.physics import Physics
 from krl_dynamics.tabular.region import MAX_POINTS, Region
+from krl_dynamics.tabular.residual.correction import Correction, Known
+from krl_dynamics.tabular.residual.learning import LEAST_ROWS, Learner, Recipe
+from krl_dynamics.tabular.residual.losses import Loss, Squared
 from krl_dynamics.tabular.rows import Rows
 
 INTERRUPTED = "Ctrl-C stopped the fit. This is the best model so far, and its standard errors may be too small."

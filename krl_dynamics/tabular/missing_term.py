@@ -7,9 +7,9 @@ judged from the part that does show, in two ways: as a draw from the kernel's pr
 import numpy as np
 
 from krl_dynamics.residual.identifiability import Curvature
-from krl_dynamics.residual.learning import Learner
 from krl_dynamics.tabular.calibration import Misfit, dense
 from krl_dynamics.tabular.physics import Physics
+from krl_dynamics.tabular.residual.learning import Learner
 from krl_dynamics.tabular.rows import Rows
 
 HIDDEN = 2.0  # The most by which the absorbed part of a draw is thought to exceed the rest, in size.

@@ -8,8 +8,8 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from krl_dynamics.base.arrays import to_numpy
 from krl_dynamics.base.errors import DataError
-from krl_dynamics.residual.losses import Loss, Squared
 from krl_dynamics.tabular.estimator import KRLEstimator
+from krl_dynamics.tabular.residual.losses import Loss, Squared
 from krl_dynamics.tabular.rows import refuse_rows
 
 

@@ -11,10 +11,10 @@ from krl_dynamics.base.errors import DataError, FormulaError, KRLError, listing
 from krl_dynamics.base.formula import names_in, parse_formula
 from krl_dynamics.base.parameter import Parameter
 from krl_dynamics.residual.encoding import is_quantity, labels
-from krl_dynamics.residual.learning import MAX_INPUTS
 from krl_dynamics.tabular.hybrid import INTERRUPTED, NOT_CONVERGED, Fitted
 from krl_dynamics.tabular.knowledge import Formulas, Function, Knowledge
 from krl_dynamics.tabular.physics import Physics
+from krl_dynamics.tabular.residual.learning import MAX_INPUTS
 from krl_dynamics.tabular.rows import need
 
 

@@ -6,9 +6,9 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
 
 import krl_dynamics as krl
-from krl_dynamics.residual import learning
 from krl_dynamics.tabular import calibration
 from krl_dynamics.tabular.estimator import FitWarning
+from krl_dynamics.tabular.residual import learning
 
 RANDOM = np.random.default_rng(0)
 FRAME, NEW = (pd.DataFrame(RANDOM.uniform(-1, 1, (rows, 2)), columns=["x", "z"]) for rows in (120, 1000))
@@ -188,10 +188,10 @@ def test_a_module_or_a_fitted_estimator_is_knowledge_and_is_left_as_it_was():
 
 def test_a_table_longer_than_the_sample_is_learned_from_in_pieces(monkeypatch):
     for name, value in {
-        "residual.learning.SAMPLE": 300,
-        "residual.ensemble.SAMPLE": 300,
-        "residual.ensemble._KEPT_INPUTS": 0,
-        "residual.kernel.MAX_CENTRES": 50,
+        "tabular.residual.learning.SAMPLE": 300,
+        "tabular.residual.ensemble.SAMPLE": 300,
+        "tabular.residual.ensemble._KEPT_INPUTS": 0,
+        "tabular.residual.kernel.MAX_CENTRES": 50,
         "tabular.physics._CHUNK": 1,
         "tabular.hybrid.MAX_POINTS": 200,
         "tabular.region.MAX_POINTS": 200,

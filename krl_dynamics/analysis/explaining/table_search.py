@@ -12,13 +12,13 @@ from krl_dynamics.base.arrays import to_numpy
 from krl_dynamics.base.errors import DataError, KRLError
 from krl_dynamics.base.parameter import Parameter
 from krl_dynamics.base.terms import Term, added
-from krl_dynamics.residual.losses import Logistic, Loss, Squared
 from krl_dynamics.residual.subsets import Survey
 from krl_dynamics.tabular.calibration import Misfit
 from krl_dynamics.tabular.classifier import KRLClassifier
 from krl_dynamics.tabular.estimator import KRLEstimator
 from krl_dynamics.tabular.knowledge import Formulas
 from krl_dynamics.tabular.physics import Physics
+from krl_dynamics.tabular.residual.losses import Logistic, Loss, Squared
 from krl_dynamics.tabular.rows import Rows, as_frame, has_names, need, refuse_rows, row_weights, shuffled, typed
 
 LEAST_ROWS = 12

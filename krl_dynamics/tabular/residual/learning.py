@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from krl_dynamics.base.errors import DataError
-from krl_dynamics.residual.blending import Mixture, fit_line, fit_shares
-from krl_dynamics.residual.correction import Correction, Known
 from krl_dynamics.residual.encoding import Encoder
-from krl_dynamics.residual.ensemble import SAMPLE, Recipe, fit_ensemble
-from krl_dynamics.residual.evidence import choose_prior
-from krl_dynamics.residual.kernel import Prior, solve
-from krl_dynamics.residual.losses import Loss
+from krl_dynamics.tabular.residual.blending import Mixture, fit_line, fit_shares
+from krl_dynamics.tabular.residual.correction import Correction, Known
+from krl_dynamics.tabular.residual.ensemble import SAMPLE, Recipe, fit_ensemble
+from krl_dynamics.tabular.residual.evidence import choose_prior
+from krl_dynamics.tabular.residual.kernel import Prior, solve
+from krl_dynamics.tabular.residual.losses import Loss
 
 KINDS = ("auto", "network", "kernel", "none")
 LEAST_ROWS = 10  # Fewer cannot both teach a residual and judge it.

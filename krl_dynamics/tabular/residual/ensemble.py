@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from krl_dynamics.residual.adam import Workers
 from krl_dynamics.residual.encoding import Encoder
 from krl_dynamics.residual.folds import split
-from krl_dynamics.residual.losses import Loss
 from krl_dynamics.residual.network import Network
 from krl_dynamics.residual.training import train
+from krl_dynamics.tabular.residual.losses import Loss
 
 SAMPLE = 20_000  # Of a longer table, this many rows are judged.
 _KEPT_INPUTS = 5e7  # More numbers than this are expanded batch by batch.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from krl_dynamics.residual.least_squares import Normal, levenberg_marquardt
-from krl_dynamics.residual.losses import Loss, Squared
+from krl_dynamics.tabular.residual.losses import Loss, Squared
 
 # Gains in log-likelihood that chance rarely gives: for a line that is judged on its own rows, and for held-out terms.
 LINE_EVIDENCE, HELD_OUT_EVIDENCE = 6.0, 3.5

@@ -4,9 +4,9 @@ import torch
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern
 
-from krl_dynamics.residual.evidence import _blocks, _Gaussian, choose_prior
-from krl_dynamics.residual.kernel import Inputs, Prior, Shape, covariance, solve
-from krl_dynamics.residual.losses import Exponential, Logistic, Squared
+from krl_dynamics.tabular.residual.evidence import _blocks, _Gaussian, choose_prior
+from krl_dynamics.tabular.residual.kernel import Inputs, Prior, Shape, covariance, solve
+from krl_dynamics.tabular.residual.losses import Exponential, Logistic, Squared
 
 RANDOM = np.random.default_rng(0)
 X, NEW = RANDOM.normal(size=(30, 2)), RANDOM.normal(size=(5, 2))

@@ -7,8 +7,8 @@ import pandas as pd
 import torch
 
 from krl_dynamics.residual.encoding import Encoder
-from krl_dynamics.residual.kernel import Inputs, Kernel
 from krl_dynamics.residual.network import Network
+from krl_dynamics.tabular.residual.kernel import Inputs, Kernel
 
 CHUNK = 4096  # Rows expanded at a time.
 MAX_SLOPES = 64

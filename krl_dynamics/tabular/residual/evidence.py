@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from krl_dynamics.residual.kernel import Inputs, Prior, Shape, covariance
 from krl_dynamics.residual.training import train
+from krl_dynamics.tabular.residual.kernel import Inputs, Prior, Shape, covariance
 
 ONE_BLOCK = 450  # More rows than this are scored as independent blocks, which bounds the cost.
 BLOCK, NEAR_BLOCKS, RANDOM_BLOCKS = 300, 6, 4
