@@ -1,15 +1,21 @@
-"""Spreading compiled loops over the cores."""
+"""Spreading compiled loops over the cores, and keeping the libraries' own threads out of small work."""
 
 import os
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import TypeVar
 
+from threadpoolctl import ThreadpoolController
+
 Result = TypeVar("Result")
 _PREFIX = "krl-pool"
+_holders: dict[int, int] = {}  # The threads inside `one_thread`, each with the count that torch gets back.
+_entering = threading.Lock()
 
 
 def cores() -> int:
@@ -48,3 +54,32 @@ def spread(
         if cancel:
             cancel()
         wait(futures)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Hold BLAS and torch to one thread in a block or, as `@one_thread()`, in a function. `spread` is not affected.
+
+    Their threads spin while they wait for each other, so on a busy machine every small operation waits for the
+    scheduler. The user's settings are back afterwards, also where calls overlap in several threads. Only libraries
+    that are already imported are held.
+    """
+    me, torch = threading.get_ident(), sys.modules.get("torch")
+    with ExitStack() as restore:
+        if me not in _holders:
+            with _entering:
+                if not _holders:  # BLAS has one count for the process, so the first to come sets and restores it.
+                    restore.enter_context(_blas(len(sys.modules)).limit(limits=1))
+                # Torch has one for each thread, and a new thread starts from the last that was set, which may be ours.
+                _holders[me] = max([*_holders.values(), torch.get_num_threads() if torch else 1])
+                restore.callback(_holders.pop, me)
+                if torch:
+                    restore.callback(torch.set_num_threads, _holders[me])
+                    torch.set_num_threads(1)
+        yield
+
+
+@lru_cache(maxsize=1)
+def _blas(modules: int) -> ThreadpoolController:
+    """The BLAS libraries. Finding them takes milliseconds, so it is repeated only after further imports."""
+    return ThreadpoolController().select(user_api="blas")

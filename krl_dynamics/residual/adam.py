@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from krl_dynamics.base.threads import one_thread
 from krl_dynamics.base.workers import each
 
 Loss = Callable[[Tensor], Tensor]
@@ -103,6 +104,7 @@ def shared_epochs(
 
 
 @torch.no_grad()
+@one_thread()
 def _train_member(
     module: nn.Module, loss_for: Callable[[nn.Module], Loss], adam: Adam, epochs: list[list[Tensor]], part: slice
 ) -> tuple[Adam, list[list[Tensor]]]:

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from krl_dynamics.base.errors import DataError, FitError, KRLError, check_choice, listing
+from krl_dynamics.base.threads import one_thread
 from krl_dynamics.base.workers import checked_jobs
 from krl_dynamics.residual.network import check_hidden
 from krl_dynamics.routing.choice import passages
@@ -73,6 +74,7 @@ class KRLRouter(BaseEstimator):
         self.nodes, self.residual, self.hidden, self.random_state = nodes, residual, hidden, random_state
         self.n_jobs = n_jobs
 
+    @one_thread()
     def fit(self, routes: Any, departures: Any = None, watch: Callable[[int, float], object] | None = None) -> Self:
         """Learn from routes that were driven. Ctrl-C keeps the best model so far.
 
@@ -101,7 +103,7 @@ class KRLRouter(BaseEstimator):
             if learned.supported or self.residual == "network":
                 self.residual_, self.costs_, self.clock_ = "network", learned.costs, clock
         if self.interrupted_:
-            warnings.warn("The training was interrupted. The router has the best costs found so far.", stacklevel=2)
+            warnings.warn("The training was interrupted. The router has the best costs found so far.", stacklevel=3)
         return self
 
     def predict(self, origins: Any, destinations: Any, departures: Any = None) -> list[list[Hashable]]:
@@ -153,6 +155,7 @@ class KRLRouter(BaseEstimator):
         index = pd.Index(self.graph_.labels, tupleize_cols=False)
         return pd.Series(np.exp(effect - np.median(effect)), index=index, name="factor")
 
+    @one_thread()
     def match(self, trips: Any, noise: float = 10.0) -> Matches:
         """The routes along GPS trips, each a list of (x, y) in the graph's coordinates, with errors of `noise` metres.
 
@@ -160,7 +163,7 @@ class KRLRouter(BaseEstimator):
         """
         matches = match(self.graph(), trips, noise)
         if matches.notes:
-            warnings.warn(" ".join(matches.notes), stacklevel=2)
+            warnings.warn(" ".join(matches.notes), stacklevel=3)
         return matches
 
     def routes_through(self, paths: Any) -> list[list[Hashable]]:

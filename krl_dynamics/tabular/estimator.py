@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from krl_dynamics.base.errors import DataError, KRLError, check_choice
 from krl_dynamics.base.parameter import Estimate
+from krl_dynamics.base.threads import one_thread
 from krl_dynamics.base.workers import checked_jobs
 from krl_dynamics.residual.network import check_hidden
 from krl_dynamics.tabular import setup
@@ -76,6 +77,7 @@ class KRLEstimator(BaseEstimator):
             made._metadata_request = copy.deepcopy(self._metadata_request)
         return made
 
+    @one_thread()
     def fit(self, X: Any, y: Any, sample_weight: Any = None, watch: Watch | None = None) -> Self:
         """Fit the parameters, then the residual. Ctrl-C ends the fit with the best model so far.
 
@@ -114,7 +116,7 @@ class KRLEstimator(BaseEstimator):
         fitted = fit_hybrid(start, features, Rows.of(frame, targets, weights), rows, loss, recipe, watch and report)
         self.fitted_ = replace(fitted, notes=[*notes, *fitted.notes])
         for note in setup.warnings(self.fitted_):
-            warnings.warn(note, FitWarning, stacklevel=2)
+            warnings.warn(note, FitWarning, stacklevel=3)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -149,15 +151,18 @@ class KRLEstimator(BaseEstimator):
         """The hybrid's prediction for each row."""
         return self._predictions(self._scores(X))
 
+    @one_thread()
     def predict_physics(self, X: Any) -> np.ndarray:
         """The calibrated knowledge's share of each prediction; for classes, of each logit."""
         physics = self._fitted().hybrid.physics
         return self._shaped(physics(self._frame(X, physics.columns)))
 
+    @one_thread()
     def predict_residual(self, X: Any) -> np.ndarray:
         """The rest: what is added to `predict_physics`."""
         return self._shaped(self._fitted().hybrid(self._frame(X))[1])
 
+    @one_thread()
     def outside(self, X: Any) -> np.ndarray:
         """Whether each row lies away from the training data, where the residual is bounded but untested."""
         return self._fitted().region.outside(self._frame(X))
@@ -166,6 +171,7 @@ class KRLEstimator(BaseEstimator):
         check_is_fitted(self)
         return self.fitted_
 
+    @one_thread()
     def _scores(self, X: Any) -> np.ndarray:
         return np.add(*self._fitted().hybrid(self._frame(X)))
 

@@ -8,6 +8,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from krl_dynamics.base.arrays import to_numpy
 from krl_dynamics.base.errors import DataError
+from krl_dynamics.base.threads import one_thread
 from krl_dynamics.tabular.estimator import KRLEstimator
 from krl_dynamics.tabular.residual.losses import Loss, Squared
 from krl_dynamics.tabular.rows import refuse_rows
@@ -34,6 +35,7 @@ class KRLRegressor(MultiOutputMixin, RegressorMixin, KRLEstimator):
         n_jobs: How many of joblib's workers share the networks.
     """
 
+    @one_thread()
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """The low and high ends between which a new measurement falls with the chance `level`, shaped like `predict`.
 

@@ -106,6 +106,15 @@ def test_the_unit_of_cost_changes_nothing_and_global_random_state_is_left_alone(
     assert torch.equal(before, torch.get_rng_state())
 
 
+@pytest.fixture
+def ctrl_c():
+    """Python's own handler, which a process that a script starts in the background does not have."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize(("name", "call"), [("surprise", 150), ("cheapest", 3)])
 def test_ctrl_c_keeps_the_best_so_far_and_says_so(city, monkeypatch, name, call):
     original, calls = getattr(learning, name), []

@@ -14,6 +14,7 @@ from krl_dynamics.analysis.explaining.table_search import Sample
 from krl_dynamics.base.errors import listing
 from krl_dynamics.base.formula import names_in, parse_formula
 from krl_dynamics.base.terms import Term
+from krl_dynamics.base.threads import one_thread
 from krl_dynamics.residual.encoding import is_quantity, numbers
 from krl_dynamics.tabular.classifier import KRLClassifier
 from krl_dynamics.tabular.estimator import FitWarning, KRLEstimator
@@ -23,6 +24,7 @@ SEARCH_ROWS = 20_000
 SHOWN = 600
 
 
+@one_thread()
 def explain_table(
     model: KRLEstimator, X: Any, y: Any, weights: Any, wanted: Wanted, library: bool, say: Callable[[str], None]
 ) -> Explanation:
