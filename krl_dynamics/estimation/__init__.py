@@ -1,0 +1,1 @@
+"""State estimation: the Kalman filter and smoother that fits, predictions and observers share."""
