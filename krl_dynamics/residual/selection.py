@@ -1,39 +1,61 @@
-"""Choosing among models on held-out losses: the simplest that the data cannot tell from the best."""
+"""The one rule by which models are compared on held-out losses: the one-standard-error rule, on paired folds.
+
+Losses are positive, such as mean squared errors, with the shape (folds,) or (folds, outputs). Models are compared by
+ratios of errors, so that neither an output's unit nor a loud fold decides.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import ndtr
 
-WORTHWHILE = 1.04  # A smaller ratio of errors is not worth a freer model, however sure it is.
-PLAIN = 2.0  # A larger one needs no test.
-BLOCK = 4  # Pieces.
-CONFIDENCE = 1.5  # In standard errors.
+WORTHWHILE = 1.03  # A smaller ratio of errors does not justify a more complex model, however certain it is.
+PLAIN = 2.0
+QUIET = 0.1  # This share of the mean loss is added to each fold's, so that one in which nothing happens cannot decide.
+
+
+def log_errors(losses: np.ndarray) -> np.ndarray:
+    """The logarithm of each fold's root loss, averaged over the outputs. NaN marks an output that a fold lacks."""
+    losses = np.minimum(np.reshape(losses, (len(losses), -1)), 1e150) + 1e-300
+    return np.nanmean(np.log(losses + QUIET * np.nanmean(losses, axis=0)), axis=1) / 2 - np.log1p(QUIET) / 2
 
 
 def typical_error(losses: np.ndarray) -> float:
-    """The geometric mean, over outputs and blocks of pieces, of the root-mean loss; the shape is (pieces, outputs).
+    """The geometric mean of the folds' errors, by which models are ranked."""
+    return float(np.exp(log_errors(losses).mean()))
 
-    A held-out block may be the only visit to some region. Every model fails there, and that must not hide what the
-    other blocks show, since the final model is fitted to it too.
-    """
-    blocks = np.array_split(losses, max(len(losses) // BLOCK, 1))
-    return float(np.exp(np.log([block.mean(axis=0) for block in blocks]).mean() / 2))
+
+def advantage(challenger: np.ndarray, holder: np.ndarray) -> tuple[float, float]:
+    """The logarithm of the holder's error over the challenger's on the same folds, and its standard error."""
+    gains = log_errors(holder) - log_errors(challenger)
+    return float(gains.mean()), float(gains.std(ddof=1) / len(gains) ** 0.5) if len(gains) > 1 else 0.0
 
 
 def clearly_better(challenger: np.ndarray, holder: np.ndarray) -> bool:
-    """Whether one model's losses are below another's on the same pieces by more than chance."""
-    ratio = typical_error(holder) / typical_error(challenger)
-    if not WORTHWHILE < ratio < PLAIN or len(holder) < 2:
-        return ratio >= PLAIN
-    # Bounded gains, so that one loud piece cannot decide alone, nor a quiet one count as much as the rest.
-    gains = ((holder - challenger) / (holder + challenger + np.median(challenger, axis=0))).mean(axis=1)
-    return bool(gains.mean() > CONFIDENCE * gains.std(ddof=1) / len(gains) ** 0.5)
+    """Whether one model's error is below another's by a worthwhile ratio, and a standard error beyond that."""
+    gain, error = advantage(challenger, holder)
+    return gain - error > np.log(WORTHWHILE)
 
 
 def simplest_adequate(losses: Sequence[np.ndarray]) -> int:
-    """The index of the first model, in order of freedom, that the best does not clearly beat."""
+    """The index of the first model, the simplest first, that the best does not clearly beat."""
     best = min(losses, key=typical_error)
     return next(i for i, loss in enumerate(losses) if not clearly_better(best, loss))
+
+
+def averaging_weights(losses: Sequence[np.ndarray]) -> np.ndarray:
+    """Weights for averaging models, the simplest first: the adequate one, and those that beat it but not clearly.
+
+    Each of the latter stands to the former as the odds that its gain is worthwhile.
+    """
+    kept, weights = simplest_adequate(losses), np.zeros(len(losses))
+    weights[kept] = 1
+    for i, loss in enumerate(losses):
+        gain, error = advantage(loss, losses[kept])
+        if gain > np.log(WORTHWHILE):
+            chance = ndtr(min((gain - np.log(WORTHWHILE)) / max(error, 1e-12), 1))
+            weights[i] = chance / (1 - chance)
+    return weights / weights.sum()
 
 
 def still_open(losses: Sequence[np.ndarray], thorough: bool) -> list[int]:
