@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from krl_dynamics.base.errors import StorageError
 
-VERSION = 1
+VERSION = 2
 MAX_FILE_BYTES = 1_000_000_000
 MAX_HEADER_BYTES = 32_000_000
 
@@ -28,6 +28,7 @@ class Contents:
 
     description: Mapping[str, Any]
     arrays: Mapping[str, np.ndarray]
+    version: int = VERSION  # The format that it was written in; each kind's `unpack` migrates older ones.
 
     def array(self, name: str, shape: Sequence[int | None]) -> np.ndarray:
         """The array of that name, which must have `shape`; None stands for any length."""
@@ -93,7 +94,7 @@ def decode(data: bytes) -> tuple[str, Contents]:
             )
         arrays = {name: array.copy() for name, array in safetensors.numpy.load(data).items()}
         if record.pop("sha256") == _checksum(record, arrays):
-            return record["kind"], Contents(record["description"], arrays)
+            return record["kind"], Contents(record["description"], arrays, record["version"])
     except StorageError:
         raise
     except (safetensors.SafetensorError, AttributeError, LookupError, RecursionError, TypeError, ValueError):

@@ -38,7 +38,7 @@ def test_a_run_keeps_its_own_copy_and_slices_into_a_run():
     ("act", "message"),
     [
         (lambda: Run([], {"q": []}), "no samples"),
-        (lambda: Run([0, 1, 1], {"q": 0}), "sample 2 at 1.0 follows 1.0"),
+        (lambda: Run([0, 1, 0.5], {"q": 0}), "sample 2 at 0.5 follows 1.0"),
         (lambda: Run([0, np.nan], {"q": 0}), "time of sample 1"),
         (lambda: Run([0, 1], {}), "at least one named channel"),
         (lambda: Run([0, 1], {0: [1, 2]}), "name must be text"),
@@ -57,3 +57,11 @@ def test_a_run_keeps_its_own_copy_and_slices_into_a_run():
 def test_bad_input_is_named(act, message):
     with pytest.raises(KRLError, match=message):
         act()
+
+
+def test_a_known_start_is_checked_and_stays_with_the_first_sample():
+    run = Run([0, 1, 1, 2], {"B": [0, 1, 1.1, 2]}, start={"A": 10})
+    assert run[:2].start == {"A": 10.0} and run[1:].start == {}
+    for start in ({"A": np.nan}, {"A": [1, 2]}, [10]):
+        with pytest.raises(KRLError, match="start"):
+            Run([0, 1], {"B": [0, 1]}, start=start)
