@@ -25,6 +25,7 @@ COMMANDS: list[str] = [
     "energy",
     "explain",
     "control",
+    "linearize",
     "table",
     "route",
     "export",
