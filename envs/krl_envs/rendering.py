@@ -1,5 +1,6 @@
 """Pictures of an environment, as arrays or in a window."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from krl_dynamics.base.errors import check_choice
 from krl_dynamics.control.episodes import Episodes
 
-RENDER_MODES = ["human", "rgb_array"]
+RENDER_MODES = ["human", "rgb_array", "rgb_array_list"]
 
 
 class Renderer:
@@ -19,6 +20,27 @@ class Renderer:
         self.episodes, self.mode = episodes, mode
         self._sketch: Any = None
         self._image: Any = None
+        self._collected: list[list[np.ndarray]] = [[] for _ in range(episodes.rows if mode == "rgb_array_list" else 0)]
+
+    def update(self, started: Sequence[bool] | np.ndarray, stepped: bool) -> None:
+        """Follow a step of every episode, or a reset of some. `started` marks those that began anew."""
+        if self.mode == "human":
+            self.show()
+        elif self._collected:
+            for frames, frame, fresh in zip(self._collected, self.frames(), started, strict=True):
+                if fresh:
+                    frames.clear()
+                if fresh or stepped:
+                    frames.append(frame)
+
+    def render(self) -> tuple[Any, ...] | None:
+        """For each episode, its picture, or its pictures since the last call. A window or no mode gives None."""
+        if self.mode == "rgb_array_list":
+            collected, self._collected = self._collected, [[] for _ in self._collected]
+            return tuple(collected)
+        if self.mode == "human":
+            self.show()
+        return tuple(self.frames()) if self.mode == "rgb_array" else None
 
     def frames(self, most: int | None = None) -> list[np.ndarray]:
         """A picture of each episode, or of the first few: (height, width, 3) uint8."""

@@ -9,6 +9,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from krl_dynamics.base.errors import KRLError
 from krl_envs.vector import ModelVectorEnv
 
+_BY_COPY = ("state", "parameters")
+_SPACES = ("observation_space", "action_space")
+
 
 class SB3VecEnv(VecEnv):
     """An episode that ends starts anew within the same step, with its last observation in its `info`.
@@ -24,8 +27,12 @@ class SB3VecEnv(VecEnv):
         self._returns, self._lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
 
     def reset(self) -> np.ndarray:
-        options = {name: [each[name] for each in self._options] for name in self._options[0]}
-        observations, info = self.env.reset(seed=self._seeds, options=options)
+        # The copies that were given the same kinds of option start together.
+        kinds = [tuple(sorted(each)) for each in self._options]
+        for names in dict.fromkeys(kinds):
+            mask, example = np.array([kind == names for kind in kinds]), self._options[kinds.index(names)]
+            options = {name: [each.get(name, example[name]) for each in self._options] for name in names}
+            observations, info = self.env.reset(seed=self._seeds, options={**options, "reset_mask": mask})
         self.reset_infos = self._by_row(info)
         self._reset_seeds()
         self._reset_options()
@@ -37,7 +44,7 @@ class SB3VecEnv(VecEnv):
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         observations, rewards, terminated, truncated, info = self.env.step(self._actions)
-        ended, infos = terminated | truncated, self._by_row({**info, "TimeLimit.truncated": truncated})
+        ended, infos = terminated | truncated, self._by_row({**info, "TimeLimit.truncated": truncated & ~terminated})
         self._returns += rewards
         self._lengths += 1
         for row in np.flatnonzero(ended):
@@ -55,8 +62,9 @@ class SB3VecEnv(VecEnv):
         return list(self.env.render() or [None] * self.num_envs)
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
-        """The batch's attribute, once for each index."""
-        return [getattr(self.env, attr_name) for _ in self._get_indices(indices)]
+        """For each index, that copy's state, parameters or space; any other attribute is the batch's."""
+        value = getattr(self.env, f"single_{attr_name}" if attr_name in _SPACES else attr_name)
+        return [value[i] if attr_name in _BY_COPY else value for i in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
         """Set an attribute of the whole batch."""
@@ -64,13 +72,28 @@ class SB3VecEnv(VecEnv):
         setattr(self.env, attr_name, value)
 
     def env_method(self, method_name: str, *method_args: Any, indices: Any = None, **method_kwargs: Any) -> list[Any]:
-        """Call a method of the whole batch, once."""
+        """Call `reset` or `action_for` for each index. Any other method is the whole batch's, and is called once."""
+        rows = list(self._get_indices(indices))
+        if method_name == "reset":
+            return [self._reset_copy(row, *method_args, **method_kwargs) for row in rows]
+        if method_name == "action_for":
+            return [self.env.action_for(*method_args, **method_kwargs) for _ in rows]
         self._check_all(indices)
         return [getattr(self.env, method_name)(*method_args, **method_kwargs)] * self.num_envs
 
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
         """True for `Monitor` alone, whose work this class does."""
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
+
+    def _reset_copy(
+        self, row: int, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        mask = np.arange(self.num_envs) == row
+        observations, info = self.env.reset(
+            seed=[seed] * self.num_envs, options={**(options or {}), "reset_mask": mask}
+        )
+        self._returns[row], self._lengths[row] = 0, 0
+        return observations[row], self._by_row(info)[row]
 
     def _check_all(self, indices: Any) -> None:
         if len(set(self._get_indices(indices))) != self.num_envs:

@@ -53,7 +53,7 @@ class ModelEnv(gymnasium.Env[np.ndarray, Any]):
     @property
     def parameters(self) -> dict[str, float]:
         """This episode's values of the parameters."""
-        return dict(zip(self.model.system.parameters, self._episodes.read("theta")[0].tolist(), strict=True))
+        return self._episodes.parameters()[0]
 
     def action_for(self, u: Any) -> Any:
         """The action that commands the input u, shape (input,), such as a controller gives."""
@@ -67,28 +67,27 @@ class ModelEnv(gymnasium.Env[np.ndarray, Any]):
         if self._generator is not self.np_random:
             self._generator = self.np_random
             self._episodes.seed([self._generator])
-        observation, _, _, _, info = self._report(*self._episodes.start(x=x))
+        observation, _, _, _, info = self._report(*self._episodes.start(x=x), stepped=False)
         return observation, info
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if self._generator is None:
             raise gymnasium.error.ResetNeeded("Call reset before the first step.")
-        return self._report(*self._episodes.step(self._actions.commands(action), _CARRY_ON))
+        return self._report(*self._episodes.step(self._actions.commands(action), _CARRY_ON), stepped=True)
 
     def render(self) -> Any:
-        if self.render_mode == "human":
-            return self._renderer.show()
-        return self._renderer.frames()[0] if self.render_mode else None
+        pictures = self._renderer.render()
+        return pictures and pictures[0]
 
     def close(self) -> None:
         self._renderer.close()
 
     def _report(
-        self, observations: np.ndarray, results: np.ndarray
+        self, observations: np.ndarray, results: np.ndarray, stepped: bool
     ) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         reward, terminated, truncated, diverged, *balance = results.ravel().tolist()
         info: dict[str, Any] = dict(zip(self._episodes.balance, balance, strict=True))
         info["diverged"] = diverged > 0
-        if self.render_mode == "human":
-            self._renderer.show()
+        if self.render_mode:
+            self._renderer.update([not stepped], stepped)
         return observations[0], reward, terminated > 0, truncated > 0, info

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+import gymnasium
+
 from krl_dynamics.base.errors import KRLError, check_choice
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.physics.catalogue import load_system
 from krl_dynamics.physics.system import System
 from krl_envs import registration
-from krl_envs.single import ModelEnv
 from krl_envs.vector import ModelVectorEnv
 
 # Each environment's built-in system, which is also the name of its built-in task.
@@ -49,7 +50,9 @@ def make_model(system: str, effects: float = False, parameters: Mapping[str, flo
     return Model(System(**fields).with_values(parameters or {}))
 
 
-def make(system: str, effects: float = False, parameters: Mapping[str, float] | None = None, **more: Any) -> ModelEnv:
+def make(
+    system: str, effects: float = False, parameters: Mapping[str, float] | None = None, **more: Any
+) -> gymnasium.Env[Any, Any]:
     """What `gymnasium.make` calls."""
     return registration.make(model=make_model(system, effects, parameters), **more)
 

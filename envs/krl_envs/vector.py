@@ -12,9 +12,8 @@ from gymnasium.vector.utils import batch_space
 from krl_dynamics.base.errors import KRLError
 from krl_dynamics.control.episodes import DIVERGED, REWARD, TERMINATED, TRUNCATED, Episodes
 from krl_dynamics.control.problem import TaskSource
-from krl_dynamics.control.tasks import load_task
 from krl_dynamics.storage.sources import open_model
-from krl_envs.interface import Actions, ModelSource, observation_space, start_states
+from krl_envs.interface import UNLIMITED, Actions, ModelSource, lasting, observation_space, start_states
 from krl_envs.rendering import RENDER_MODES, Renderer
 
 MAX_ENVS = 1_000_000
@@ -27,7 +26,7 @@ class ModelVectorEnv(VectorEnv):
     `reset` takes the options "state", for all rows or for each, and "reset_mask".
 
     Args:
-        max_episode_steps: In place of the task's number of steps.
+        max_episode_steps: In place of the task's number of steps; −1 for no time limit.
     """
 
     metadata = {"render_modes": RENDER_MODES, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
@@ -44,8 +43,8 @@ class ModelVectorEnv(VectorEnv):
     ) -> None:
         if not isinstance(num_envs, int | np.integer) or not 1 <= num_envs <= MAX_ENVS:
             raise KRLError(f"num_envs must be a whole number from 1 to {MAX_ENVS:,}; got {num_envs!r}.")
-        task = load_task(task) if max_episode_steps is None else load_task(task).replace(steps=max_episode_steps)
-        self._episodes = Episodes(open_model(model), task, num_envs)
+        task = lasting(task, max_episode_steps)
+        self._episodes = Episodes(open_model(model), task, num_envs, max_episode_steps != UNLIMITED)
         problem = self._episodes.problem
         self.model, self.task, self.num_envs, self.render_mode = problem.model, problem.task, num_envs, render_mode
         self._actions, self._renderer = Actions(problem, normalize, (num_envs,)), Renderer(self._episodes, render_mode)
@@ -61,6 +60,15 @@ class ModelVectorEnv(VectorEnv):
         """The true states, shape (num_envs, state)."""
         return self._episodes.read("x")
 
+    @property
+    def parameters(self) -> list[dict[str, float]]:
+        """Each episode's values of the parameters."""
+        return self._episodes.parameters()
+
+    def action_for(self, u: Any) -> Any:
+        """The action of one environment that commands the input u, shape (input,), such as a controller gives."""
+        return self._actions.action_for(u)
+
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
@@ -72,6 +80,7 @@ class ModelVectorEnv(VectorEnv):
             self._seed(seed, mask)
         self._ended &= ~mask
         observations, results = self._episodes.start(mask, x)
+        self._renderer.update(mask, stepped=False)
         return observations, self._report(results, mask)
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
@@ -79,13 +88,12 @@ class ModelVectorEnv(VectorEnv):
             raise gymnasium.error.ResetNeeded("Reset every environment before the first step.")
         observations, results = self._episodes.step(self._actions.commands(actions), self._ended.view(np.uint8))
         terminated, truncated = results[TERMINATED] > 0, results[TRUNCATED] > 0
+        self._renderer.update(self._ended, stepped=True)
         self._ended = terminated | truncated
         return observations, results[REWARD], terminated, truncated, self._report(results, np.ones(self.num_envs, bool))
 
     def render(self) -> Any:
-        if self.render_mode == "human":
-            return self._renderer.show()
-        return tuple(self._renderer.frames()) if self.render_mode else None
+        return self._renderer.render()
 
     def close_extras(self, **_: Any) -> None:
         self._renderer.close()
@@ -108,6 +116,4 @@ class ModelVectorEnv(VectorEnv):
     def _report(self, results: np.ndarray, mask: np.ndarray) -> dict[str, Any]:
         info = dict(zip(self._episodes.balance, results[DIVERGED + 1 :], strict=True))
         info["diverged"] = results[DIVERGED] > 0
-        if self.render_mode == "human":
-            self._renderer.show()
         return info | {f"_{name}": mask.copy() for name in info}

@@ -112,7 +112,7 @@ class Record:
         lump = sum((apply("where", apply("less", 0, s) * apply("less", s, HUGE**2), s, 0) for s in stakes), ZERO)
         penalty = PENALTY * (task.steps * worst + lump)
         terminated = apply("where", sound, apply("where", ends, 1, 0), 1)
-        truncated = groups["settings"][1] * (1 - terminated) * apply("less", left, 0.5)
+        truncated = groups["settings"][1] * apply("less", left, 0.5)
         guarded = self._set(x=after, observation=observation, balance=self._balance(then, now, after, u))
         updates = {old: apply("where", sound, new, old) for old, new in guarded.items()}
         outcome = [-apply("where", sound, total, penalty), terminated, truncated, 1 - sound]

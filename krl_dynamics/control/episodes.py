@@ -90,6 +90,10 @@ class Episodes:
         block = self._table[:, self._places[group]]
         return np.array(block.mT).reshape(len(block) * block.shape[2], -1)[: self.rows]
 
+    def parameters(self) -> list[dict[str, float]]:
+        """Each row's values of the system's parameters."""
+        return [dict(zip(self.problem.system.parameters, row, strict=True)) for row in self.read("theta").tolist()]
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Machine code cannot be copied, so it is looked up again.
         arguments = self.problem.model, self.problem.task, self.rows, self.time_limit

@@ -104,3 +104,49 @@ def test_bad_input_is_refused():
     ]:
         with pytest.raises(krl.KRLError, match=message):
             call()
+
+
+@pytest.mark.parametrize(
+    ("options", "steps"), [({}, 230), ({"max_episode_steps": 3}, 3), ({"max_episode_steps": 250}, 250)]
+)
+def test_a_replaced_task_or_max_episode_steps_sets_the_length_and_the_costs_at_the_end(options, steps):
+    task = krl.load_task("spring").replace(steps=230, terminal_cost="100*q**2", termination="abs(q) > 1.3")
+    ours, sync = (gymnasium.make_vec("KRL/Spring-v0", 2, mode, task=task, **options) for mode in (None, "sync"))
+    assert assert_alike(ours, sync, 260).any()
+    assert ours.task.steps == gymnasium.make("KRL/Spring-v0", task=task, **options).spec.max_episode_steps == steps
+
+
+def test_lists_of_pictures_match_gymnasium_s_own_collection():
+    task = krl.load_task("spring").replace(steps=2)
+    ours = ModelVectorEnv("spring", task, 1, "rgb_array_list")
+    theirs = gymnasium.wrappers.RenderCollection(ModelEnv("spring", task, "rgb_array"))
+    single = gymnasium.make("KRL/Spring-v0", task=task, render_mode="rgb_array_list")
+    for env, action in ((ours, [[1.0]]), (theirs, [1.0]), (single, [1.0])):
+        env.reset(seed=0)
+        env.step(np.array(action, np.float32))
+    expected = theirs.render()
+    assert (
+        len(expected) == 2 and np.array_equal(ours.render(), [expected]) and np.array_equal(single.render(), expected)
+    )
+    assert single.render() == []
+    ours.step([[1.0]]), ours.step([[1.0]])  # The second starts a new episode, which drops the old one's pictures.
+    assert len(ours.render()[0]) == 1
+
+
+def test_the_adapter_takes_options_and_gives_attributes_copy_by_copy():
+    sb3 = pytest.importorskip("stable_baselines3")
+    from krl_envs.sb3 import SB3VecEnv
+
+    results = []
+    for env in (
+        SB3VecEnv(ModelVectorEnv("pendulum", TASK, 3)),
+        sb3.common.vec_env.DummyVecEnv([partial(ModelEnv, "pendulum", TASK)] * 3),
+    ):
+        env.seed(1)
+        env.set_options([{}, {"state": [1.0, 0.5]}, {}])
+        first = env.reset()
+        ((again, _),) = env.env_method("reset", seed=7, indices=[2])
+        stiffness = [values["k"] for values in env.get_attr("parameters", [0, 2])]
+        results.append(np.concatenate([first.ravel(), again, *env.get_attr("state"), stiffness]))
+        assert env.get_attr("state", 1)[0].tolist() == [1.0, 0.5] and env.get_attr("action_space")[0].shape == (1,)
+    assert results[0] == pytest.approx(results[1], abs=1e-6)
