@@ -15,11 +15,13 @@ _LOGARITHMIC = (sympy.acosh, sympy.atanh)
 
 
 def as_text(value: Any) -> Any:
-    """The value with every SymPy object in it, keys included, replaced by text. A plain number stays a number."""
+    """The value with every SymPy object in it, keys included, replaced by text, or by a number if it is one."""
     if isinstance(value, Mapping):
         return {as_text(key): as_text(item) for key, item in value.items()}
     if isinstance(value, list | tuple | sympy.MatrixBase):
         return [as_text(item) for item in value]
+    if isinstance(value, sympy.Expr) and value.is_number and value.is_real:
+        return int(value) if value.is_Integer else float(value)
     return _written(value) if isinstance(value, sympy.Basic) else value
 
 
