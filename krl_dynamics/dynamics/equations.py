@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, TypeVar
 
 from krl_dynamics.base.errors import check_choice
 from krl_dynamics.base.formula import names_in, parse_formula
-from krl_dynamics.base.graph import Node, Program, Weight, apply, constant, gradient, variables
-from krl_dynamics.base.graph.node import make, pack, stored, substitute
-from krl_dynamics.dynamics.structures import Part
-from krl_dynamics.dynamics.terms import POTENTIAL, summed
+from krl_dynamics.base.graph import Node, Program, constant, gradient
+from krl_dynamics.base.graph.node import substitute
+from krl_dynamics.dynamics.residuals.part import Part
 from krl_dynamics.physics.mechanics import Delay, Mechanics, dot, symplectic_gradient
 from krl_dynamics.physics.system import System
-from krl_dynamics.residual.network import trace_network
 
 Built = TypeVar("Built")
 ZERO = constant(0)
@@ -54,7 +52,8 @@ class Equations(Field):
         residual: All that the residual adds: `learned_flow` + `learned`.
         energy: H with its learned part, or None.
         velocities: ∂H/∂p.
-        features: Each network's inputs, by its name.
+        moving: The velocities by their names.
+        features, gates: Each network's inputs and its gate, by its name.
         rest: The value of each state that a start may leave out, by its index. An entry may use earlier entries.
         sources: For each entry of `u`, the system's input that it equals while the inputs are steady.
     """
@@ -63,37 +62,21 @@ class Equations(Field):
         self.system, self.mechanics = system, Mechanics(system)
         mechanics, n = self.mechanics, len(system.coordinates)
         self.features: dict[str, list[Node]] = {}
-        named = {part.name: part for part in parts}
+        self.gates: dict[str, Node] = {}
         nothing = [ZERO] * len(system.state)
 
+        self.moving = dict(zip(system.velocities, mechanics.flow[:n], strict=True))
         self.energy, self.learned_flow = mechanics.energy, nothing
-        # No potential changes the velocities, so the terms can read those of the formula.
-        speeds = dict(zip(system.velocities, mechanics.flow[:n], strict=True))
-        terms = summed(system, mechanics, named["terms"].terms, speeds) if "terms" in named else {}
-        energies = [self._network(named[name], {})[0] for name in {"potential", "hamiltonian"} & named.keys()]
-        for extra in [terms[POTENTIAL]] if POTENTIAL in terms else energies:
+        if (extra := sum((part.energy(self) for part in parts), ZERO)) is not ZERO:
             self.energy, self.learned_flow = self.energy + extra, symplectic_gradient(extra, mechanics.x, n)
         flow = _add(mechanics.flow, self.learned_flow)
         self.velocities = flow[:n]
-        moving = dict(zip(system.velocities, self.velocities, strict=True))
+        self.moving = dict(zip(system.velocities, self.velocities, strict=True))
 
-        forces = [
-            mechanics.evaluate(system.forces[q], moving) if q in system.forces else ZERO for q in system.coordinates
-        ]
-        after = nothing[2 * n :]
-        self.forces = [*nothing[:n], *forces, *after]
-        self.learned = nothing
-        if "damping" in named:
-            damping = _damping_force(self._network(named["damping"], moving), self.velocities)
-            self.learned = [*nothing[:n], *damping, *after]
-        elif "force" in named:
-            self.learned = [*nothing[:n], *self._network(named["force"], moving), *after]
-        elif "rates" in named:
-            self.learned = self._network(named["rates"], moving)
-        elif terms:
-            self.learned = [*nothing[:n], *(terms.get(name, ZERO) for name in (*system.coordinates, *system.rates))]
-        elif "lag" in named:
-            self.learned = [*_lagging(_add(flow, self.forces), mechanics, n), *after]
+        forces = [system.forces.get(q) for q in system.coordinates]
+        forces = [ZERO if force is None else mechanics.evaluate(force, self.moving) for force in forces]
+        self.forces = [*nothing[:n], *forces, *nothing[2 * n :]]
+        self.learned = reduce(_add, (part.flow(self) for part in parts), nothing)
         self.residual = _add(self.learned_flow, self.learned)
         rates = _add(_add(flow, self.forces), self.learned)
         super().__init__(mechanics.t, mechanics.x, mechanics.u, mechanics.theta, rates)
@@ -163,49 +146,9 @@ class Equations(Field):
         first = self.velocities[index] if index < len(self.velocities) else self.rates[index]
         return first if order == "dot" else self.rate_of(first)
 
-    def _network(self, part: Part, moving: Mapping[str, Node]) -> list[Node]:
-        known = dict.fromkeys(self.names)
-        features = [self.mechanics.evaluate(parse_formula(text, known), moving) for text in part.features]
-        self.features[part.name] = features
-        if part.hidden is None:
-            return make("module", (pack(features),), (part.name, part.outputs), part.outputs).items()
-        return trace_network(features, part.hidden, part.outputs, f"{part.name}.")
-
 
 def _add(left: Sequence[Node], right: Sequence[Node]) -> list[Node]:
     return [a + b for a, b in zip(left, right, strict=True)]
-
-
-def _damping_force(z: Sequence[Node], velocities: Sequence[Node]) -> list[Node]:
-    """−g·L·Lᵀ·q_dot with L = S·(I + Z), where the diagonal S carries each coordinate's units."""
-    n = len(velocities)
-    (gain,) = stored(Weight("gain", (1,))).items()
-    gain = apply("where", apply("less", gain, 0), -gain, gain)  # Unlike abs, this has a slope at its start of zero.
-    scale = stored(Weight("damping_scale", (n,))).items()
-    factor = [[scale[i] * (z[i * n + j] + float(i == j)) for j in range(n)] for i in range(n)]
-    projected = [dot(column, velocities) for column in zip(*factor, strict=True)]
-    return [-gain * dot(row, projected) for row in factor]
-
-
-def _lagging(rates: Sequence[Node], mechanics: Mechanics, n: int) -> list[Node]:
-    """What changes, to second order, when each velocity is the mean over the last two lags.
-
-    A velocity that is a backward difference is such a mean, and so is that of semi-implicit Euler. The motion then
-    looks like a kick followed by a drift, and the Baker–Campbell–Hausdorff series gives the field that does the same.
-    """
-    (lag,), z = stored(Weight("lag", (1,))).items(), [mechanics.t, *mechanics.x[: 2 * n]]
-    drift, kick = [constant(1), *rates[:n], *[ZERO] * n], [*[ZERO] * (n + 1), *rates[n : 2 * n]]
-
-    def along(flow: Sequence[Node], direction: Sequence[Node]) -> list[Node]:
-        picks = variables("pick", len(flow))  # Two reverse passes give a directional derivative of any length.
-        return gradient(dot(gradient(dot(picks, flow), z), direction), picks)
-
-    def bracket(a: Sequence[Node], b: Sequence[Node]) -> list[Node]:
-        return [one - other for one, other in zip(along(a, b), along(b, a), strict=True)]
-
-    first = bracket(drift, kick)
-    second = bracket([a - b for a, b in zip(drift, kick, strict=True)], first)
-    return [lag * (a + lag / 3 * b) for a, b in zip(first[1:], second[1:], strict=True)]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """`Model`: a system and a residual as one vector field."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,14 @@ from krl_dynamics.base.errors import KRLError, check_choice
 from krl_dynamics.base.graph import Node
 from krl_dynamics.dynamics import torch_backend
 from krl_dynamics.dynamics.equations import Blueprint, Equations, equations_of
+from krl_dynamics.dynamics.fitted_state import fitted_state, restore
 from krl_dynamics.dynamics.named_state import state_from_names
-from krl_dynamics.dynamics.structures import Residual, plan_parts
+from krl_dynamics.dynamics.posterior import Posterior
+from krl_dynamics.dynamics.residuals import Residual, plan_parts
+from krl_dynamics.dynamics.residuals.network import NetworkPart
+from krl_dynamics.dynamics.residuals.terms import Terms
 from krl_dynamics.dynamics.tensors import named_tensors, to_tensor
-from krl_dynamics.dynamics.terms import checked_terms
+from krl_dynamics.dynamics.values import Values
 from krl_dynamics.physics.catalogue import load_system
 from krl_dynamics.physics.system import System
 from krl_dynamics.residual.network import check_hidden
@@ -32,15 +36,19 @@ class Model(nn.Module):
         sees: The names or formulas that the network takes in. By default: coordinates, velocities and inputs, with
             an angle as its cosine and sine. Your own module gets the plain state, then the inputs.
         network: Your own module, in the place of the named structure's network.
-        terms: For "terms", each term's formulas by the equation that they are added to, such as
+        terms: For "terms", or beside a network: each term's formulas by the equation that they are added to, such as
             {"q": "-sign(q_dot)"} or {"potential energy": "q**4/4"}. Each term gets one coefficient.
+        fading: Give each network a gate, which a fit sets so that the network fades out away from the data.
 
     Attributes:
         residual: The module of all learned weights.
         structure: The residual's name.
         hold: What an input does between samples, unless a rollout says otherwise.
         dt: The step [s] that the model was fitted with, or None.
-        noise: The typical one-sample error of each channel that it was fitted on.
+        noise: The typical free-run error of each channel that it was fitted on.
+        sensor_noise: The standard deviation of each of those channels' white noise.
+        process_noise: The strength of the random force on each state, in its unit per root second.
+        posterior: How uncertain the fit left the parameters and weights, or None.
         region: The least and greatest value of each variable in the data that it was fitted on.
         variation: The standard deviation of each per-run parameter among the runs that it was fitted on.
     """
@@ -55,6 +63,7 @@ class Model(nn.Module):
         sees: Sequence[str] | None = None,
         network: nn.Module | None = None,
         terms: Sequence[Mapping[str, str]] = (),
+        fading: bool = False,
     ) -> None:
         super().__init__()
         if isinstance(residual, nn.Module):
@@ -65,15 +74,17 @@ class Model(nn.Module):
             raise KRLError(f"seed must be a whole number, zero or more; got {seed!r}.")
         self.system, self.structure, self.hidden = load_system(system), residual, check_hidden(hidden)
         self.compilable = network is None
-        parts = plan_parts(
-            self.system, residual, self.hidden, sees, not self.compilable, checked_terms(self.system, terms)
-        )
+        self.fading = bool(fading)
+        parts = plan_parts(self.system, residual, self.hidden, sees, not self.compilable, terms, self.fading)
         self.sees = None if sees is None else tuple(sees)
         self.blueprint = Blueprint(self.system.signature, parts, self.system)
         self.residual = Residual(parts, self.system, seed, network)
         self.hold = "zero"
         self.dt: float | None = None
         self.noise: dict[str, float] = {}
+        self.sensor_noise: dict[str, float] = {}
+        self.process_noise: dict[str, float] = {}
+        self.posterior: Posterior | None = None
         self.region: dict[str, tuple[float, float]] = {}
         self.variation: dict[str, float] = {}
         equations_of(self.blueprint)  # A fault in the formulas shows now, rather than at first use.
@@ -85,18 +96,25 @@ class Model(nn.Module):
 
     @property
     def values(self) -> dict[str, float]:
-        """The physical parameters' values."""
-        return {name: parameter.value for name, parameter in self.system.parameters.items()}
+        """The physical parameters' values. Assigning to it, or to one of its entries, changes the model."""
+        return Values({name: parameter.value for name, parameter in self.system.parameters.items()}, self._assign)
+
+    @values.setter
+    def values(self, values: Mapping[str, float]) -> None:
+        self._assign(values)
+
+    def _assign(self, values: Mapping[str, float]) -> None:
+        self.system = self.system.with_values(values)
 
     @property
     def features(self) -> tuple[str, ...]:
         """The formulas that the residual's network takes in, in order."""
-        return self.blueprint.parts[-1].features if self.blueprint.parts else ()
+        return next((part.features for part in self.blueprint.parts[::-1] if isinstance(part, NetworkPart)), ())
 
     @property
     def terms(self) -> tuple[dict[str, str], ...]:
         """The formulas of a "terms" residual, in the order of `residual.coefficients`."""
-        return tuple(dict(term) for part in self.blueprint.parts for term in part.terms)
+        return tuple(dict(term) for part in self.blueprint.parts if isinstance(part, Terms) for term in part.terms)
 
     def weights(self) -> dict[str, np.ndarray]:
         """The residual's arrays, under the names by which the equations read them."""
@@ -148,6 +166,7 @@ class Model(nn.Module):
         for what, tensor, names in (("x", x, self.system.state), ("u", u, self.system.inputs)):
             if tensor.shape[-1:] != (len(names),):
                 raise KRLError(f"{what} has shape {tuple(tensor.shape)}, but its last axis must hold {list(names)}.")
+        u = u[..., self.equations.sources] if self.equations.delays else u
         groups = [to_tensor(t, "t", x.device)[..., None], x, u, self.theta(parameters, x.device)]
         shapes = [tuple(group.shape[:-1]) for group in groups]
         try:
@@ -155,6 +174,22 @@ class Model(nn.Module):
         except ValueError:
             raise KRLError(f"t, x, u and the parameters have the batch shapes {shapes}. Make them match.") from None
         return torch_backend.run(self.equations.program(nodes), groups, self.residual)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        destination |= {prefix + key: tensor for key, tensor in fitted_state(self).items()}
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        own = {key.removeprefix(prefix): value for key, value in state_dict.items() if key.startswith(prefix)}
+        missing, unexpected = restore(
+            self, {key: value for key, value in own.items() if not key.startswith("residual.")}
+        )
+        arguments[2].extend(prefix + key for key in missing)
+        arguments[3].extend(prefix + key for key in unexpected)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Model":
+        if fn(torch.zeros(1, dtype=torch.float64)).dtype != torch.float64:
+            raise KRLError("A Model computes in float64 alone. Cast its results instead, as in model(t, x).float().")
+        return super()._apply(fn, recurse)
 
     def extra_repr(self) -> str:
         return f"{self.system.name!r}, residual={self.structure!r}, " + ", ".join(

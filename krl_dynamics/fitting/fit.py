@@ -12,7 +12,7 @@ from torch import nn
 from krl_dynamics.base.errors import KRLError, check_choice, listing
 from krl_dynamics.data.run import Run
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.dynamics.structures import STRUCTURES
+from krl_dynamics.dynamics.residuals import STRUCTURES
 from krl_dynamics.fitting.apprentice import Apprentice, teacher_layers
 from krl_dynamics.fitting.conclusion import conclude, exam_on
 from krl_dynamics.fitting.course import Course, Settings

@@ -7,7 +7,8 @@ import numpy as np
 from krl_dynamics.base.errors import FitError
 from krl_dynamics.base.terms import Term
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.dynamics.terms import POTENTIAL, bounded_names
+from krl_dynamics.dynamics.residuals.terms import POTENTIAL
+from krl_dynamics.dynamics.residuals.terms import _bounded as bounded_names
 from krl_dynamics.fitting.attribution import typical_samples
 from krl_dynamics.fitting.ladder import Ladder
 from krl_dynamics.fitting.library import library

@@ -12,7 +12,7 @@ from krl_dynamics.base.errors import listing
 from krl_dynamics.base.formula import parse_formula
 from krl_dynamics.data.run import Run
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.dynamics.terms import POTENTIAL
+from krl_dynamics.dynamics.residuals.terms import POTENTIAL
 from krl_dynamics.fitting.record import Record
 from krl_dynamics.fitting.result import LABELS, Fit
 from krl_dynamics.physics.system import System

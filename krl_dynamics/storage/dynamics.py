@@ -1,12 +1,14 @@
 """A `Model` in a model file."""
 
-from krl_dynamics.base.errors import StorageError, check_choice
+from typing import Any
+
+from krl_dynamics.base.errors import StorageError
+from krl_dynamics.dynamics.fitted_state import adopt, describe
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.dynamics.structures import plan_parts
+from krl_dynamics.dynamics.residuals import plan_parts
+from krl_dynamics.dynamics.residuals.network import NetworkPart
 from krl_dynamics.physics.system import System
 from krl_dynamics.residual.network import check_hidden
-from krl_dynamics.simulation.holds import HOLDS
-from krl_dynamics.simulation.request import checked_positive
 from krl_dynamics.storage.container import Contents, weights
 
 
@@ -25,31 +27,26 @@ def pack(model: Model) -> Contents:
         "hidden": model.hidden,
         "sees": model.sees,
         "terms": model.terms,
-        "hold": model.hold,
-        "dt": model.dt,
-        "noise": model.noise,
-        "region": model.region,
-        "variation": model.variation,
+        "fading": model.fading,
     }
-    return Contents(description, weights(model.residual))
+    factor = {} if model.posterior is None else {"posterior": model.posterior.factor}
+    return Contents(description | describe(model), weights(model.residual) | factor)
 
 
 def unpack(contents: Contents) -> Model:
     """The model, with its weights frozen."""
-    given = contents.description
+    given = _from_version_1(dict(contents.description)) if contents.version == 1 else contents.description
     system, hidden = System(**given["system"]), check_hidden(given["hidden"])
     for part in plan_parts(system, given["structure"], hidden, given["sees"], custom=False):
-        contents.check_layers([len(part.features), *hidden, part.outputs])
-    model = Model(system, given["structure"], hidden, sees=given["sees"], terms=given.get("terms", ()))
+        if isinstance(part, NetworkPart):
+            contents.check_layers([len(part.features), *hidden, part.outputs])
+    model = Model(system, given["structure"], hidden, **{key: given[key] for key in ("sees", "terms", "fading")})
     contents.fill(model.residual)
-    check_choice("hold", given["hold"], HOLDS)
-    model.hold = given["hold"]
-    model.dt = None if given["dt"] is None else checked_positive("dt", given["dt"])
-    model.noise = {
-        name: checked_positive("noise", level) if level != 0 else 0.0 for name, level in given["noise"].items()
-    }
-    model.region = {name: (float(low), float(high)) for name, (low, high) in given["region"].items()}
-    for name, size in dict(given.get("variation", {})).items():
-        check_choice("parameter", name, model.values)
-        model.variation[name] = checked_positive("variation", size)
+    adopt(model, given, contents.arrays.get("posterior"))
     return model.requires_grad_(False)
+
+
+def _from_version_1(given: dict[str, Any]) -> dict[str, Any]:
+    """Those models do not fade, and put all of their error down to the sensors."""
+    added = {"fading": False, "sensor_noise": given["noise"], "process_noise": {}, "posterior": None}
+    return {"terms": (), "variation": {}} | given | added

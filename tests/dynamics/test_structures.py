@@ -9,7 +9,7 @@ from scipy.integrate import solve_ivp
 from torch import nn
 
 import krl_dynamics as krl
-from krl_dynamics.dynamics.structures import STRUCTURES
+from krl_dynamics.dynamics.residuals import STRUCTURES
 
 SEEDS = pytest.mark.parametrize("seed", range(3))
 

@@ -42,7 +42,7 @@ def test_terms_of_a_rates_system_go_to_the_named_rates():
         ("terms", [{"p": "q"}], "Unknown equation of a term 'p'"),
         ("terms", [{"potential energy": "q_dot"}], "unknown symbol 'q_dot'"),
         ("terms", [{"q": "q+" * 400 + "q"}] * 400, "over the limit"),
-        ("force", TERMS, "belongs to residual='terms'"),
+        ("none", TERMS, "needs a residual"),
     ],
 )
 def test_bad_terms_are_refused(structure, terms, message):

@@ -11,7 +11,7 @@ import torch
 
 import krl_dynamics as krl
 from krl_dynamics.base.formula import FUNCTIONS
-from krl_dynamics.dynamics.structures import STRUCTURES
+from krl_dynamics.dynamics.residuals import STRUCTURES
 from krl_dynamics.exporters.c_source import c_prefix
 
 onnx = pytest.importorskip("onnx")

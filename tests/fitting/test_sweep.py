@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import krl_dynamics as krl
-from krl_dynamics.dynamics.structures import STRUCTURES
+from krl_dynamics.dynamics.residuals import STRUCTURES
 from krl_dynamics.fitting import lockstep
 from krl_dynamics.fitting.record import make_record
 from krl_dynamics.fitting.trial import Trial

@@ -8,7 +8,7 @@ import torch
 from scipy.integrate import solve_ivp
 
 import krl_dynamics as krl
-from krl_dynamics.dynamics.structures import STRUCTURES
+from krl_dynamics.dynamics.residuals import STRUCTURES
 from krl_dynamics.simulation import methods
 
 ENGINES = pytest.mark.parametrize("engine", ["torch", "compiled"])

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import krl_dynamics as krl
 from krl_dynamics.base.errors import StorageError
-from krl_dynamics.dynamics.structures import STRUCTURES
+from krl_dynamics.dynamics.residuals import STRUCTURES
 from krl_dynamics.storage import container, models
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -90,7 +90,7 @@ def test_a_model_that_could_not_be_loaded_is_not_saved(scrambled, tmp_path):
     ],
 )
 def test_a_description_that_lies_behind_a_valid_checksum_is_refused(tmp_path, change, message):
-    _, contents = container.read(FIXTURES / "dynamics-v1.krl")
+    _, contents = container.decode(models.model_bytes(krl.load(FIXTURES / "dynamics-v1.krl")))
     description = copy.deepcopy(contents.description) | change
     (tmp_path / "model.krl").write_bytes(container.encode("dynamics", container.Contents(description, contents.arrays)))
     with pytest.raises(StorageError, match=message):
