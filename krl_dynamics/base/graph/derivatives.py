@@ -3,7 +3,20 @@
 from collections.abc import Sequence
 
 from krl_dynamics.base.errors import KRLError
-from krl_dynamics.base.graph.node import Node, Weight, apply, constant, less, make, matvec, ordered, pack, stored, where
+from krl_dynamics.base.graph.node import (
+    Node,
+    Weight,
+    apply,
+    constant,
+    less,
+    make,
+    matvec,
+    ordered,
+    pack,
+    stored,
+    variables,
+    where,
+)
 
 ZERO = constant(0)
 
@@ -53,6 +66,13 @@ def gradient(output: Node, inputs: Sequence[Node], weights: Sequence[Weight] = (
 def jacobian(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[list[Node]]:
     """One row of derivatives for each output."""
     return [gradient(output, inputs) for output in outputs]
+
+
+def directional(outputs: Sequence[Node], inputs: Sequence[Node], direction: Sequence[Node | float]) -> list[Node]:
+    """The Jacobian times a direction. Two reverse passes give it, however many outputs there are."""
+    picks = variables("<pick>", len(outputs))
+    pulled = gradient(sum((a * b for a, b in zip(picks, outputs, strict=True)), ZERO), inputs)
+    return gradient(sum((a * b for a, b in zip(pulled, direction, strict=True)), ZERO), picks)
 
 
 def _shares(node: Node, seed: Node) -> Sequence[Node]:
