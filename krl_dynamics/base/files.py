@@ -1,14 +1,13 @@
 """Writing results: whole or not at all, never over earlier ones unasked, and with users' text kept as text."""
 
-import csv
 import dataclasses
-import io
 import json
 import math
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,19 +15,30 @@ from typing import Any
 from krl_dynamics.base.errors import StorageError, listing
 
 _CSV_ROWS = 10_000  # Converted at a time, which bounds the Python objects alive at once.
+# A spreadsheet that splits at another separator pays no heed to our quotes, so a cell may start after any of these.
+_FORMULA = re.compile(
+    r'(?:^|(?<=[;|\t\r\n]))(?=[ "]*[-+=@＝＋－＠])(?! *[-+][\d.,]+(?:[eE][-+]?\d+)? *(?:$|[;|\t\r\n]))'
+)
+_NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]')
+
+_Stamp = tuple[int, int, int] | None
+_checked: dict[Path, _Stamp] = {}  # What stood at each path when `check_outputs` allowed it, until it is written.
 
 
 def check_outputs(paths: Iterable[str | Path], force: bool = False, inputs: Iterable[str | Path] = ()) -> None:
     """Raise unless every path can be written. Call it before the long work; it creates nothing.
+
+    `write_files` will replace only what stands at these paths now, and not what another command writes meanwhile.
 
     Args:
         force: Whether files that exist may be replaced.
         inputs: Files that the work reads, which not even `force` may replace.
     """
     sources = [source for source in inputs if os.path.exists(source)]
-    taken = []
+    taken, stamps = [], {}
     for path in paths:
         target = _target(path)
+        stamps[target] = _stamp(target)
         folder = next(parent for parent in target.parents if os.path.exists(parent))
         if not folder.is_dir():
             raise StorageError(f"Cannot write {path}: {folder} is a file, not a folder. Choose another place.")
@@ -43,6 +53,7 @@ def check_outputs(paths: Iterable[str | Path], force: bool = False, inputs: Iter
             f"Earlier results would be overwritten: {listing(taken, 4)}. "
             "Choose another place with --out, or add --force to replace them."
         )
+    _checked.update(stamps)
 
 
 def write_file(path: str | Path, content: bytes | str) -> None:
@@ -65,6 +76,15 @@ def write_files(contents: Mapping[Any, bytes | str]) -> None:
                 file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
                 file.flush()
                 os.fsync(file.fileno())
+        if lost := _claim(staged):
+            path = lost.parent / f"krl-{secrets.token_hex(3)}"
+            path.mkdir()
+            for target, temporary in staged.items():
+                shutil.move(temporary, path / target.name)
+            raise StorageError(
+                f"Something else wrote {lost} while this command ran, so these results are in {path} instead. "
+                "Give each command a place of its own with --out."
+            )
         for path, temporary in staged.items():
             os.replace(temporary, path)
     except OSError as error:
@@ -80,20 +100,19 @@ def write_files(contents: Mapping[Any, bytes | str]) -> None:
 def csv_text(columns: Any) -> str:
     """A DataFrame, or a mapping of names to equally long columns, as CSV for programs and spreadsheets.
 
-    Numbers keep every digit, and a missing value is an empty cell. Text that a spreadsheet would run as a formula
-    gets a leading apostrophe.
+    Numbers keep every digit, and a missing value is an empty cell. Text that a spreadsheet would run as a formula,
+    whichever separator it splits at, gets an apostrophe before it.
     """
     import pandas as pd  # Here, so that `krl --help` does not wait for it.
 
     frame = pd.DataFrame(columns)
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(_cell, frame.columns))
+    lines = [_line(frame.columns)]
     for start in range(0, len(frame), _CSV_ROWS):
         rows = frame.iloc[start : start + _CSV_ROWS].astype(object)
-        writer.writerows(map(_cell, row) for row in rows.where(rows.notna(), "").to_numpy().tolist())
+        lines.append("".join(map(_line, rows.where(rows.notna(), "").to_numpy().tolist())))
+    text = "".join(lines)
     # Excel reads a file with no byte-order mark in the local code page.
-    return text.getvalue() if text.getvalue().isascii() else "\ufeff" + text.getvalue()
+    return text if text.isascii() else "\ufeff" + text
 
 
 def json_text(value: Any) -> str:
@@ -108,13 +127,38 @@ def _target(path: str | Path) -> Path:
     return target
 
 
-def _cell(value: Any) -> Any:
-    if not isinstance(value, str) or not value.lstrip().startswith(("=", "+", "-", "@")):
-        return value
-    with suppress(ValueError):
-        if math.isfinite(float(value)):
-            return value
-    return "'" + value
+def _stamp(target: Path) -> _Stamp:
+    if not os.path.exists(target):
+        return None
+    status = target.stat()
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def _claim(targets: Collection[Path]) -> Path | None:
+    """Take the paths that were checked. If one has been written since, take none and return that one."""
+    expected = {target: _checked.pop(target) for target in sorted(targets) if target in _checked}
+    created = []
+    for target, stamp in expected.items():  # In one order, so that of two commands only one can lose.
+        with suppress(FileExistsError):
+            target.touch(exist_ok=False)  # Atomic on every file system, which a test followed by a rename is not.
+            created.append(target)
+            continue
+        if _stamp(target) != stamp:
+            for placeholder in created:
+                placeholder.unlink()
+            return target
+    return None
+
+
+def _line(values: Iterable[Any]) -> str:
+    return (",".join(map(_cell, values)) or '""') + "\r\n"
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, int | float):
+        return str(value)
+    text = _FORMULA.sub("'", str(value))
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def _plain(value: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import pydantic
 
 from krl_dynamics.base.errors import FormulaError, KRLError, suggestion
+from krl_dynamics.base.text import decode
 
 MAX_TOML_BYTES = 2_000_000
 
@@ -32,7 +33,7 @@ class Schema(pydantic.BaseModel):
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:
-    """The contents of a TOML file, which the format requires to be UTF-8."""
+    """The contents of a TOML file, also as Windows saves it."""
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_TOML_BYTES + 1)
@@ -41,9 +42,9 @@ def read_toml(path: str | Path) -> dict[str, Any]:
     if len(content) > MAX_TOML_BYTES:
         raise FormulaError(f"{path} is over the limit of {MAX_TOML_BYTES:,} bytes for a TOML file. Check the path.")
     try:
-        return tomllib.loads(text := content.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise FormulaError(f"{path} is not UTF-8 text, which TOML requires. Save it again as UTF-8.") from None
+        return tomllib.loads(text := decode(content))
+    except UnicodeError:
+        raise FormulaError(f"{path} is not text. Save it again as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         place = re.search(r"at line (\d+)", str(error))
         line = place and text.split("\n")[int(place[1]) - 1].rstrip()

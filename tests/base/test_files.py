@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from krl_dynamics import Estimate, KRLError
@@ -73,11 +74,39 @@ def test_text_that_a_spreadsheet_would_run_is_quoted_and_numbers_are_not():
         ["'=A1", "n"],
         ["'=1+1", "-1.5"],
         ["' @x", "2.0"],
-        ["'\t-y", "3.0"],
+        ["\t'-y", "3.0"],
         ["-2.5", "4.0"],
-        ["a,\r=b", ""],
+        ["a,\r'=b", ""],
         ["", "6.0"],
     ]
+
+
+@given(st.lists(st.text('=+-@;|,"\t\r\n 1a', max_size=8), min_size=2, max_size=2), st.sampled_from(",;|\t"))
+@example(["a", "x;=1+1;"], ";")
+@example(["a", 'x;"=1+1;'], ";")
+def test_no_cell_is_a_formula_whichever_separator_the_spreadsheet_splits_at(cells, separator):
+    text = csv_text({"a": cells[:1], "b": cells[1:]})
+    for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator):
+        assert not any(re.match(r" *([=@]|[-+](?![\d,]))", cell) for cell in row)
+    assert [cell.replace("'", "") for cell in list(csv.reader(io.StringIO(text, newline="")))[1]] == cells
+
+
+def test_a_list_of_numbers_is_quoted_and_otherwise_unchanged():
+    assert csv_text({"a": ["1;-2;+3.5", None]}) == 'a\r\n"1;-2;+3.5"\r\n""\r\n'
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_of_two_commands_in_one_folder_the_later_fails_and_neither_loses_its_results(tmp_path, force):
+    ours = {tmp_path / "a.krl": "ours", tmp_path / "summary.json": "ours"}
+    if force:
+        (tmp_path / "summary.json").write_text("old")
+    check_outputs(ours, force)
+    (tmp_path / "summary.json").write_text("theirs")
+    with pytest.raises(KRLError, match=r"Something else wrote .*summary.json .* are in .*krl-"):
+        write_files(ours)
+    (kept,) = tmp_path.glob("krl-*")
+    found = {path: path.read_text() for path in tmp_path.rglob("*") if path.is_file()}
+    assert found == {tmp_path / "summary.json": "theirs", kept / "a.krl": "ours", kept / "summary.json": "ours"}
 
 
 def test_only_a_table_that_needs_it_gets_a_byte_order_mark():
