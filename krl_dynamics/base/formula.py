@@ -18,17 +18,20 @@ MAX_EXPONENT = 1_000
 # Each function's name, and the least and most arguments that it takes.
 FUNCTIONS = {
     **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh"], (1, 1)),
-    **dict.fromkeys(["exp", "log", "log10", "log2", "sqrt", "abs", "sign", "floor", "ceil", "wrap"], (1, 1)),
+    **dict.fromkeys(["exp", "log", "log10", "log2", "sqrt", "abs", "sign", "floor", "ceil", "wrap", "erf"], (1, 1)),
     **dict.fromkeys(["atan2", "hypot", "mod"], (2, 2)),
     **dict.fromkeys(["clip", "where"], (3, 3)),
     **dict.fromkeys(["min", "max"], (2, 100)),
 }
-_ALIASES = {"arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "ln": "log"}
+Arities = Mapping[str, tuple[int, int]]
+SUBSCRIPT = "[]"  # Among a formula's functions, this allows `q[i]`, which is a call of "q[]", and `==` and `!=`.
+ALIASES = {"arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "ln": "log"}
 _NAME = r"[^\W\d]\w*"
 _WORDS = ("and", "or", "not")
 _TOKEN = re.compile(rf"(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)|`(?P<quoted>[^`]+)`|(?P<name>{_NAME})|\s+")
 _SIGNS = str.maketrans({"−": "-", "–": "-", "⋅": "*", "·": "*", "×": "*", "^": "**", "≤": "<=", "≥": ">="})
 _STRAY = re.compile(r"[^a-z0-9 +\-*/(),<>=!]")
+_STRAY_BESIDE_SUBSCRIPTS = re.compile(r"[^a-z0-9 +\-*/(),<>=!\[\]]")
 _ALLOWED = (
     "only numbers, names, + - * / ^, comparisons and plain calls such as sin(x) are allowed. "
     "Put a name with spaces or dots in `backticks`."
@@ -51,14 +54,14 @@ def names_in(expression: sympy.Expr) -> set[str]:
     return {item.name for item in expression.free_symbols}
 
 
-def renamed(text: str, names: Mapping[str, str]) -> str:
-    """A formula's text with some of its names replaced by others, of any spelling."""
+def renamed(text: str, names: Mapping[str, str | int]) -> str:
+    """A formula's text with some of its names replaced by others, of any spelling, or by counting numbers."""
 
     def replacement(token: re.Match[str]) -> str:
         new = names.get(token["name"] or token["quoted"])
         if new is None or text[token.end() :].lstrip().startswith("("):
             return token[0]
-        return new if is_name(new) else f"`{new}`"
+        return str(new) if isinstance(new, int) or is_name(new) else f"`{new}`"
 
     return _TOKEN.sub(replacement, text)
 
@@ -67,7 +70,7 @@ def parse_formula(
     text: str,
     names: Collection[str] | None = None,
     where: str = "the formula",
-    functions: Mapping[str, tuple[int, int]] = FUNCTIONS,
+    functions: Arities | None = FUNCTIONS,
 ) -> sympy.Expr:
     """The expression that `text` spells, exactly as written: nothing is simplified.
 
@@ -77,13 +80,18 @@ def parse_formula(
     Args:
         names: The names that it may use, beside `pi`. None allows any.
         where: Its place, for messages, such as "the hamiltonian".
-        functions: The functions that it may call, each with the least and most arguments.
+        functions: The functions that it may call, each with the least and most arguments. None allows any.
     """
     if not isinstance(text, str) or not text.strip():
         raise FormulaError(f"Expected text for {where}, such as 'a*x + b', and got {text!r}.")
     if len(text) > MAX_LENGTH:
         raise FormulaError(f"There are {len(text):,} characters in {where}; the limit is {MAX_LENGTH:,}. Shorten it.")
     return _Walker(text, names, where, functions).parse()
+
+
+def function_name(item: sympy.Expr) -> str:
+    """The name of the function that an expression calls."""
+    return item.func.__name__
 
 
 _function = cache(sympy.Function)  # Each call would make a class.
@@ -106,10 +114,9 @@ def _opposite(truth: sympy.Expr) -> sympy.Expr:
 
 
 class _Walker:
-    def __init__(
-        self, text: str, names: Collection[str] | None, where: str, functions: Mapping[str, tuple[int, int]]
-    ) -> None:
+    def __init__(self, text: str, names: Collection[str] | None, where: str, functions: Arities | None) -> None:
         self.text, self.names, self.where, self.functions = text, names, where, functions
+        self.indexed = functions is None or SUBSCRIPT in functions
         self.tokens: list[re.Match[str]] = []
 
     def fail(self, problem: str) -> FormulaError:
@@ -119,7 +126,7 @@ class _Walker:
     def parse(self) -> sympy.Expr:
         # Python never sees a user's name or number, so `lambda` is a name like any other.
         source = _TOKEN.sub(self.placeholder, self.text).translate(_SIGNS).strip()
-        if stray := _STRAY.search(source):
+        if stray := (_STRAY_BESIDE_SUBSCRIPTS if self.indexed else _STRAY).search(source):
             raise self.fail(f"{stray[0]!r} has no meaning there; {_ALLOWED}")
         try:
             tree = ast.parse(source, mode="eval")
@@ -177,6 +184,11 @@ class _Walker:
                 return links[0] if len(links) == 1 else _call("min", *links)
             case ast.Call(func=ast.Name(id=placeholder), keywords=[]):
                 return self.call(self.tokens[int(placeholder[1:])][0], self.each(node.args, depth))
+            case ast.Subscript(value=ast.Name(id=placeholder), slice=inside):
+                array = self.tokens[int(placeholder[1:])]["name"]
+                subscripts = inside.elts if isinstance(inside, ast.Tuple) else [inside]
+                if array and subscripts:
+                    return _call(array + SUBSCRIPT, *self.each(subscripts, depth))
         raise self.fail(_ALLOWED)
 
     def each(self, nodes: list[ast.expr], depth: int) -> list[sympy.Expr]:
@@ -213,12 +225,19 @@ class _Walker:
                 return _opposite(_call("less", right, left))
             case ast.GtE():
                 return _opposite(_call("less", left, right))
+            case ast.Eq() if self.indexed:
+                return _call("==", left, right)
+            case ast.NotEq() if self.indexed:
+                return _opposite(_call("==", left, right))
         raise self.fail("compare with <, <=, > or >=; rounding makes a test of equality unreliable.")
 
     def call(self, name: str, arguments: list[sympy.Expr]) -> sympy.Expr:
-        name = _ALIASES.get(name, name)
+        name = ALIASES.get(name, name)
+        if self.functions is None:
+            return _call(name, *arguments)
         if name not in self.functions:
-            raise self.fail(f"unknown function {name[:60]!r}; a product needs a *. {suggestion(name, self.functions)}")
+            offer = suggestion(name, filter(is_name, self.functions))
+            raise self.fail(f"unknown function {name[:60]!r}; a product needs a *. {offer}")
         least, most = self.functions[name]
         if not least <= len(arguments) <= most:
             wanted = least if least == most else f"{least} to {most}"

@@ -13,14 +13,13 @@ EXAMPLES = ["krl systems", "krl systems pendulum > rig.toml", "krl systems fput:
 
 def command(
     name: Annotated[
-        str | None, typer.Argument(metavar="NAME", help="A system to print; a chain takes a size, as in fput:50.")
+        str | None, typer.Argument(metavar="NAME", help="A system to print; some take a size, as in fput:50.")
     ] = None,
     json: Json = False,
     quiet: Quiet = False,
 ) -> None:
     """List the built-in systems, or print one to copy and edit."""
-    from krl_dynamics.physics.catalogue import load_system, system_names, system_text
-    from krl_dynamics.physics.catalogue.chains import FAMILIES
+    from krl_dynamics.physics.catalogue import LARGEST, load_system, system_names, system_text
 
     terminal = Terminal(json, quiet)
     if name is not None:
@@ -34,8 +33,8 @@ def command(
     rows = []
     for system in systems:
         label, names = system.name, system.coordinates or system.state
-        if system.name in FAMILIES:
-            label, names = f"{system.name}[:N]", (names[0], "...", "qN")
+        if system.name in LARGEST:
+            label, names = f"{system.name}[:N]", (names[0], "...", names[-1].rstrip("0123456789") + "N")
         rows.append([label, " ".join(names), " ".join(system.inputs), system.description])
     terminal.table(["name", "variables", "inputs", "what it is"], rows)
     terminal.say("To start from one: krl systems NAME > my_system.toml", "dim")

@@ -1,16 +1,21 @@
 """The equations of a system with a residual, as graph nodes. Every engine and exporter starts from these."""
 
-from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
 from typing import Any, TypeVar
 
 from krl_dynamics.base.errors import check_choice
-from krl_dynamics.base.formula import names_in, parse_formula
+from krl_dynamics.base.formula import symbol
 from krl_dynamics.base.graph import Node, Program, constant, gradient
 from krl_dynamics.base.graph.node import substitute
+from krl_dynamics.dynamics.resets import events_of
 from krl_dynamics.dynamics.residuals.part import Part
-from krl_dynamics.physics.mechanics import Delay, Mechanics, dot, symplectic_gradient
+from krl_dynamics.physics.elimination import dot
+from krl_dynamics.physics.events import Event
+from krl_dynamics.physics.expansion import Delay
+from krl_dynamics.physics.mechanics import Mechanics, symplectic_gradient
 from krl_dynamics.physics.system import System
 
 Built = TypeVar("Built")
@@ -21,6 +26,7 @@ class Field:
     """x' = `rates`, in the variables `t`, `x`, `u` and `theta`: all that an integrator needs."""
 
     delays: tuple[Delay, ...] = ()  # Their variables are the last of `u`.
+    events: tuple[Event, ...] = ()
 
     def __init__(self, t: Node, x: list[Node], u: list[Node], theta: list[Node], rates: list[Node]) -> None:
         self.t, self.x, self.u, self.theta, self.rates = t, x, u, theta, rates
@@ -73,14 +79,14 @@ class Equations(Field):
         self.velocities = flow[:n]
         self.moving = dict(zip(system.velocities, self.velocities, strict=True))
 
-        forces = [system.forces.get(q) for q in system.coordinates]
-        forces = [ZERO if force is None else mechanics.evaluate(force, self.moving) for force in forces]
-        self.forces = [*nothing[:n], *forces, *nothing[2 * n :]]
+        forces = dict(zip(system.forces, mechanics.evaluate_all([*system.forces.values()], self.moving), strict=True))
+        self.forces = [*nothing[:n], *(forces.get(q, ZERO) for q in system.coordinates), *nothing[2 * n :]]
         self.learned = reduce(_add, (part.flow(self) for part in parts), nothing)
         self.residual = _add(self.learned_flow, self.learned)
         rates = _add(_add(flow, self.forces), self.learned)
         super().__init__(mechanics.t, mechanics.x, mechanics.u, mechanics.theta, rates)
         self._add_memory()
+        self.events = events_of(self)
 
     def _add_memory(self) -> None:
         """Add the delays and the added states. Their rates come last, since they may read accelerations."""
@@ -88,7 +94,7 @@ class Equations(Field):
         self.delays = self.mechanics.delays
         self.sources = [*range(len(system.inputs)), *(delay.source for delay in self.delays)]
         if system.added:
-            added = [self._evaluate(system.rates[name], {}) for name in system.added]
+            added = self.mechanics.evaluate_all([*system.rates.values()], _Signals(self))
             self.forces = [*self.forces[:first], *added]
             self.rates = [*self.rates[:first], *_add(added, self.rates[first:])]
         self.rest = {i: ZERO for i, name in enumerate(system.added, first) if name not in system.rest}
@@ -96,7 +102,7 @@ class Equations(Field):
         places = [system.state.index(name) for name in system.rest]
         for k, expression in enumerate(system.rest.values()):
             unset = {self.x[i]: ZERO for i in places[k:]}  # An acceleration may depend on them.
-            (self.rest[places[k]],) = substitute([self._evaluate(expression, {})], steady | unset)
+            (self.rest[places[k]],) = substitute([self.evaluate(expression)], steady | unset)
 
     def completed(self, given: Container[int]) -> list[Node]:
         """The whole state, with each one whose index is not `given` at rest if it has a rest value."""
@@ -109,12 +115,11 @@ class Equations(Field):
     @property
     def names(self) -> tuple[str, ...]:
         """What `signal` and `formula` know."""
-        system = self.system
-        return ("t", *system.measurable, *system.readings.values(), *system.inputs, *system.parameters)
+        return tuple(self.system.names)
 
     def signal(self, name: str) -> Node:
-        """The node of a state, `_dot`, `_ddot`, output, `_reading`, input or parameter."""
-        check_choice("variable", name, self.names)
+        """The node of a state, `_dot`, `_ddot`, output, `_reading`, input, parameter or named part."""
+        check_choice("variable", name, self.system.names)
         return self.once(("signal", name), lambda: self._signal(name))
 
     def reading(self, name: str) -> Node:
@@ -123,28 +128,51 @@ class Equations(Field):
 
     def formula(self, text: str, where: str, extra: Mapping[str, Node] | None = None) -> Node:
         """The node of a formula in `names` and any `extra` ones; `where` is its place, for messages."""
-        return self._evaluate(parse_formula(text, dict.fromkeys([*self.names, *(extra or {})]), where), extra or {})
+        return self.evaluate(self.system.parse(text, [*self.names, *(extra or {})], where), extra, where)
 
     def rate_of(self, node: Node) -> Node:
         """The time derivative along the field, with the inputs held."""
         return dot(gradient(node, [self.t, *self.x]), [constant(1), *self.rates])
 
-    def _evaluate(self, expression: Any, extra: Mapping[str, Node]) -> Node:
-        scope = {name: extra[name] if name in extra else self.signal(name) for name in names_in(expression)}
-        return self.mechanics.evaluate(expression, scope)
+    def evaluate(self, expression: Any, extra: Mapping[str, Node] | None = None, where: str = "the formula") -> Node:
+        """As `formula`, for one that is parsed already."""
+        return self.mechanics.evaluate(expression, ChainMap(dict(extra or {}), _Signals(self)), where)  # type: ignore[arg-type]
 
     def _signal(self, name: str) -> Node:
         system = self.system
         if name in self.mechanics.scope:
             return self.mechanics.scope[name]
         if name in system.outputs:
-            return self._evaluate(system.outputs[name], {})
+            return self.evaluate(system.outputs[name])
+        if name in system.parts:
+            return self.evaluate(symbol(name), where=f"the function {name}")
         base, order = name.rsplit("_", 1)
         if order == "reading":
-            return self._evaluate(system.sensors[base], {})
+            return self.evaluate(system.sensors[base])
         index = system.state.index(base)
         first = self.velocities[index] if index < len(self.velocities) else self.rates[index]
         return first if order == "dot" else self.rate_of(first)
+
+
+class _Signals(Mapping[str, Node]):
+    """The signals, each built when it is first read. Named parts are left to be expanded where they are used."""
+
+    def __init__(self, equations: Equations) -> None:
+        self._equations, self._system = equations, equations.system
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._system.names and name not in self._system.functions
+
+    def __getitem__(self, name: str) -> Node:
+        if name not in self:
+            raise KeyError(name)
+        return self._equations.signal(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._system.names if name in self)
+
+    def __len__(self) -> int:
+        return len(self._system.names) - len(self._system.parts)
 
 
 def _add(left: Sequence[Node], right: Sequence[Node]) -> list[Node]:

@@ -1,12 +1,14 @@
 """A graph program in as few of torch's operations as will do. With a small model, dispatching them is all the time."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 
 from krl_dynamics.base.graph import Node, Program, variable
+from krl_dynamics.base.graph.loops import Loop
 from krl_dynamics.base.graph.node import make
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -18,12 +20,24 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "where": lambda choice, a, b: torch.where(choice != 0, a, b),
     "item": lambda index, vector: vector.narrow(-1, index, 1),
     "pack": lambda *columns: torch.cat(columns, -1),
+    "loop": lambda body, sources: _loop(body, sources),
     # Those that only `lowered` makes.
     "expand": lambda width, value, batch: value.expand(*batch, width),
     "matmul": torch.matmul,
 }
 _BATCH = variable("<batch shape>")
 _LOWERED: WeakKeyDictionary[Program, dict[tuple[bool, ...], Program]] = WeakKeyDictionary()
+
+
+def _loop(body: Loop, sources: torch.Tensor) -> torch.Tensor:
+    """All of a loop's terms at once, along the last axis."""
+    operations = {**OPERATIONS, "const": partial(sources.new_full, ())}
+    columns = sources[..., torch.as_tensor(body.reads, device=sources.device)].unbind(-2)
+    result = sources.new_zeros((*sources.shape[:-1], body.size))
+    for terms, places in zip(Program(body.inputs, body.outputs).run(columns, operations), body.writes, strict=True):
+        whole = terms.expand(*sources.shape[:-1], len(places))
+        result = result.index_add(-1, torch.as_tensor(places, device=sources.device), whole)
+    return result
 
 
 def lowered(program: Program, full: tuple[bool, ...]) -> Program:

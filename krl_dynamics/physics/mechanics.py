@@ -1,32 +1,26 @@
 """A system's formulas as graph nodes: its velocities, its energy, and its rates before any force is added."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import NamedTuple
 
 import sympy
 
 from krl_dynamics.base.errors import FormulaError
-from krl_dynamics.base.formula import names_in
-from krl_dynamics.base.graph import Node, constant, evaluate, gradient, jacobian, ordered, variable, variables
+from krl_dynamics.base.graph import Node, constant, depends_on, gradient, jacobian, ordered, variable, variables
 from krl_dynamics.base.graph.node import substitute
+from krl_dynamics.physics.elimination import check_work, dot, solve_symmetric
+from krl_dynamics.physics.expansion import Context, Expansion, Learned
 from krl_dynamics.physics.system import System
 
-MAX_WORK = 1_000_000  # Operations on the mass matrix. A dense one reaches this at about 140 coordinates.
 _KINKS = ("abs", "sign", "floor", "less", "min", "max")
-
-
-class Delay(NamedTuple):
-    """`delay(u, theta)`: a further input `variable`, which holds the input numbered `source` as it was a while ago."""
-
-    source: int
-    duration: Node  # In the parameters alone [s].
-    variable: Node
 
 
 class Mechanics:
     """Nodes in the variables `t`, `x` (state), `u` (inputs, then delayed inputs) and `theta` (parameters).
+
+    Args:
+        learned: The residual of each learned function that is to have one.
 
     Attributes:
         flow: J∇H for a mechanical system, with zero for its added states; or else the given rates.
@@ -35,52 +29,76 @@ class Mechanics:
             when a mass changes, which momenta do not. It is `x` itself where velocity is not linear in momentum.
     """
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: System, learned: Learned | None = None) -> None:
         self.t = variable("t")
         self.x = variables("x", len(system.state))
         self.u = variables("u", len(system.inputs))
         self.theta = variables("theta", len(system.parameters))
         names = ["t", *system.state, *system.inputs, *system.parameters]
         self.scope = dict(zip(names, [self.t, *self.x, *self.u, *self.theta], strict=True))
-        self._inputs, self._delays = list(self.u), dict[tuple[Node, Node], Delay]()
+        self._context = Context(system, self.x, self.u, set(self.theta), learned or {})
         self.chart = self.x
         self.energy: Node | None
         if system.form == "rates":
-            used = {name for rate in system.rates.values() for name in names_in(rate)}
-            outputs = {name: self.evaluate(output) for name, output in system.outputs.items() if name in used}
-            self.flow = [self.evaluate(rate, outputs) for rate in system.rates.values()]
-            self.energy = None if system.energy is None else self.evaluate(system.energy)
+            expand = self._expansion()
+            self.flow = [expand(rate, f"the rate of {name}") for name, rate in system.rates.items()]
+            self.energy = None if system.energy is None else expand(system.energy, "the energy")
         elif system.form == "hamiltonian":
             self._from_hamiltonian(system)
         else:
             self._from_lagrangian(system)
-        # This finds every delay, and a fault shows now rather than at first use.
-        later = {name: variable(name) for name in system.measurable if name not in self.scope}
-        for table in (system.forces, system.rates if system.added else {}, system.outputs, system.sensors, system.rest):
-            for expression in table.values():
-                self.evaluate(expression, later)
-        self.delays = tuple(self._delays.values())
+        self._try_the_rest(system)
+        self.delays = tuple(self._context.delays.values())
         self.u = [*self.u, *(delay.variable for delay in self.delays)]
+        self._context.closed = True
 
-    def evaluate(self, expression: sympy.Expr, extra: Mapping[str, Node] | None = None) -> Node:
+    def evaluate(
+        self, expression: sympy.Expr, extra: Mapping[str, Node] | None = None, where: str = "the formula"
+    ) -> Node:
         """The node for a formula in the system's names and any `extra` ones."""
-        return evaluate(expression, ChainMap(dict(extra or {}), self.scope), self.x, {"delay": self._delayed})
+        return self.evaluate_all([expression], extra, where)[0]
 
-    def _delayed(self, source: Node, duration: Node) -> Node:
-        if source not in self._inputs or any(n.op == "var" and n not in self.theta for n in ordered([duration])):
-            raise FormulaError(
-                "delay takes an input's name, then a time that depends on parameters alone, as in delay(u, theta). "
-                "To slow a state down, add a first-order lag under [rates]."
-            )
-        if duration.op == "const" and duration.value < 0:
-            raise FormulaError(f"A delay of {duration.value:g} s would read the future. Make it zero or more.")
-        made = Delay(self._inputs.index(source), duration, variable(f"u[{len(self._inputs) + len(self._delays)}]"))
-        return self._delays.setdefault((source, duration), made).variable
+    def evaluate_all(
+        self, expressions: Sequence[sympy.Expr], extra: Mapping[str, Node] | None = None, where: str = "the formula"
+    ) -> list[Node]:
+        """As `evaluate`, with each named part expanded once for all the formulas."""
+        self._context.steps = self._context.terms = 0
+        expand = self._expansion(extra)
+        return [expand(expression, where) for expression in expressions]
+
+    def _expansion(self, extra: Mapping[str, Node] | None = None) -> Expansion:
+        return Expansion(self._context, self.scope if extra is None else ChainMap(extra, self.scope))  # type: ignore[arg-type]
+
+    def _try_the_rest(self, system: System) -> None:
+        """Expand the formulas that need velocities, on stand-ins. That finds every delay, and shows any fault now."""
+        derived = [name for name in system.names if name not in self.scope and name not in system.parts]
+        events = {event.name: event.formulas for event in system.events}
+        for names, tables in (
+            (system.velocities, {"the force on": system.forces}),
+            ([*system.velocities, *system.accelerations], {"the rate of": system.rates if system.added else {}}),
+            (derived, {"the output": system.outputs, "the sensor": system.sensors, "the rest value of": system.rest}),
+        ):
+            expand = self._expansion({name: variable(name) for name in names if name not in system.outputs})
+            for what, table in tables.items():
+                for name, expression in table.items():
+                    expand(expression, f"{what} {name}")
+        for name, formulas in events.items():
+            for expression in formulas:
+                expand(expression, name)
+
+    def _generator(self, system: System, motion: Sequence[Node], extra: Mapping[str, Node], unseen: slice) -> Node:
+        self._context.unlooped = motion
+        node = self._expansion(extra)(system.generator, f"the {system.form}")
+        self._context.unlooped = ()
+        if depends_on([node], self.x[unseen]):
+            name = next(n for n in system.state[unseen] if depends_on([node], [self.scope[n]]))
+            raise FormulaError(f"The {system.form} needs {name}, which it cannot use. Write it in other variables.")
+        return node
 
     def _from_hamiltonian(self, system: System) -> None:
         n = len(system.coordinates)
         q, p, added = self.x[:n], self.x[n : 2 * n], self.x[2 * n :]
-        self.energy = self.evaluate(system.generator)
+        self.energy = self._generator(system, p, {}, slice(2 * n, None))
         self.flow = symplectic_gradient(self.energy, self.x, n)
         inverse_mass = _slopes(self.flow[:n], p)
         if not _nonlinear(self.flow[:n], inverse_mass, p):
@@ -90,7 +108,7 @@ class Mechanics:
     def _from_lagrangian(self, system: System) -> None:
         n = len(system.coordinates)
         q, p, added, v = self.x[:n], self.x[n : 2 * n], self.x[2 * n :], variables("v", n)
-        lagrangian = self.evaluate(system.generator, dict(zip(system.velocities, v, strict=True)))
+        lagrangian = self._generator(system, v, dict(zip(system.velocities, v, strict=True)), slice(n, None))
         momenta = gradient(lagrangian, v)
         mass = _slopes(momenta, v)
         if faulty := _nonlinear(momenta, mass, v):
@@ -108,7 +126,7 @@ class Mechanics:
 
 
 def _slopes(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[list[Node]]:
-    _check_work(accumulate(len(ordered([output])) for output in outputs))
+    check_work(accumulate(len(ordered([output])) for output in outputs))
     return jacobian(outputs, inputs)
 
 
@@ -123,38 +141,7 @@ def _nonlinear(outputs: Sequence[Node], slopes: Sequence[Sequence[Node]], inputs
     return [i for i, row in enumerate(slopes) if outputs[i] in kinked or row[i].equals(0) or moving.intersection(row)]
 
 
-def _check_work(totals: Iterable[int]) -> None:
-    if any(total > MAX_WORK for total in totals):
-        raise FormulaError(
-            f"The mass matrix takes over the limit of {MAX_WORK:,} operations. Use fewer coupled coordinates."
-        )
-
-
-def dot(left: Sequence[Node], right: Sequence[Node]) -> Node:
-    """The inner product."""
-    return sum((a * b for a, b in zip(left, right, strict=True)), constant(0))
-
-
 def symplectic_gradient(energy: Node, x: Sequence[Node], n: int) -> list[Node]:
     """Hamilton's equations for `n` coordinates: (∂H/∂p, −∂H/∂q), then zero for each added state."""
     slopes = gradient(energy, x[: 2 * n])
     return [*slopes[n:], *(-slope for slope in slopes[:n]), *[constant(0)] * (len(x) - 2 * n)]
-
-
-def solve_symmetric(matrix: Sequence[Sequence[Node]], right: Sequence[Node]) -> list[Node]:
-    """Solve a positive definite system by elimination. The graph holds the steps, so no inverse is ever expanded."""
-    n = len(right)
-    upper = [{j: row[j] for j in range(i + 1, n) if not row[j].equals(0)} for i, row in enumerate(matrix)]
-    pivots, solution = [row[i] for i, row in enumerate(matrix)], list(right)
-    filled = [set(row) for row in upper]  # The pattern alone tells the cost, before any of it is spent.
-    for columns in filter(None, filled):
-        filled[min(columns)] |= columns - {min(columns)}
-    _check_work(accumulate(len(columns) ** 2 for columns in filled))
-    for i, row in enumerate(upper):
-        for j, entry in row.items():
-            factor = entry / pivots[i]
-            pivots[j], solution[j] = pivots[j] - factor * entry, solution[j] - factor * solution[i]
-            upper[j] |= {k: upper[j].get(k, 0) - factor * other for k, other in row.items() if k > j}
-    for i in reversed(range(n)):
-        solution[i] = (solution[i] - dot(list(upper[i].values()), [solution[j] for j in upper[i]])) / pivots[i]
-    return solution

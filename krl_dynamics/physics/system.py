@@ -6,42 +6,26 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import pydantic
+import numpy as np
 import sympy
 import tomli_w
 
+from krl_dynamics.base.display import renderer
 from krl_dynamics.base.errors import FormulaError, check_choice, suggestion
-from krl_dynamics.base.formula import FUNCTIONS, is_name, names_in, parse_formula
+from krl_dynamics.base.formula import FUNCTIONS, SUBSCRIPT, is_name, names_in, parse_formula
 from krl_dynamics.base.parameter import Parameter
-from krl_dynamics.base.schema import Schema
+from krl_dynamics.base.symbolic import as_text
 from krl_dynamics.physics.drawing import parse_drawing
-
-MAX_NAMES = 5_000
-MAX_TEXT = 1_000_000
-
-
-class _Fields(Schema):
-    name: str = "system"
-    description: str = ""
-    coordinates: tuple[str, ...] = ()
-    momenta: tuple[str, ...] = ()
-    angles: tuple[str, ...] = ()
-    inputs: tuple[str, ...] = ()
-    hamiltonian: str | None = None
-    lagrangian: str | None = None
-    energy: str | None = None
-    rates: dict[str, str] = {}  # noqa: RUF012
-    forces: dict[str, str] = {}  # noqa: RUF012
-    outputs: dict[str, str] = {}  # noqa: RUF012
-    sensors: dict[str, str] = {}  # noqa: RUF012
-    rest: dict[str, str] = {}  # noqa: RUF012
-    parameters: dict[str, Any] = {}  # noqa: RUF012
-    start: dict[str, pydantic.FiniteFloat] = {}  # noqa: RUF012
-    drawing: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
+from krl_dynamics.physics.events import MAX_EVENTS, parse_event
+from krl_dynamics.physics.fields import MAX_NAMES, MAX_TEXT, Fields
+from krl_dynamics.physics.functions import head_of, parse_functions
+from krl_dynamics.physics.indices import Indices, written_out
 
 
 class System:
     """Equations of motion in Hamiltonian, Lagrangian or plain-rates form. The keywords are those of a system file.
+
+    An entry with indices, such as "q[i]", is written out at once, so every attribute has plain names: q1, q2 and so on.
 
     Attributes:
         form: "hamiltonian", "lagrangian" or "rates".
@@ -51,13 +35,18 @@ class System:
         velocities: The coordinates' `_dot` names.
         measurable: What a run may hold measurements of.
         readings: The name of each sensor's reading, by its channel.
-        functions: What its formulas may call, each with the least and most arguments.
+        functions: The entries of `[functions]` by name.
+        parts: The names of those that have no arguments.
+        learned: The names of those that have a residual.
+        names: Every variable, parameter and named part.
+        generator: The Hamiltonian or the Lagrangian.
         start: Named values that the commands simulate from when they are given none.
         drawing: The points of each part of the mechanism, as (x, y) formulas.
     """
 
     def __init__(self, /, **fields: Any) -> None:
-        given = self._fields = _Fields.checked(fields, "The system")
+        fields = as_text(_without_arrays(fields))
+        given = self._fields = Fields.checked(written_out(fields) if fields.get("indices") else fields, "The system")
         forms = [form for form in ("hamiltonian", "lagrangian") if getattr(given, form)]
         forms = forms or ["rates"] * bool(given.rates)
         if len(forms) != 1:
@@ -67,54 +56,24 @@ class System:
                 "In a TOML file, put hamiltonian or lagrangian above the first [table]."
             )
         self.form, self.name, self.description = forms[0], given.name, given.description
-        self.coordinates, self.angles, self.inputs = given.coordinates, given.angles, given.inputs
-        self.momenta = given.momenta or tuple(f"p_{name}" for name in self.coordinates if self.form == "lagrangian")
-        self.velocities = tuple(f"{name}_dot" for name in self.coordinates)
-        self.added = tuple(given.rates) if self.mechanical else ()
-        self.state = (*self.coordinates, *self.momenta, *given.rates)
-        accelerations = tuple(f"{name}_ddot" for name in self.coordinates)
-        derived = (*self.velocities, *(f"{name}_dot" for name in given.rates), *accelerations)
-        self.measurable = (*self.state, *derived, *given.outputs)
-        self.readings = {channel: f"{channel}_reading" for channel in given.sensors}
+        self._name_variables()
         self._check_form()
-        self._check_names(["t", *self.measurable, *self.readings.values(), *self.inputs, *given.parameters])
         self.parameters = {name: Parameter.of(name, value) for name, value in given.parameters.items()}
         for name, parameter in self.parameters.items():
             if parameter.per is not None:
                 raise FormulaError(f"Parameter {name!r}: 'per' is for tables. Use per_run = true in a system.")
-
-        common = ["t", *self.inputs, *self.parameters]
-        self.functions = {**FUNCTIONS, "delay": (2, 2)}
-        moving = self.velocities if self.form == "lagrangian" else self.momenta
-        self.generator = None  # The Hamiltonian or the Lagrangian.
-        if self.mechanical:
-            names = [*self.coordinates, *moving, *common]
-            self.generator = self.parse(getattr(given, self.form), names, f"the {self.form}")
-        self.energy = self.parse(given.energy, [*self.state, *common], "the energy") if given.energy else None
-        motion = [*self.state, *self.velocities, *common]
-        self.forces = self._parse_all(given.forces, motion, "the force on")
-        self.outputs = self._parse_all(given.outputs, [*self.state, *derived, *common], "the output")
-        self.rates = self._parse_all(given.rates, self._with_outputs([*motion, *accelerations]), "the rate of")
-        self.sensors = self._parse_all(given.sensors, [*self.measurable, *common], "the sensor")
-        self.rest = self._parse_all(given.rest, [*self.measurable, *common], "the rest value of")
-        unset = set(self.rest)
-        for name, expression in self.rest.items():
-            if early := sorted(names_in(expression) & unset):
-                raise FormulaError(
-                    f"The rest value of {name} uses {early[0]}, which has no value yet. "
-                    "An entry of [rest] may use only those above it."
-                )
-            unset.remove(name)
+        self._parse_formulas()
+        self._check_rest()
         resting = {*self.rest, *self.added}
         self.essential = max((i + 1 for i, name in enumerate(self.state) if name not in resting), default=0)
         self.start = dict(given.start)
+        settable = dict.fromkeys([*self.state, *self.velocities])
         for name in self.start:
-            check_choice("start variable", name, [*self.state, *self.velocities], FormulaError)
-        self.drawing = parse_drawing(given.drawing, [*self.measurable, *common])
+            check_choice("start variable", name, settable, FormulaError)
         # What compiled code depends on: everything but the labels and the parameters' values.
         labels = {"name", "description", "parameters", "start", "drawing"}
-        labels |= {field for field in ("sensors", "rest") if not getattr(given, field)}
-        self.signature = json.dumps({**given.model_dump(exclude=labels), "": common})
+        stated = given.model_dump(mode="json", exclude=labels, exclude_defaults=True)
+        self.signature = json.dumps({**stated, "": list(self.parameters)})
 
     @property
     def mechanical(self) -> bool:
@@ -122,16 +81,29 @@ class System:
         return self.form != "rates"
 
     def parse(self, text: str, names: Iterable[str] | None = None, where: str = "the formula") -> sympy.Expr:
-        """`parse_formula`, with this system's functions."""
-        return parse_formula(text, None if names is None else dict.fromkeys(names), where, self.functions)
+        """`parse_formula`, with this system's functions, indices and named parts, and by default all its names."""
+        return parse_formula(text, self._known(self.names if names is None else names), where, self._arities)
 
-    def _parse_all(self, texts: Mapping[str, str], names: Iterable[str], what: str) -> dict[str, sympy.Expr]:
-        known = dict.fromkeys(names)
-        return {name: parse_formula(text, known, f"{what} {name}", self.functions) for name, text in texts.items()}
+    def _known(self, names: Iterable[str]) -> dict[str, None]:
+        return dict.fromkeys([*names, *self.parts, *self._fields.indices])
 
-    def _with_outputs(self, names: list[str]) -> list[str]:
-        known = set(names)
-        return [*names, *(name for name, output in self.outputs.items() if names_in(output) <= known)]
+    def _name_variables(self) -> None:
+        given = self._fields
+        self.coordinates, self.angles, self.inputs = given.coordinates, given.angles, given.inputs
+        self.momenta = given.momenta or tuple(f"p_{name}" for name in self.coordinates if self.form == "lagrangian")
+        self.velocities = tuple(f"{name}_dot" for name in self.coordinates)
+        self.accelerations = tuple(f"{name}_ddot" for name in self.coordinates)
+        self.added = tuple(given.rates) if self.mechanical else ()
+        self.state = (*self.coordinates, *self.momenta, *given.rates)
+        derived = (*self.velocities, *(f"{name}_dot" for name in given.rates), *self.accelerations)
+        self.measurable = (*self.state, *derived, *given.outputs)
+        self.readings = {channel: f"{channel}_reading" for channel in given.sensors}
+        self.indices = Indices(given.indices)
+        heads = [head_of(key) for key in given.functions]
+        self.parts = tuple(name for name, arguments in heads if not arguments)
+        names = ["t", *self.measurable, *self.readings.values(), *self.inputs, *given.parameters]
+        _check_names([*names, *given.indices, *(name for name, _ in heads)])
+        self.names = dict.fromkeys([*names, *self.parts]).keys()
 
     def _check_form(self) -> None:
         given = self._fields
@@ -152,23 +124,50 @@ class System:
         for name in given.forces:
             if name not in self.coordinates:
                 raise FormulaError(f"The force on {name!r} names no coordinate. {suggestion(name, self.coordinates)}")
-        tables = given.rates, given.forces, given.outputs, given.sensors, given.rest
-        texts = [text for table in tables for text in table.values()]
-        texts += [point for points in given.drawing.values() for point in points]
-        if sum(map(len, texts)) > MAX_TEXT:
+        if len(given.events) > MAX_EVENTS:
+            raise FormulaError(f"The system has {len(given.events):,} events; the limit is {MAX_EVENTS}. Use fewer.")
+        unlimited = {"name", "description", "hamiltonian", "lagrangian", "energy", "parameters", "start"}
+        if _characters(given.model_dump(exclude=unlimited)) > MAX_TEXT:
             raise FormulaError(f"The system's formulas are over the limit of {MAX_TEXT:,} characters. Shorten them.")
 
-    @staticmethod
-    def _check_names(names: list[str]) -> None:
-        if len(names) > MAX_NAMES:
-            raise FormulaError(f"The system has {len(names):,} names; the limit is {MAX_NAMES:,}. Make it smaller.")
-        for name, count in Counter(names).items():
-            if not is_name(name):
-                raise FormulaError(f"{name!r} cannot be a name. Use letters, digits and underscores, a letter first.")
-            if count > 1:
+    def _parse_formulas(self) -> None:
+        given, common = self._fields, ["t", *self.inputs, *self.parameters]
+        motion, everything = [*self.state, *self.velocities, *common], [*self.measurable, *common]
+        plain = [name for name in everything if name not in given.outputs]
+        built_in = {**FUNCTIONS, "delay": (2, 2), **({"sum": (2, 5), SUBSCRIPT: (1, 1)} if given.indices else {})}
+        self.functions, self._arities = parse_functions(given.functions, [*plain, *given.indices], built_in)
+        self.learned = tuple(name for name, function in self.functions.items() if function.learn)
+        self.generator = None
+        if self.mechanical:
+            names = [*self.coordinates, *(self.velocities if self.form == "lagrangian" else self.momenta), *common]
+            self.generator = self.parse(getattr(given, self.form), names, f"the {self.form}")
+        self.energy = self.parse(given.energy, [*self.state, *common], "the energy") if given.energy else None
+        self.forces = self._parse_all(given.forces, motion, "the force on")
+        self.outputs = self._parse_all(given.outputs, plain, "the output")
+        self.rates = self._parse_all(given.rates, [*motion, *self.accelerations, *self.outputs], "the rate of")
+        self.sensors = self._parse_all(given.sensors, everything, "the sensor")
+        self.rest = self._parse_all(given.rest, everything, "the rest value of")
+        known, settable = self._known([*everything, *self.readings.values()]), [*self.state, *self.velocities]
+
+        def parse(text: str, where: str) -> sympy.Expr:
+            return parse_formula(text, known, where, self._arities)
+
+        self.events = tuple(parse_event(i, event, settable, parse) for i, event in enumerate(given.events, 1))
+        self.drawing = parse_drawing(given.drawing, parse)
+
+    def _parse_all(self, texts: Mapping[str, str], names: Iterable[str], what: str) -> dict[str, sympy.Expr]:
+        known = self._known(names)
+        return {name: parse_formula(text, known, f"{what} {name}", self._arities) for name, text in texts.items()}
+
+    def _check_rest(self) -> None:
+        unset = set(self.rest)
+        for name, expression in self.rest.items():
+            if early := sorted(names_in(expression) & unset):
                 raise FormulaError(
-                    f"The name {name!r} has two meanings in the system. Rename one; t and the _dot names are taken."
+                    f"The rest value of {name} uses {early[0]}, which has no value yet. "
+                    "An entry of [rest] may use only those above it."
                 )
+            unset.remove(name)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, such that `System(**fields)` is this system."""
@@ -208,6 +207,42 @@ class System:
 
     def __repr__(self) -> str:
         return f"System({self.name!r}, state={self.state}, inputs={self.inputs}, parameters={tuple(self.parameters)})"
+
+    def _repr_latex_(self) -> str:
+        return renderer("equations.system_latex")(self)
+
+
+def _check_names(names: list[str]) -> None:
+    if len(names) > MAX_NAMES:
+        raise FormulaError(f"The system has {len(names):,} names; the limit is {MAX_NAMES:,}. Make it smaller.")
+    for name, count in Counter(names).items():
+        if not is_name(name):
+            remedy = (
+                "Declare its index under [indices]."
+                if "[" in name
+                else "Use letters, digits and underscores, a letter first."
+            )
+            raise FormulaError(f"{name[:60]!r} cannot be a name. {remedy}")
+        if count > 1:
+            raise FormulaError(
+                f"The name {name!r} has two meanings in the system. Rename one; t and the _dot names are taken."
+            )
+
+
+def _without_arrays(value: Any) -> Any:
+    """The value with NumPy's arrays and numbers as lists and numbers, so that it can be saved."""
+    if isinstance(value, Mapping):
+        return {key: _without_arrays(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_arrays(item) for item in value]
+    return np.asarray(value).tolist() if hasattr(value, "__array__") and hasattr(value, "dtype") else value
+
+
+def _characters(value: Any) -> int:
+    """Of all the text among some fields' values. A number counts as one."""
+    if isinstance(value, Mapping | list | tuple):
+        return sum(map(_characters, value.values() if isinstance(value, Mapping) else value))
+    return len(value) if isinstance(value, str) else 1
 
 
 def _rebuild(fields: dict[str, Any]) -> System:

@@ -46,6 +46,7 @@ def test_text_means_what_it_does_on_paper(text, expected):
 def test_each_function_matches_numpy():
     special = {
         "wrap": lambda a: np.angle(np.exp(1j * a)),
+        "erf": np.vectorize(math.erf),
         "min": np.minimum,
         "max": np.maximum,
         "where": lambda a, b, c: np.where(a != 0, b, c),

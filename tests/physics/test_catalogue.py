@@ -152,7 +152,8 @@ def test_unforced_defaults_conserve_energy(name):
     model = krl.Model(name)
     x = np.random.default_rng(0).uniform(0.5, 1.5, (20, len(model.system.state)))
     equations = model.equations
-    assert model.compute([equations.rate_of(equations.energy)], 0, x, None, None).abs().max() < 1e-9
+    power = model.compute([equations.rate_of(equations.energy)], 0, x, None, None)[..., 0]
+    assert (power.abs() < 1e-13 * (1 + model(0, x).square().sum(-1))).all()  # Round-off in velocity times force.
 
 
 @pytest.mark.parametrize("name", ["cartpole", "acrobot"])
@@ -180,9 +181,9 @@ def test_a_size_is_a_keyword_or_follows_a_colon():
 @pytest.mark.parametrize(
     ("source", "size", "message"),
     [
-        ("fput", 0, "whole number from 1 to 200"),
+        ("fput", 0, "whole number from 1 to 1000"),
         ("fput", 2.5, "got 2.5"),
-        ("fput:" + "9" * 5000, None, "from 1 to 200"),
+        ("fput:" + "9" * 5000, None, "from 1 to 1000"),
         ("fput:many", None, "got 'many'"),
         ("linked_pendulum:21", None, "from 1 to 20"),
         ("fput:3", 3, "given twice"),

@@ -1,8 +1,11 @@
 """Reverse-mode derivatives of the graph, as more graph."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+
+import numpy as np
 
 from krl_dynamics.base.errors import KRLError
+from krl_dynamics.base.graph.loops import loop
 from krl_dynamics.base.graph.node import (
     Node,
     Weight,
@@ -47,7 +50,8 @@ def gradient(output: Node, inputs: Sequence[Node], weights: Sequence[Weight] = (
         if node.op.startswith("matvec"):
             pair = (seed, node.args[0]) if node.op == "matvec" else (node.args[0], seed)
             products.setdefault(node.value, []).append(pair)
-        for arg, share in zip(node.args, _shares(node, seed), strict=True):
+        shares = [_loop_adjoint(node, seed, active)] if node.op == "loop" else _shares(node, seed)
+        for arg, share in zip(node.args, shares, strict=True):
             if arg in active:
                 total = sum(share.items(), ZERO) if share.size and not arg.size else share
                 adjoint[arg] = adjoint.get(arg, ZERO) + total
@@ -73,6 +77,18 @@ def directional(outputs: Sequence[Node], inputs: Sequence[Node], direction: Sequ
     picks = variables("<pick>", len(outputs))
     pulled = gradient(sum((a * b for a, b in zip(picks, outputs, strict=True)), ZERO), inputs)
     return gradient(sum((a * b for a, b in zip(pulled, direction, strict=True)), ZERO), picks)
+
+
+def _loop_adjoint(node: Node, seed: Node, active: Container[Node]) -> Node:
+    """What a loop's sources receive of its adjoint `seed`. Only those that are `active` need theirs."""
+    body, sources = node.value, node.args[0].args
+    seeds = seed.items() if seed.size else [seed] * node.size
+    weights = variables("adjoint", len(body.outputs))
+    wanted = np.array([source in active for source in sources])[body.reads].any(axis=1)
+    total = sum((weight * output for weight, output in zip(weights, body.outputs, strict=True)), ZERO)
+    slopes = gradient(total, [body.inputs[i] for i in np.flatnonzero(wanted)])
+    reads = dict(zip([*body.inputs, *weights], [*body.reads, *(body.writes + len(sources))], strict=True))
+    return loop(slopes, reads, [*sources, *seeds], list(body.reads[wanted]), len(sources))
 
 
 def _shares(node: Node, seed: Node) -> Sequence[Node]:

@@ -6,18 +6,21 @@ result is replaced by `where`, the argument is replaced too. That keeps slopes o
 
 import math
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial, reduce
+from typing import Any
 
+import numpy as np
 import sympy
 
 from krl_dynamics.base.errors import FormulaError
-from krl_dynamics.base.formula import names_in
-from krl_dynamics.base.graph.node import ELEMENTWISE, Node, apply, constant, depends_on, less, where
+from krl_dynamics.base.formula import function_name
+from krl_dynamics.base.graph.node import ELEMENTWISE, Node, apply, constant, less, ordered, where
 
 ALWAYS = constant(1)
 _HARMLESS = 0.5  # Every function has a value and a slope here.
 _TINY = 1e-300
+_ERF_END = 6.0  # erf rounds to 1 from here on.
 
 
 def wrap(angle: Node) -> Node:
@@ -56,6 +59,32 @@ def _atan2(y: Node, x: Node) -> Node:
     return apply("atan2", where(away, y, 0), where(away, x, 1))
 
 
+def _erf(x: Node) -> Node:
+    """tanh(x·s(w)) with w = x²/(x² + 16), where s is a Chebyshev series. It is good to round-off, and within ±1."""
+    x = apply("min", apply("max", x, -_ERF_END), _ERF_END)
+    twice = 4 / _squeezed(_ERF_END) * _squeezed(x) - 2
+    first, *others = _erf_series()
+    last, before = constant(0), constant(0)
+    for coefficient in reversed(others):  # Clenshaw's recurrence.
+        last, before = twice * last + (coefficient - before), last
+    return apply("tanh", x * (twice * last / 2 + (first - before)))
+
+
+def _squeezed(x: Any) -> Any:
+    return x * x / (x * x + 16)
+
+
+@cache
+def _erf_series() -> list[float]:
+    def slope(z: float) -> float:
+        w = (z + 1) / 2 * _squeezed(_ERF_END)
+        x = math.sqrt(16 * w / (1 - w))
+        return math.log1p(2 * math.erf(x) / math.erfc(x)) / (2 * x)
+
+    points = np.polynomial.chebyshev.chebpts1(200)  # Many more than terms, so that the values' round-off averages out.
+    return np.polynomial.chebyshev.chebfit(points, [slope(z) for z in points], 26).tolist()
+
+
 _FUNCTIONS: dict[str, Callable[..., Node]] = {
     **{name: partial(apply, name) for name in ELEMENTWISE},
     "tan": lambda x: apply("sin", x) / apply("cos", x),
@@ -64,6 +93,7 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "atan": lambda x: apply("atan2", x, 1),
     "atan2": _atan2,
     "exp": _exp,
+    "erf": _erf,
     "sinh": lambda x: apply("tanh", x) * _cosh(x),
     "cosh": _cosh,
     "asinh": _asinh,
@@ -81,69 +111,94 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
 _PARTIAL = {"asin", "acos", "asinh", "exp", "sinh", "cosh", "log", "log10", "log2", "mod"}
 
 
-def evaluate(
-    expression: sympy.Expr,
-    scope: Mapping[str, Node],
-    floored: Collection[Node] = (),
-    calls: Mapping[str, Callable[..., Node]] | None = None,
-) -> Node:
+def evaluate(expression: sympy.Expr, scope: Mapping[str, Node], floored: Collection[Node] = ()) -> Node:
     """The node for an expression from `parse_formula`, with `scope` giving the node of each name.
 
     Args:
         floored: A root or fractional power of anything that depends on these nodes is zero where its base is
             negative, so that a level which a step carries just past empty stays usable.
-        calls: The meanings of further functions.
+    """
+    return Evaluator(scope, floored).walk(expression, ALWAYS)
+
+
+class Evaluator:
+    """Turns expressions into nodes. A subclass may give `symbol` and `call` more to know.
+
+    In each method, `used` is zero where the branch that holds the item is not taken.
     """
 
-    @cache
-    def is_floored(name: str) -> bool:
-        return depends_on([scope[name]], floored)
+    def __init__(self, scope: Mapping[str, Node], floored: Collection[Node] = ()) -> None:
+        self.scope = scope
+        self.floored = Dependents(floored)
 
-    def walk(item: sympy.Expr, used: Node) -> Node:
-        """`used` is zero where the branch that holds the item is not taken."""
-        node = build(item, used)
+    def walk(self, item: sympy.Expr, used: Node) -> Node:
+        """The item's node."""
+        node = self._build(item, used)
         if node.op == "const" and not math.isfinite(node.value):
             raise FormulaError(f"A constant part of a formula comes to {node.value}. Look for 1/0, log(0) or overflow.")
         return node
 
-    def argument(item: sympy.Expr, used: Node) -> Node:
-        node = walk(item, used)
-        return node if node.op == "const" else where(used, node, _HARMLESS)
+    def symbol(self, name: str, used: Node) -> Node:
+        """The node of a name."""
+        return self.scope[name]
 
-    def power(base: sympy.Expr, exponent: sympy.Expr, used: Node) -> Node:
+    def call(self, name: str, arguments: Sequence[sympy.Expr], used: Node) -> Node:
+        """The node of a function's value."""
+        if name == "sqrt":
+            return self._power(arguments[0], sympy.S.Half, used)
+        if name == "where":
+            choice = self.walk(arguments[0], used)
+            if choice.op == "const":
+                return self.walk(arguments[2 if choice.equals(0) else 1], used)
+            first, second = where(used, choice, 0), where(choice, 0, used)
+            return where(choice, self.walk(arguments[1], first), self.walk(arguments[2], second))
+        nodes = [self.walk(argument, used) for argument in arguments]
+        return _FUNCTIONS[name](*([_harmless(node, used) for node in nodes] if name in _PARTIAL else nodes))
+
+    def _power(self, base: sympy.Expr, exponent: sympy.Expr, used: Node) -> Node:
+        node = self.walk(base, used)
         if exponent.is_Integer and exponent >= 0:
-            return walk(base, used) ** int(exponent)
-        return _power(argument(base, used), argument(exponent, used), any(map(is_floored, names_in(base))))
+            return node ** int(exponent)
+        return _power(_harmless(node, used), _harmless(self.walk(exponent, used), used), node in self.floored)
 
-    def build(item: sympy.Expr, used: Node) -> Node:
+    def _build(self, item: sympy.Expr, used: Node) -> Node:
         if item.is_Symbol:
-            return scope[item.name]
+            return self.symbol(item.name, used)
         if item.is_Atom:
             return constant(float(item))
         if item.is_Add:
-            terms = [walk(term, used) for term in item.args]
+            terms = [self.walk(term, used) for term in item.args]
             return reduce(lambda total, term: total - term.args[0] if term.op == "neg" else total + term, terms)
         if item.is_Mul:
             product = constant(1)
             for factor in item.args:
                 if not (factor.is_Pow and factor.exp is sympy.S.NegativeOne):
-                    product = product * walk(factor, used)
-                elif (divisor := argument(factor.base, used)).equals(0):
+                    product = product * self.walk(factor, used)
+                elif (divisor := _harmless(self.walk(factor.base, used), used)).equals(0):
                     raise FormulaError("A formula divides by a constant that is zero. Correct the divisor.")
                 else:
                     product = product / divisor
             return product
         if item.is_Pow:
-            return power(item.base, item.exp, used)
-        name = item.func.__name__
-        if calls and name in calls:
-            return calls[name](*(walk(arg, ALWAYS) for arg in item.args))
-        if name == "sqrt":
-            return power(item.args[0], sympy.S.Half, used)
-        if name == "where":
-            choice = walk(item.args[0], used)
-            first, second = where(used, choice, 0), where(choice, 0, used)
-            return where(choice, walk(item.args[1], first), walk(item.args[2], second))
-        return _FUNCTIONS[name](*((argument if name in _PARTIAL else walk)(arg, used) for arg in item.args))
+            return self._power(item.base, item.exp, used)
+        return self.call(function_name(item), item.args, used)
 
-    return walk(expression, ALWAYS)
+
+def _harmless(node: Node, used: Node) -> Node:
+    return node if node.op == "const" else where(used, node, _HARMLESS)
+
+
+class Dependents:
+    """The nodes that depend on any of some others. Each node is looked at once, however often it is asked about."""
+
+    def __init__(self, sources: Collection[Node]) -> None:
+        self._known = dict.fromkeys(sources, True)
+
+    def add(self, source: Node) -> None:
+        """Take in one more source, which nothing that was asked about uses."""
+        self._known[source] = True
+
+    def __contains__(self, node: Node) -> bool:
+        for new in ordered([node], self._known):
+            self._known[new] = any(self._known[arg] for arg in new.args)
+        return self._known[node]

@@ -7,6 +7,7 @@ The operations, which are all that a backend has to implement:
 - for networks, nodes with a `size`: `pack` of scalars, `item` (`value` is the index), `weight` (`value` is a
   one-dimensional `Weight`), `matvec` and `matvec_t` (W·v and Wᵀ·v, `value` is the `Weight`), and `add`, `sub`, `mul`,
   `div`, `neg` and `tanh` on vectors, where a scalar operand is repeated;
+- `loop`, a sum of many like terms, which `loops.py` describes and can write out;
 - in the torch engine alone, `module` and `module_gradient`: the output of the module that `value` names, and the
   gradient of its first output.
 """

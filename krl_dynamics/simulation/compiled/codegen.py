@@ -19,6 +19,7 @@ import numpy as np
 from krl_dynamics.base.graph import Node, Program, Weight
 from krl_dynamics.base.graph.node import ELEMENTWISE
 from krl_dynamics.simulation.compiled.assembly import Assembly, literal
+from krl_dynamics.simulation.compiled.loops import write_loop
 from krl_dynamics.simulation.compiled.products import Shape, across_inputs, across_outputs
 from krl_dynamics.simulation.compiled.vector_math import TANH_GAIN, VectorMath
 
@@ -137,7 +138,7 @@ class _Generator:
         for node in program.nodes:
             for arg in node.args if self.absorbs(node) else ():
                 chain = 1 + max((self.fused.get(inner, 0) for inner in arg.args), default=0)
-                if arg.size and arg.op not in ("pack", "weight") and self.readers[arg] == 1 and chain < 8:
+                if arg.size and arg.op not in ("pack", "weight", "loop") and self.readers[arg] == 1 and chain < 8:
                     self.fused[arg] = chain
 
     def feeding_tanh(self, program: Program) -> set[Node]:
@@ -177,6 +178,8 @@ class _Generator:
         if node.op == "pack":
             for i, arg in enumerate(node.args):
                 code.store(self.values[arg], code.offset(result, i, lanes), lanes)
+        elif node.op == "loop":
+            write_loop(code, lanes, node.value, self.values[node.args[0]], result)
         else:
             self.write(node, result)
         return result
