@@ -125,7 +125,7 @@ def test_a_mass_matrix_too_dense_to_solve_is_refused():
     [
         (b"hamiltonian = p**2", "is not valid TOML"),
         (b"k = " + b"9" * 5_000, "is not valid TOML"),
-        ("name = 'é'".encode("latin-1"), "is not UTF-8"),
+        (bytes(range(32)), "is not text"),
         (b"[parameters]\nk = 1\nhamiltonian = 'k'", "above the first [table]"),
         (b"#" * 2_000_001, "over the limit"),
     ],
