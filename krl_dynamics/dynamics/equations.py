@@ -3,12 +3,13 @@
 from collections import ChainMap
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any, TypeVar
 
 from krl_dynamics.base.errors import check_choice
 from krl_dynamics.base.formula import symbol
-from krl_dynamics.base.graph import Node, Program, constant, gradient
+from krl_dynamics.base.graph import Node, Program, constant, gradient, ordered
+from krl_dynamics.base.graph.formulas import Dependents
 from krl_dynamics.base.graph.node import substitute
 from krl_dynamics.dynamics.resets import events_of
 from krl_dynamics.dynamics.residuals.part import Part
@@ -51,11 +52,12 @@ class Field:
 class Equations(Field):
     """A model's field, which is `mechanics.flow` + `forces` + `learned_flow` + `learned`, each by state.
 
+    Learned functions and a learned mass matrix are inside the first two of those.
+
     Attributes:
         forces: The formula's generalised forces on the momenta, then the formula's rates of the added states.
         learned_flow: J∇ of the learned energy.
         learned: The rest of the residual, which may do work.
-        residual: All that the residual adds: `learned_flow` + `learned`.
         energy: H with its learned part, or None.
         velocities: ∂H/∂p.
         moving: The velocities by their names.
@@ -65,12 +67,16 @@ class Equations(Field):
     """
 
     def __init__(self, system: System, parts: Sequence[Part]) -> None:
-        self.system, self.mechanics = system, Mechanics(system)
+        learned = {name: function for part in parts for name, function in part.functions().items()}
+        self.system, self.mechanics, self._inside = system, Mechanics(system, learned), any(p.inside for p in parts)
         mechanics, n = self.mechanics, len(system.coordinates)
         self.features: dict[str, list[Node]] = {}
         self.gates: dict[str, Node] = {}
         nothing = [ZERO] * len(system.state)
 
+        self.moving: dict[str, Node] = {}
+        for part in parts:
+            part.reshape(self)
         self.moving = dict(zip(system.velocities, mechanics.flow[:n], strict=True))
         self.energy, self.learned_flow = mechanics.energy, nothing
         if (extra := sum((part.energy(self) for part in parts), ZERO)) is not ZERO:
@@ -82,11 +88,30 @@ class Equations(Field):
         forces = dict(zip(system.forces, mechanics.evaluate_all([*system.forces.values()], self.moving), strict=True))
         self.forces = [*nothing[:n], *(forces.get(q, ZERO) for q in system.coordinates), *nothing[2 * n :]]
         self.learned = reduce(_add, (part.flow(self) for part in parts), nothing)
-        self.residual = _add(self.learned_flow, self.learned)
         rates = _add(_add(flow, self.forces), self.learned)
         super().__init__(mechanics.t, mechanics.x, mechanics.u, mechanics.theta, rates)
         self._add_memory()
         self.events = events_of(self)
+        for name in [*system.outputs, *system.readings.values()] if learned else ():
+            self.signal(name)
+        self._uses = {name: list(uses) for name, uses in mechanics.uses.items()}
+
+    @cached_property
+    def residual(self) -> list[Node]:
+        """All that the residual adds to each state's rate."""
+        if not self._inside:
+            return _add(self.learned_flow, self.learned)
+        plain = equations_of(Blueprint(self.system.signature, (), self.system)).rates
+        return [ZERO if a is b else a - b for a, b in zip(self.rates, plain, strict=True)]
+
+    def uses(self, function: str) -> list[tuple[Node, ...]]:
+        """A learned function's calls in the system's formulas: whether the branch is taken, then the arguments."""
+        own = {self.t, *self.x, *self.u, *self.theta}
+        calls = self._uses.get(function, [])
+        stand_ins = Dependents(
+            [n for n in ordered(n for call in calls for n in call) if n.op == "var" and n not in own]
+        )
+        return [call for call in calls if not any(node in stand_ins for node in call)]
 
     def _add_memory(self) -> None:
         """Add the delays and the added states. Their rates come last, since they may read accelerations."""

@@ -15,7 +15,7 @@ from krl_dynamics.dynamics.equations import Blueprint, Equations, equations_of
 from krl_dynamics.dynamics.fitted_state import fitted_state, restore
 from krl_dynamics.dynamics.named_state import state_from_names
 from krl_dynamics.dynamics.posterior import Posterior
-from krl_dynamics.dynamics.residuals import Residual, plan_parts
+from krl_dynamics.dynamics.residuals import FUNCTIONS, Residual, plan_parts
 from krl_dynamics.dynamics.residuals.network import NetworkPart
 from krl_dynamics.dynamics.residuals.terms import Terms
 from krl_dynamics.dynamics.tensors import named_tensors, to_tensor
@@ -30,8 +30,9 @@ class Model(nn.Module):
 
     Args:
         system: A `System`, a built-in name, or the path of a system file.
-        residual: "none", "timing", "terms", "conservative", "hamiltonian", "dissipative", "force" or "free"; or
-            your own module, which then adds its output to every rate.
+        residual: "none", "timing", "terms", "functions", "friction", "conservative", "mass", "hamiltonian",
+            "dissipative", "passive", "force" or "free"; or your own module, which then adds its output to every rate.
+            By default "functions" if the system has any with `learn = true`, and else "none".
         hidden: The widths of the network's tanh layers.
         sees: The names or formulas that the network takes in. By default: coordinates, velocities and inputs, with
             an angle as its cosine and sine. Your own module gets the plain state, then the inputs.
@@ -56,7 +57,7 @@ class Model(nn.Module):
     def __init__(
         self,
         system: "System | str | os.PathLike[str]",
-        residual: str | nn.Module = "none",
+        residual: str | nn.Module | None = None,
         hidden: Sequence[int] = (8,),
         seed: int = 0,
         *,
@@ -68,11 +69,15 @@ class Model(nn.Module):
         super().__init__()
         if isinstance(residual, nn.Module):
             network, residual = residual, "free"
-        if network is not None and (residual in ("none", "timing", "terms") or not isinstance(network, nn.Module)):
+        self.system = load_system(system)
+        residual = (FUNCTIONS if self.system.learned else "none") if residual is None else residual
+        if network is not None and (
+            residual in ("none", "timing", "terms", FUNCTIONS) or not isinstance(network, nn.Module)
+        ):
             raise KRLError("network= takes an nn.Module, and a structure to put it in, such as residual='force'.")
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise KRLError(f"seed must be a whole number, zero or more; got {seed!r}.")
-        self.system, self.structure, self.hidden = load_system(system), residual, check_hidden(hidden)
+        self.structure, self.hidden = residual, check_hidden(hidden)
         self.compilable = network is None
         self.fading = bool(fading)
         parts = plan_parts(self.system, residual, self.hidden, sees, not self.compilable, terms, self.fading)

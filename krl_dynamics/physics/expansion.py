@@ -41,6 +41,7 @@ class Context:
 
     Attributes:
         unlooped: No sum that reads these becomes a loop, which would hide the mass matrix's pattern.
+        uses: For each `learned` function, its calls so far: whether the branch is taken, then the arguments.
         closed: Whether the system's own formulas are done, so that no further delay can become an input.
     """
 
@@ -51,6 +52,7 @@ class Context:
     learned: Learned
     unlooped: Collection[Node] = ()
     delays: dict[tuple[Node, Node], Delay] = field(default_factory=dict)
+    uses: dict[str, dict[tuple[Node, ...], None]] = field(default_factory=dict)
     closed: bool = False
     steps: int = 0
     terms: int = 0
@@ -115,7 +117,7 @@ class Expansion(Evaluator):
             self._of_indices([left, right], "== and != compare indices alone. Compare others with <, <=, > or >=.")
             return where(left - right, 0, 1)
         if name in self.system.functions and self.system.functions[name].arguments:
-            return self._applied(name, [self.walk(item, used) for item in arguments], used)
+            return self.applied(name, [self.walk(item, used) for item in arguments], used)
         return super().call(name, arguments, used)
 
     def _global(self, name: str, used: Node) -> Node:
@@ -125,7 +127,7 @@ class Expansion(Evaluator):
         if name in system.indices.sizes:
             return constant(system.indices.sizes[name])
         if name in system.parts or name in system.outputs:
-            return self._applied(name, [], used)
+            return self.applied(name, [], used)
         if name in system.indices.ranges:
             raise FormulaError(
                 f"The index {name} has no value there. Sum over it, as in sum({name}, …), put it in the key, as in "
@@ -133,7 +135,7 @@ class Expansion(Evaluator):
             )
         raise FormulaError(f"It needs {name}, which cannot be used there. Write it in other variables.")
 
-    def _applied(self, name: str, arguments: list[Node], used: Node) -> Node:
+    def applied(self, name: str, arguments: Sequence[Node], used: Node = ALWAYS) -> Node:
         """The value of a function, a named part or an output."""
         key = (name, used, *arguments)
         if key not in self._values:
@@ -147,6 +149,7 @@ class Expansion(Evaluator):
             if name in self.context.learned:
                 self._spend(100)
                 values = [values[0] + self.context.learned[name](list(map(self._uniform, arguments)))]
+                self.context.uses.setdefault(name, {})[used, *arguments] = None
             self._values[key] = values[0]
         return self._values[key]
 

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 import sympy
@@ -24,6 +25,7 @@ class Mechanics:
 
     Attributes:
         flow: J∇H for a mechanical system, with zero for its added states; or else the given rates.
+        uses: The calls of each learned function so far, some of them on stand-ins for the velocities.
         energy: H, or the given energy; None if there is none.
         chart: The state as a function of `x` read as (coordinates, velocities, added states). Those keep their meaning
             when a mass changes, which momenta do not. It is `x` itself where velocity is not linear in momentum.
@@ -37,6 +39,7 @@ class Mechanics:
         names = ["t", *system.state, *system.inputs, *system.parameters]
         self.scope = dict(zip(names, [self.t, *self.x, *self.u, *self.theta], strict=True))
         self._context = Context(system, self.x, self.u, set(self.theta), learned or {})
+        self.uses = self._context.uses
         self.chart = self.x
         self.energy: Node | None
         if system.form == "rates":
@@ -65,6 +68,12 @@ class Mechanics:
         self._context.steps = self._context.terms = 0
         expand = self._expansion(extra)
         return [expand(expression, where) for expression in expressions]
+
+    def applied(self, name: str, arguments: Sequence[Node]) -> Node:
+        """One of the system's functions at some arguments, without any residual of its own."""
+        others = {key: value for key, value in self._context.learned.items() if key != name}
+        context = replace(self._context, learned=others, uses={}, steps=0, terms=0)
+        return Expansion(context, self.scope).applied(name, arguments)
 
     def _expansion(self, extra: Mapping[str, Node] | None = None) -> Expansion:
         return Expansion(self._context, self.scope if extra is None else ChainMap(extra, self.scope))  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """What the parts that hold a network share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -55,20 +56,26 @@ class NetworkPart(Part):
 
     def trace(self, equations: "Equations") -> tuple[list[Node], Node]:
         """The outputs and the gate. The features and the gate are noted in the equations."""
-        features = [
-            equations.mechanics.evaluate(equations.system.parse(text), equations.moving) for text in self.features
-        ]
-        gate = trace_gate(features, f"{self.name}_gate.") if self.fading else constant(1)
+        features = equations.mechanics.evaluate_all(list(map(equations.system.parse, self.features)), equations.moving)
+        outputs, gate = self.applied(features)
         equations.features[self.name], equations.gates[self.name] = features, gate
+        return outputs, gate
+
+    def applied(self, features: Sequence[Node]) -> tuple[list[Node], Node]:
+        """The outputs and the gate for any features."""
+        gate = trace_gate(features, f"{self.name}_gate.") if self.fading else constant(1)
         if self.hidden is None:
             return make("module", (pack(features),), (self.name, self.outputs), self.outputs).items(), gate
         return trace_network(features, self.hidden, self.outputs, f"{self.name}."), gate
 
     def scale(self, residual: nn.Module, equations: "Equations", motion: Motion) -> None:
-        features, network = motion.values(equations.features[self.name]), residual.get_submodule(self.name)
-        gate = getattr(residual, f"{self.name}_gate", None)
+        self.scale_to(residual, motion.values(equations.features[self.name]), self.output_scale(motion))
+
+    def scale_to(self, residual: nn.Module, features: np.ndarray, size: np.ndarray | float) -> None:
+        """Suit the network and its gate to rows of features, and to outputs of some size."""
+        network, gate = residual.get_submodule(self.name), getattr(residual, f"{self.name}_gate", None)
         if isinstance(network, Network) and self.hidden is not None:
-            network.scale_to(features, self.output_scale(motion))
+            network.scale_to(features, size)
         if gate is not None:
             gate.cover(features)
 

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from torch import nn
 
 from krl_dynamics.base.graph import Node, constant
+from krl_dynamics.physics.expansion import Learned
 from krl_dynamics.physics.system import System
 
 if TYPE_CHECKING:
@@ -45,10 +46,18 @@ class Part:
     """One piece of a residual. Equal parts give equal equations, so a part holds no weights itself."""
 
     name: str
+    inside: ClassVar[bool] = False  # Whether it changes the formula from within, by `functions` or `reshape`.
 
     def attach(self, residual: nn.Module, system: System, seed: int, own: nn.Module | None) -> None:
         """Register the weights, such that the part starts with no effect."""
         raise NotImplementedError
+
+    def functions(self) -> Learned:
+        """What it adds to some of the system's functions, wherever they are used."""
+        return {}
+
+    def reshape(self, equations: "Equations") -> None:
+        """Change `equations.mechanics`, before any energy is added to it."""
 
     def energy(self, equations: "Equations") -> Node:
         """What it adds to the Hamiltonian. Only `equations.mechanics` is ready yet."""
