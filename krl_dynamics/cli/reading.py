@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from krl_dynamics.physics.system import System
 
 Logs = Annotated[
-    list[Path], typer.Argument(metavar="LOG", help="Text, workbook, Parquet, .mat or .npz files; each is a run.")
+    list[Path], typer.Argument(metavar="LOG", help="Text, workbook, Parquet, MATLAB, NumPy, HDF5 or TDMS files.")
 ]
 
 
@@ -35,11 +35,11 @@ class TableOptions:
     missing: Annotated[Many, option("TEXT", "A cell that means no value; repeatable.")] = None
     encoding: Annotated[str | None, option("NAME", "If not UTF-8, UTF-16 or Windows-1252.")] = None
 
-    def table(self, path: Path) -> "pd.DataFrame":
-        """The table in a file."""
+    def table(self, path: Path, text: Sequence[str] | bool = ()) -> "pd.DataFrame":
+        """The table in a file, with the `text` columns, or all, as they are written."""
         from krl_dynamics.data import read_table
 
-        return read_table(path, **self._layout())
+        return read_table(path, text=text, **self._layout())
 
     def _layout(self) -> dict[str, Any]:
         header = int(self.header) if self.header.isdecimal() else None if self.header.lower() == "none" else self.header

@@ -9,8 +9,9 @@ import pandas as pd
 from krl_dynamics.base.errors import DataError, listing
 from krl_dynamics.data.clock import read_clock
 from krl_dynamics.data.columns import lines
-from krl_dynamics.data.messages import at_lines, count, option
-from krl_dynamics.data.ordering import merge_repeats, stretches
+from krl_dynamics.data.messages import RATE, at_lines, count, option
+from krl_dynamics.data.ordering import stretches
+from krl_dynamics.data.repeats import settle_repeats
 from krl_dynamics.data.run import Run
 from krl_dynamics.data.selection import Quantity, Selector, Spec
 
@@ -51,7 +52,7 @@ def assemble(selector: Selector, request: Request, name: str) -> list[Run]:
                 data = values[kept]
             else:
                 assert clock is not None
-                t, data, remark = merge_repeats(clock.values[kept], values[kept], numbers[kept])
+                t, data, remark = settle_repeats(clock.values[kept], values[kept], numbers[kept])
             pieces.append(Run(t, dict(zip(channels, data.T, strict=True)), title, units, notes + remarks + remark))
     return pieces
 
@@ -64,11 +65,14 @@ def join(groups: list[list[Run]]) -> list[Run]:
     for runs in zip(*groups, strict=True):
         t = np.unique(np.concatenate([run.t for run in runs]))
         t = t[np.diff(t, prepend=-np.inf) > 8 * np.spacing(abs(t))]  # 0.3 and 3*0.1 are one instant.
+        slots = [np.searchsorted(t, run.t, side="right") - 1 for run in runs]
+        t = np.repeat(t, sizes := np.max([np.bincount(slot, minlength=len(t)) for slot in slots], axis=0))
         channels = {}
-        for run in runs:
+        for run, slot in zip(runs, slots, strict=True):
+            rows = (np.cumsum(sizes) - sizes)[slot] + np.arange(len(slot)) - np.searchsorted(slot, slot)  # Replicates.
             for key, values in run.channels.items():
                 channels[key] = np.full(len(t), np.nan)
-                channels[key][np.searchsorted(t, run.t, side="right") - 1] = values
+                channels[key][rows] = values
         units = {key: unit for run in runs for key, unit in run.units.items()}
         joined.append(Run(t, channels, runs[0].name, units, dict.fromkeys(note for run in runs for note in run.notes)))
     return joined
@@ -118,7 +122,7 @@ def _timed_rows(
         return [rows[part] for part in found], notes
     assert clock is not None
     if not timed.any():
-        raise DataError(f"The time column is empty. Choose another, or give samples per second: {option('rate', 100)}.")
+        raise DataError(f"The time column is empty. Choose another, or give samples per second: {RATE}.")
     lost = rows[~timed & measured[rows]]
     rows = rows[timed]
     found, notes = stretches(clock.values[rows], numbers[rows])

@@ -7,26 +7,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krl_dynamics.data.units import parse_unit
+from krl_dynamics.base.units import convert, in_base_units, parse_unit
 
 _BY_HAND = "- -- --- – — . ? na n/a n.a. nd n.d. none missing"
 _BY_PROGRAMS = "nan -nan nat <na> null ovf #n/a #div/0! #value! #num! #ref! #name? #null! #nv #wert!"
 _MISSING = pa.array(["", *_BY_HAND.split(), *_BY_PROGRAMS.split()], pa.large_string())
 
-_EXPONENT = r"(?:[eEdD][-+]?\d+)?"
+_EXPONENT = r"(?:(?:[eE][-+]?|[dD][-+])\d+)?"
 _WITH_POINT = (
-    rf"[-+]?(?:(?:\d+\.?\d*|\.\d+){_EXPONENT}|[1-9]\d{{0,2}}(?:,\d{{2,3}})*,\d{{3}}(?:\.\d+)?|(?i:inf|infinity))"
+    rf"[-+]?(?:(?:\d+\.?\d*|\.\d+){_EXPONENT}|\d+\.\d*[dD]\d+|(?i:inf|infinity)"
+    r"|[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d+)?)"
 )
 _WITH_COMMA = rf"[-+]?(?:(?:\d+|\d*,\d+){_EXPONENT}|[1-9]\d{{0,2}}(?:\.\d{{3}})+(?:,\d+)?|(?i:inf|infinity))"
 NUMBER = f"{_WITH_POINT}|{_WITH_COMMA}"
 EITHER_MARK = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 is about one in Paris and over a thousand in London.
 MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*"
-UNIT_IN_CELL = r"\s?(?:[%°€]|(?:[mµμnck]?[smVAN]|rad|deg|rpm|min|h|Hz|kg|°C)(?:/s[²2]?)?)"
+UNIT_IN_CELL = (
+    r"\s?(?:[%°€]|(?:[mµμnckM]?(?:[smgVANWJL]|Pa|Hz|Wh)|rad|deg|rpm|min|h|°[CF]|in|ft|lbs?|psi|bar|mph)(?:/h|/s[²2]?)?)"
+)
 LOOKS_LIKE_VALUE = (
-    rf"[-+−(]?[$€£]?[.,]?\p{{Nd}}[\p{{Nd}}.,．:/'’\pZT+-]*{_EXPONENT}(?:[)Z]|[AP]M|UTC|{UNIT_IN_CELL})?|[-+]?(?i:inf|infinity)"
+    rf"[-+−(]?[$€£]?[.,]?\p{{Nd}}[\p{{Nd}}.,．:/'’\pZT_+-]*{_EXPONENT}(?:[)Z]|[AP]M|UTC|{UNIT_IN_CELL})?|[-+]?(?i:inf|infinity)"
     rf"|(?:\d\d?[ -])?{MONTH}[ ,.-]+\d[\d ,:.]*(?:[AP]M)?|\d+ days? \d\d:[\d:.]+"
 )
 
+_WITH_UNIT = r"^(?P<number>[-+]?[\d.,]+(?:[eE][-+]?\d+)?) ?(?P<unit>[^\d.,].{0,11})$"
+_MOST_UNITS = 12  # In one column. With more endings than this, its cells are labels.
 _RESPELLINGS = [
     (r"\s+#.*", ""),
     (r"^[−–]", "-"),
@@ -73,19 +78,21 @@ class NumberColumn:
     Attributes:
         absent: Cells that stand for no value.
         strangers: Cells that are neither that nor a number.
-        unit: The unit that is typed beside every number, if one is.
+        units: The cells that have each unit typed beside their number. Values are in the first of these.
     """
 
     def __init__(self, cells: pa.Array, missing: Iterable[str] = ()) -> None:
         self.absent = is_missing(cells, missing)
         self.text = pc.if_else(self.absent, "0", cells) if self.absent.any() else cells
-        self.unit = ""
+        self.units: dict[str, np.ndarray] = {}
         self.strangers = np.zeros(len(cells), bool)
         self._point = ~self.strangers  # The cells that are numbers if the decimal mark is a point.
         self._floats = _cast(self.text, pa.float64())  # Most columns need no more than this.
         if self._floats is None and not self._classify():
             self._respell()
             self._classify()
+            if self.units:  # A bare number among them has no known unit.
+                self.strangers |= ~np.any([self.absent, *self.units.values()], axis=0)
 
     def marks(self) -> set[str]:
         """The decimal marks that some cell proves to be in use."""
@@ -99,6 +106,12 @@ class NumberColumn:
         """The cells whose value depends on the decimal mark."""
         return matches(self.text, EITHER_MARK)
 
+    def are_codes(self) -> bool:
+        """Whether the cells are identifiers that a number would alter: 007, 12E4 or +4915112345678."""
+        if self.units or not all(matches(self.text[:size], r"\d+(E\d+)?|\+\d+").all() for size in (20, len(self.text))):
+            return False
+        return bool(matches(self.text, r"0\d+|\d+E\d+|\+\d{8,}").any())
+
     def values(self, decimal: str) -> np.ndarray:
         """Shape (rows,): integers if all are whole, otherwise floats; 0 where absent. There must be no strangers."""
         text, floats = self.text, self._floats
@@ -107,6 +120,9 @@ class NumberColumn:
             as_comma = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
             text = as_comma if comma.all() else pc.if_else(comma, as_comma, pc.replace_substring(text, ",", ""))
             floats = pc.replace_substring(pc.ascii_lower(text), "d", "e").cast(pa.float64()).to_numpy()
+        if len(self.units) > 1:
+            first = next(iter(self.units))
+            return np.select(list(self.units.values()), [convert(floats, unit, first) for unit in self.units])
         if (floats == floats.round()).all():
             for kind in (pa.int64(), pa.uint64()):
                 if (whole := _cast(pc.ascii_ltrim(text, "+"), kind)) is not None:
@@ -131,8 +147,14 @@ class NumberColumn:
             text = pc.if_else(matches(text, spaced + r"(?:[.,]\d+)?"), pc.replace_substring(text, " ", ""), text)
         for pattern, replacement in _RESPELLINGS:
             text = pc.replace_substring_regex(text, pattern, replacement)
-        first = re.fullmatch(r"[-+\d.,]+(?:[eE][-+]?\d+)? ?(\D.{0,11})", text[int(self.absent.argmin())].as_py())
-        if first and parse_unit(first[1]) and (matches(text, ".*" + literal(first[1])) | self.absent).all():
-            bare = pc.utf8_rtrim_whitespace(pc.utf8_slice_codeunits(text, 0, -len(first[1])))
-            text, self.unit = pc.if_else(self.absent, "0", bare), first[1]
         self.text = text
+        number, unit = pc.extract_regex(text, _WITH_UNIT).flatten()
+        written = pc.unique(unit.drop_null()).to_pylist()
+        known = [name for name in written if parse_unit(name)] if len(written) <= _MOST_UNITS else []
+        units = {name: matches(unit.fill_null(""), literal(name)) for name in known}
+        if len(units) > 1:
+            kinds = {name: (in_base_units(name) or [name])[0] for name in units}
+            usual = kinds[max(units, key=lambda name: units[name].sum())]
+            units = {name: cells for name, cells in units.items() if kinds[name] == usual}
+        if 2 * sum(cells.sum() for cells in units.values()) > (~self.absent).sum():
+            self.text, self.units = pc.if_else(np.any(list(units.values()), axis=0), number, text), units

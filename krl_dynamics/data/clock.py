@@ -6,54 +6,67 @@ import numpy as np
 import pandas as pd
 
 from krl_dynamics.base.errors import DataError, listing
+from krl_dynamics.base.units import Unit
 from krl_dynamics.data.columns import folded, typed_column
-from krl_dynamics.data.messages import option
+from krl_dynamics.data.messages import RATE, option
 from krl_dynamics.data.patterns import pattern_for
 from krl_dynamics.data.selection import TIME_KEYS, Quantity, Selector, Spec, conversion
-from krl_dynamics.data.units import Unit, split_header
+from krl_dynamics.data.units import remark, split_header
 
 _DAY = 86_400
 _NAMES = re.compile(
     r"t|(elapsed[ _]?)?time([ _]?stamps?)?|stamp|elapsed|date([ _/]?time)?|zeit|temps|tiempo|tempo|tijd"
 )
-_HINTS = re.compile(r"time|(^|[ _.])t([ _.\d]|$)|^(tout|x_value)$")  # Those two are Simulink's and LabVIEW's.
+# tout is Simulink's, and x_value LabVIEW's.
+_HINTS = re.compile(r"time|elapsed|stamp|(^|[ _.])(t([ _.\d]|$)|sec(ond)?s?$|ticks?$)|^(tout|x_value)$")
 _STAMPS = {"s": 1, "ms": 10**3, "µs": 10**6, "ns": 10**9}  # Ticks in a second.
+_SIZES = {"min": 60, "h": 3600} | {text: 1 / ticks for text, ticks in _STAMPS.items()}
+_FRACTIONS = {"ms": r"(ms|(milli|m)_?sec(ond)?s?)", "µs": r"(micro|u)_?sec(ond)?s?", "ns": r"(nano|n)_?sec(ond)?s?"}
 
 
 def find_clock(frame: pd.DataFrame) -> str | None:
     """The one column that is plainly the time, None if none is, or an error if several are."""
     parts = {name: split_header(name) for name in frame.columns}
-    timed = {name: bare for name, (bare, unit) in parts.items() if unit is None or unit.si == "s"}
-    dated = [name for name in frame.columns if frame[name].dtype.kind in "mM"]
+    fractions = {found[0] for name in frame.columns if (found := _fraction(frame, name))}
+    timed = {
+        name: bare for name, (bare, unit) in parts.items() if (not unit or unit.si == "s") and name not in fractions
+    }
     named = [name for name, bare in timed.items() if _NAMES.fullmatch(folded(bare)) and frame[name].notna().any()]
+    hinted = [name for name in timed if (parts[name][1] or _HINTS.search(folded(timed[name]))) and _rises(frame[name])]
     found = (
         [name for name in named if timed[name] != "T"]  # Beside another time, T is a temperature.
         or [name for name in named if _rises(frame[name])]
-        or dated
-        or [
-            name
-            for name, bare in timed.items()
-            if (parts[name][1] or _HINTS.search(folded(bare))) and _rises(frame[name])
-        ]
+        or [name for name in frame.columns if frame[name].dtype.kind in "mM"]
+        or hinted
     )
     if len(found) == 2 and _time_of_day(frame, found[0]) == found[1]:
-        return found[0]
+        found = found[:1]
+    if walls := [wall for name in found if (wall := _wall_clock(frame, name))]:
+        distinct = max(pd.Series(wall.values).nunique() for wall in walls)
+        exact = [name for name in hinted if frame[name].nunique() >= distinct and _keeps_time(frame, name, walls[0])]
+        if exact:
+            return max(exact, key=lambda name: (frame[name].nunique(), name in named))
     found = [name for name in found if frame[name].nunique() > 1] or found if len(found) > 1 else found
     if len(elapsed := [name for name in found if frame[name].dtype.kind in "iuf"]) == 1:
         return elapsed[0]
     if len(found) > 1:
-        pattern = pattern_for(found)
+        pattern, finest = pattern_for(found), max(found, key=lambda name: frame[name].nunique())
         side_by_side = f", or take runs side by side with {option('time', pattern)}" if pattern else ""
         raise DataError(
             f"Several columns may be the time: {listing(map(repr, found), 4)}. "
-            f"Choose one, as in {option('time', found[0])}{side_by_side}."
+            f"Choose one, as in {option('time', finest)}{side_by_side}."
         )
     return found[0] if found else None
 
 
-def likeliest_clock(frame: pd.DataFrame) -> str:
-    """The first column that rises, to offer in a message."""
-    return next((name for name in frame.columns if _rises(frame[name])), "NAME")
+def no_clock(frame: pd.DataFrame) -> DataError:
+    """The error for a table with no plain time. It offers no column: one that rises may count samples, or metres."""
+    steps = [name for name in frame.columns if folded(name) in ("ts", "dt", "fs") and frame[name].nunique() == 1]
+    rate = option("rate", steps[0] if folded(steps[0]) == "fs" else f"1/{steps[0]}") if steps else RATE
+    return DataError(
+        f"No column is plainly the time. If one is, name it with time=COLUMN (--time COLUMN). If not, give samples "
+        f"per second with {rate}. The columns are {listing(frame.columns)}."
+    )
 
 
 def read_clock(selector: Selector, spec: Spec, trusted: bool = True) -> Quantity:
@@ -62,20 +75,12 @@ def read_clock(selector: Selector, spec: Spec, trusted: bool = True) -> Quantity
     Args:
         trusted: False if a rate will replace these times, so that their unit does not matter.
     """
-    name = selector.column(spec)
+    frame, name = selector.frame, selector.column(spec)
+    key = next((key for key in TIME_KEYS if key in selector.units), "time")
     if name is None:
-        return selector.quantity(spec, next((key for key in TIME_KEYS if key in selector.units), "time"))
-    column = _within_one_day(selector.frame, name)
+        return selector.quantity(spec, key)
+    column = _within_one_day(frame, name)
     unit, own = selector.stated_unit(name, TIME_KEYS)
-    if column.dtype.kind == "M":
-        return _from_dates(selector.frame, name, column)
-    if column.dtype.kind == "m":
-        return _from_durations(column.dt.total_seconds().to_numpy(), name)
-    if unit and unit.si != "s":
-        raise DataError(
-            f"The time column {name!r} is in {unit.text}, which is not a time. "
-            f"Choose another, or give its unit, as in {option('units', {'time': 's'})}."
-        )
     if (pairs := _sixtieths(column)) is not None:
         if unit is None:
             raise DataError(
@@ -83,12 +88,59 @@ def read_clock(selector: Selector, spec: Spec, trusted: bool = True) -> Quantity
                 f"Say which: {option('units', {'time': 's'})} or 'min'."
             )
         return _from_durations(pairs * unit.size, name)
-    if column.dtype.kind in "iuf" and (stamps := _from_stamps(column, name, unit)):
-        return stamps
-    found = selector.quantity(name, next((key for key in TIME_KEYS if key in selector.units), "time"))
-    if unit is None and not own and trusted:
-        return _unlabelled(found, name)
+    found = _absolute(frame, name, column, unit)
+    written = unit.text if unit else "" if own or not trusted else remark(name)
+    if not found and written and (not unit or unit.si != "s"):
+        raise DataError(
+            f"The time column {name!r} is in {written}, which is not a time of known length. Choose another, give "
+            f"its unit with {option('units', {'time': 'UNIT'})}, or if it counts samples, give {RATE}."
+        )
+    if not found:
+        found = selector.quantity(name, key)
+        found = _unlabelled(frame, found, name) if unit is None and not own and trusted else found
+    if fraction := _fraction(frame, name):
+        found.values = found.values + frame[fraction[0]].to_numpy(float, na_value=np.nan) * fraction[1]
+        found.sources.append(fraction[0])
+        found.notes.append(f"Added {fraction[0]!r} to the whole seconds of {name!r}.")
     return found
+
+
+def _absolute(frame: pd.DataFrame, name: str, column: pd.Series, unit: Unit | None) -> Quantity | None:
+    """Dates, times of day or Unix stamps in seconds; None for anything else."""
+    if column.dtype.kind == "M":
+        return _from_dates(frame, name, column)
+    if column.dtype.kind == "m":
+        return _from_durations(column.dt.total_seconds().to_numpy(), name)
+    return _from_stamps(column, name, unit) if column.dtype.kind in "iuf" else None
+
+
+def _wall_clock(frame: pd.DataFrame, name: str) -> Quantity | None:
+    """A column as a wall clock. One that needs an option to be read, such as 08:10, has no values."""
+    if frame[name].dtype.kind == "O":
+        return Quantity(np.full(len(frame), np.nan), None, [name])
+    return _absolute(frame, name, frame[name], split_header(name)[1])
+
+
+def _keeps_time(frame: pd.DataFrame, name: str, wall: Quantity) -> list[str]:
+    """The units in which a column runs as fast as a wall clock, within 5% and a tick for each time that it restarts."""
+    steps, seconds = np.diff(frame[name].to_numpy(float, na_value=np.nan)), np.diff(wall.values)
+    going = (steps >= 0) & (seconds >= 0)
+    slack = seconds[seconds > 0].min(initial=np.inf) * (1 + (steps < 0).sum()) + 0.05 * seconds[going].sum()
+    unit = split_header(name)[1]
+    sizes = {} if name in wall.sources else {unit.text: unit.size} if unit else _SIZES
+    return [text for text, size in sizes.items() if abs(size * steps[going].sum() - seconds[going].sum()) <= slack]
+
+
+def _fraction(frame: pd.DataFrame, name: str) -> tuple[str, float] | None:
+    """The column after one of whole seconds that has their fractions, as ROS's nsecs does, and its size [s]."""
+    for after in frame.columns[frame.columns.get_loc(name) + 1 :][:1]:
+        for text, pattern in _FRACTIONS.items():
+            if re.search(rf"(^|[ _.]){pattern}$", folded(after)) and frame[after].dtype.kind in "iuf":
+                whole = frame[name].dtype.kind in "iumM" and frame[after].between(0, _STAMPS[text] - 1).all()
+                falls, same = frame[after].diff() < 0, frame[name] == frame[name].shift()
+                if whole and falls.any() and same.any() and not (falls & same).any():
+                    return after, 1 / _STAMPS[text]
+    return None
 
 
 def _within_one_day(frame: pd.DataFrame, name: str) -> pd.Series:
@@ -168,8 +220,13 @@ def _counts_days(step: float) -> bool:
     return step < 1 / 250 and rounded == [True, False]
 
 
-def _unlabelled(found: Quantity, name: str) -> Quantity:
-    """Numbers with no unit are seconds, unless they have the look of a spreadsheet's days or a board's milliseconds."""
+def _unlabelled(frame: pd.DataFrame, found: Quantity, name: str) -> Quantity:
+    """Numbers with no unit are seconds, unless a wall clock or their look shows them to be something else."""
+    for other in frame.columns if frame[name].dtype.kind in "iuf" else ():
+        dated = frame[other].dtype.kind in "mM" or _NAMES.fullmatch(folded(other))
+        if dated and (wall := _wall_clock(frame, other)) and len(fitting := _keeps_time(frame, name, wall)) == 1:
+            note = f"{name!r} has no unit. By {other!r}, it is in {fitting[0]}."
+            return Quantity(found.values * _SIZES[fitting[0]], Unit(fitting[0], "s"), [name], [note])
     seen = found.values[~np.isnan(found.values)]
     steps = np.diff(seen)
     step = np.median(steps) if len(steps) else 0

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from krl_dynamics.base.errors import DataError, listing, suggestion
 from krl_dynamics.data.messages import quoted
@@ -86,12 +85,11 @@ def typed_column(frame: pd.DataFrame, name: str) -> pd.Series:
     column = frame[name]
     if column.dtype.kind in "biufmMc":
         return column
-    cells = pa.array(
-        column.astype(object).where(column.notna(), "").astype(str).str.strip().tolist(), pa.large_string()
-    )
-    typed = typed_frame({name: cells}, lines(frame))
+    typed = typed_frame({name: column.to_numpy(object)}, lines(frame), codes=False)
     if typed.attrs["problems"]:
         raise DataError(typed.attrs["problems"][name])
+    if typed.attrs["units"]:  # So that whoever converts the column finds them, as if it had come from a file.
+        frame.attrs["units"] = {**frame.attrs.get("units", {}), **typed.attrs["units"]}
     return typed[name]
 
 

@@ -13,13 +13,17 @@ _CLOCK = r"(?:[ T,]+\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?i:[AP]M)? ?(?:Z|UTC|[-+]
 _YEAR_FIRST = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_CLOCK}"
 _YEAR_LAST = rf"\d\d?(?:/\d\d?/(?:\d\d)?\d\d|[-.]\d\d?[-.]\d{{4}}){_CLOCK}"
 _NAMED_MONTH = rf"(?:\d\d?[ -]{MONTH}|{MONTH} \d\d?),?[ -](?:\d\d)?\d\d{_CLOCK}"
+_IN_ONE_WORD = (
+    r"(\d{4})[-/.:]?(\d\d)[-/.:]?(\d\d)[-/_:T](\d\d)[-:.]?(\d\d)[-:.]?(\d\d)"  # As ROS and file names have it.
+)
+_ZONE = r":[\d.]+ ?(?i:[AP]M)? ?(?P<zone>Z|UTC|[-+][\d:]+)$"
 _TIME = r"\d+:[0-5]\d(?::[0-5]\d(?::\d{3})?)?(?:[.,]\d+)?(?: ?(?i:[AP]M))?"
 _SPAN = r"\d+ days? \d\d:\d\d:\d\d(?:\.\d+)?"  # As pandas writes a duration.
-ANY_DATE = "|".join([_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH, _TIME, _SPAN])
+ANY_DATE = "|".join([_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH, _TIME, _SPAN, _IN_ONE_WORD + r"(?:[.,]\d+)?Z?"])
 
 
 def parse_dates(cells: pa.Array, order: str | None = None) -> pd.Series | None:
-    """The cells as datetimes or durations, or None if they are neither. Dates with a zone come back in UTC.
+    """The cells as datetimes or durations, or None if they are neither. Several offsets from UTC become UTC.
 
     Args:
         cells: Text, none of it missing.
@@ -27,6 +31,8 @@ def parse_dates(cells: pa.Array, order: str | None = None) -> pd.Series | None:
     """
     if not matches(cells[:20], ANY_DATE).all() or not matches(cells, ANY_DATE).all():
         return None
+    if not matches(cells[:1], _YEAR_FIRST)[0]:
+        cells = pc.replace_substring_regex(cells, "^" + _IN_ONE_WORD, r"\1-\2-\3 \4:\5:\6")
     text = pc.replace_substring_regex(cells, r"(:\d\d),(\d)|(:\d\d:\d\d):(\d)", r"\1\3.\2\4").to_pandas()
     if matches(cells, _SPAN).all():
         spans = pd.to_timedelta(text, errors="coerce")
@@ -37,10 +43,14 @@ def parse_dates(cells: pa.Array, order: str | None = None) -> pd.Series | None:
         return None
     if (year_last := matches(cells, _YEAR_LAST)).any():
         text[year_last] = _year_first(text[year_last], order)
+    zones = set(pc.extract_regex(pa.array(text), _ZONE).flatten()[0].unique().to_pylist())
+    if None in zones and len(zones) > 1:
+        raise DataError("some dates have an offset from UTC and some have none. Give it for all, or for none.")
     text, half = _without_half_day(text)
     for spelling in ("ISO8601", "mixed"):  # The first is far quicker; the second takes month names.
         try:
-            dates = pd.to_datetime(text, format=spelling, utc=True).dt.tz_localize(None)
+            dates = pd.to_datetime(text, format=spelling, utc=True)
+            dates = dates.dt.tz_convert(pd.Timestamp(text[0]).tzinfo) if len(zones) == 1 else dates
         except (ValueError, OverflowError):
             continue
         return dates + (half - dates.dt.hour // 12 * 12).fillna(0).to_numpy(int).astype("timedelta64[h]")

@@ -4,7 +4,6 @@ import csv
 import re
 from itertools import chain, islice
 
-import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,25 +17,9 @@ from krl_dynamics.data.limits import MAX_CELLS, check_shape
 from krl_dynamics.data.messages import option
 from krl_dynamics.data.serial import unwrapped, without_stamps
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # With free choice, a lone ° or µ is taken for Japanese.
 _NONE = "\n"  # The separator of a file with one column.
 _SEPARATORS = ["\t", ";", ",", "|", _NONE, " "]  # The earlier wins a tie.
 _END = "\x1e"
-
-
-def decode(raw: bytes, encoding: str | None) -> str:
-    """The text of a file."""
-    # Tables of numbers and symbols count as messy prose, so mess may neither rule an encoding out nor rank it.
-    fitting = charset_normalizer.from_bytes(
-        raw, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=1e9, preemptive_behaviour=False
-    )
-    best = min(fitting, key=lambda match: match.encoding == "cp1252", default=None)  # Nearly any bytes fit that one.
-    if best is None or str(best).count("\0", 0, 2000) > min(len(str(best)), 2000) / 4:
-        raise DataError(
-            f"It is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, a workbook, Parquet, .mat or .npz. "
-            f"Save it as CSV in UTF-8, or name its encoding, as in {option('encoding', 'cp932')}."
-        )
-    return str(best)
 
 
 def text_grid(text: str, separator: str | None, decimal: str | None, missing: tuple[str, ...]) -> Grid:

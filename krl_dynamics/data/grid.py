@@ -1,4 +1,4 @@
-"""A file's cells as text, row by row, before anything is known about where its table lies."""
+"""A file's cells, row by row, before anything is known about where its table lies."""
 
 from functools import cached_property
 
@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from krl_dynamics.data.cells import LOOKS_LIKE_VALUE, is_missing, matches
 from krl_dynamics.data.limits import check_shape
+from krl_dynamics.data.objects import as_text
 
 ROWS = pa.large_list(pa.large_string())
 
@@ -22,6 +23,7 @@ class Grid:
         missing: Further spellings of a missing value.
         ended: Whether the last line has its line end.
         stamps: For each line of the file, the time at which a serial monitor received it.
+        objects: A sheet's cells, end to end. Those that are numbers or dates have no text in `rows`.
     """
 
     def __init__(
@@ -32,23 +34,34 @@ class Grid:
         missing: tuple[str, ...] = (),
         ended: bool = True,
         stamps: pa.Array | None = None,
+        objects: np.ndarray | None = None,
     ) -> None:
         self.lines, self.separator, self.missing, self.ended, self.stamps = lines, separator, missing, ended, stamps
         self.starts = rows.offsets.to_numpy().astype(np.int64)
         self.widths = np.diff(self.starts)
         check_shape(1, int(self.widths.max(initial=0)))
         self.cells = pc.utf8_trim(rows.flatten(), " \t\r\n\0\x1a\xa0\u3000\ufeff\u200b")
+        self.objects = objects
+        self.notes: list[str] = []  # On what was left out before the cells were read.
+        self._typed = False if objects is None else np.array([not isinstance(cell, str) for cell in objects], bool)
 
     def __len__(self) -> int:
         return len(self.widths)
 
     def row(self, index: int) -> list[str]:
-        """The cells of one row."""
-        return self.cells[self.starts[index] : self.starts[index + 1]].to_pylist()
+        """The cells of one row, as text."""
+        part = slice(self.starts[index], self.starts[index + 1])
+        return (self.cells[part] if self.objects is None else as_text(self.objects[part])).to_pylist()
 
     def column(self, index: int, rows: np.ndarray) -> pa.Array:
-        """The cells of one column in the given rows; empty where a row is too short."""
+        """The text of one column in the given rows; empty where a row is too short."""
         return self.cells.take(pa.array(self.starts[rows] + index, mask=self.widths[rows] <= index)).fill_null("")
+
+    def contents(self, index: int, rows: np.ndarray) -> pa.Array | np.ndarray:
+        """As `column`, but with a sheet's numbers and dates as they are."""
+        if self.objects is None:
+            return self.column(index, rows)
+        return np.where(self.widths[rows] > index, self.objects.take(self.starts[rows] + index, mode="clip"), "")
 
     def per_row(self, mask: np.ndarray) -> np.ndarray:
         """How many cells of each row the mask holds for."""
@@ -69,12 +82,12 @@ class Grid:
     @cached_property
     def filled(self) -> np.ndarray:
         """Cells that are not empty."""
-        return pc.binary_length(self.cells).to_numpy() > 0
+        return (pc.binary_length(self.cells).to_numpy() > 0) | self._typed
 
     @cached_property
     def values(self) -> np.ndarray:
         """Cells that look like a number, a date or a time."""
-        return matches(self.cells, LOOKS_LIKE_VALUE)
+        return matches(self.cells, LOOKS_LIKE_VALUE) | self._typed
 
     @cached_property
     def words(self) -> np.ndarray:

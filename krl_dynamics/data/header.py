@@ -5,14 +5,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
+import pandas as pd
+
+from krl_dynamics.base.units import parse_unit
 from krl_dynamics.data.grid import Grid
 from krl_dynamics.data.groups import under_groups
-from krl_dynamics.data.messages import quoted
-from krl_dynamics.data.units import parse_unit, split_header
+from krl_dynamics.data.units import split_header
 
 _MARK = re.compile(r"^(?:#+|%+|//)\s*")
 _LABEL = re.compile(r"^\w+:\s+")  # As in "Columns: t x y".
 _BRACKETED = re.compile(r"[(\[](.*)[)\]]")
+_SETTING = re.compile(
+    r"(?i)\b(?:(?P<timed>sampl\w+|frame|time)[ _]?(?:interval|period|step|(?P<rate>rate|freq\w*))|increment|delta_x|dt)"
+    r"\s*(?:[(\[](?P<before>[^)\]]*)[)\]])?[\s:=]*(?P<value>(?![1-9]\d*,\d{3})\d[\d.,]*(?:e[-+]?\d+)?)\s*(?P<after>[^\s,;]*)"
+)
 
 
 @dataclass
@@ -27,8 +33,9 @@ class Header:
 def is_unit_row(cells: list[str]) -> bool:
     """Whether most of the cells are units, and none is the usual name of a time or a coordinate."""
     cells = [cell for cell in cells if cell]
-    known = sum(bool(_BRACKETED.fullmatch(cell) or parse_unit(cell)) for cell in cells)
-    return known > 0 and 2 * known >= len(cells) and not {"t", "time", "x", "y"} & {cell.lower() for cell in cells}
+    if not cells or {"t", "time", "x", "y"} & {cell.lower() for cell in cells}:
+        return False
+    return 2 * sum(bool(_BRACKETED.fullmatch(cell) or parse_unit(cell)) for cell in cells) >= len(cells)
 
 
 def names_a_quantity(cells: Iterable[str]) -> bool:
@@ -68,9 +75,26 @@ def read_header(grid: Grid, candidates: list[int], width: int, forced: bool = Fa
         return Header(names, [top, *head.rows])
     note = "No line names every column, so they are called column1, column2 and so on."
     if candidates:
-        note = f"Line {grid.lines[candidates[0]]}, {quoted(' '.join(grid.row(candidates[0])))}, does not name "
-        note += f"each of the {width} columns, so they are called column1, column2 and so on."
+        note = f"Line {grid.lines[candidates[0]]} does not name each of the {width} columns, "
+        note += "so they are called column1, column2 and so on."
     return Header(notes=[note])
+
+
+def stated_rate(grid: Grid, first: int) -> float | None:
+    """The samples per second that a setting above the row `first` gives, with its value after its name or under it."""
+    rows = [grid.row(row)[:50] for row in range(min(first, 200))]
+    for cells, below in zip_longest(rows, rows[1:], fillvalue=list[str]()):
+        for phrase in [" ".join(cells), *map(" ".join, zip(cells, below, strict=False))]:
+            if not (found := _SETTING.search(phrase[:300])):
+                continue
+            value = pd.to_numeric(found["value"].rstrip(",").replace(",", "."), errors="coerce")
+            written = re.sub(r"(?i)(sa(mples)?|s)/s(ec)?|sps|fps", "Hz", found["before"] or found["after"])
+            # With no unit, only an instrument's notation or a fraction shows that a step is in seconds.
+            plain = found["rate"] or "e" in found["value"].lower() or (found["timed"] and value < 1)
+            unit = parse_unit(written or ("Hz" if found["rate"] else "s") * bool(plain))
+            if unit and value > 0 and unit.si == ("Hz" if found["rate"] else "s"):
+                return float(value * unit.size) ** (1 if found["rate"] else -1)
+    return None
 
 
 def _words(grid: Grid, row: int, width: int | None = None) -> list[str]:

@@ -6,9 +6,9 @@ import numpy as np
 
 from krl_dynamics.base.errors import DataError
 from krl_dynamics.data.grid import Grid
-from krl_dynamics.data.header import Header, are_numbered, read_header
+from krl_dynamics.data.header import Header, are_numbered, read_header, stated_rate
 from krl_dynamics.data.limits import check_shape
-from krl_dynamics.data.messages import at_lines, count, option, quoted
+from krl_dynamics.data.messages import at_lines, count, option
 from krl_dynamics.data.rows import Rows, commonest
 
 
@@ -18,7 +18,8 @@ class Layout:
 
     names: list[str]  # One for each column; empty where the header has none.
     rows: np.ndarray  # The rows of the grid that hold data.
-    notes: list[str]  # What was left out.
+    notes: list[str]  # What was left out, by its lines. Reports are shared, so its text, which may be private, is not.
+    rate: float | None  # Samples per second, if the lines above the table state them.
 
 
 def find_layout(grid: Grid, header: int | str | None) -> Layout:
@@ -39,13 +40,22 @@ def find_layout(grid: Grid, header: int | str | None) -> Layout:
     body, notes = _even_rows(grid, body, head, width)
     if not len(body) or (len(body) == 1 and header == "auto" and not head.rows and not rows.numeric.any()):
         raise DataError("It has a header and no rows of data. Check that the export finished.")
-    width = max(len(head.names), int(grid.extents[body].max()))
-    check_shape(len(body), width)
-    return Layout(
-        head.names + [""] * (width - len(head.names)),
-        body,
-        head.notes + notes + _skipped(grid, body, head) + _spanning(grid),
-    )
+    names, body, beside = _own_columns(grid, body, head.names, width)
+    check_shape(len(body), len(names))
+    notes = [*grid.notes, *head.notes, *notes, *beside, *_skipped(grid, body, head), *_spanning(grid)]
+    return Layout(names, body, notes, stated_rate(grid, int(body[0])))
+
+
+def _own_columns(grid: Grid, body: np.ndarray, names: list[str], width: int) -> tuple[list[str], np.ndarray, list[str]]:
+    """The table's names and rows. Past its usual width, it ends at the first column with no name and no cell."""
+    inside = grid.filled & np.repeat(np.isin(np.arange(len(grid)), body), grid.widths)
+    used = {*np.flatnonzero(np.bincount(grid.positions[inside])).tolist(), *(i for i, name in enumerate(names) if name)}
+    while width in used or (grid.separator and width < max(len(names), max(used) + 1)):
+        width += 1
+    outside = grid.per_row(inside & (grid.positions >= width))[body]
+    notes = [f"Skipped the cells beside the table on {at_lines(grid.lines[body[outside > 0]])}."] * bool(outside.any())
+    kept = (outside == 0) | (outside < grid.per_row(inside)[body])
+    return (names + [""] * width)[:width], body[kept] if kept.any() else body, notes
 
 
 def _header_row(grid: Grid, header: int | str | None) -> int | None:
@@ -102,8 +112,7 @@ def _skipped(grid: Grid, body: np.ndarray, head: Header) -> list[str]:
         "below": rows[rows > body[-1]],
     }
     return [
-        f"Skipped {count(len(found), 'line')} {place} the table ({at_lines(grid.lines[found])}), "
-        f"starting with {quoted(' '.join(filter(None, grid.row(found[0]))))}."
+        f"Skipped {count(len(found), 'line')} {place} the table ({at_lines(grid.lines[found])})."
         for place, found in places.items()
         if len(found)
     ]

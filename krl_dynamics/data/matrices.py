@@ -1,45 +1,93 @@
-"""The variables of a .mat, .npz or .npy file as columns."""
+"""The variables of a MATLAB, NumPy, HDF5 or TDMS file as columns."""
 
 import io
 import math
-import zipfile
-import zlib
+import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
+from contextlib import suppress
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 
-from krl_dynamics.base.errors import DataError, listing
-from krl_dynamics.data.limits import check_shape
+from krl_dynamics.base.errors import DataError, KRLError, listing
+from krl_dynamics.base.extras import import_extra
+from krl_dynamics.data.limits import check_bytes, check_shape
 
-_DAMAGE = (ValueError, TypeError, OSError, EOFError, IndexError, KeyError, MemoryError, zlib.error, zipfile.BadZipFile)
+
+def read_arrays(raw: bytes, form: str) -> pd.DataFrame:
+    """The variables of a file in one of the `FORMS`."""
+    units: dict[str, str] = {}
+    try:
+        variables = FORMS[form](io.BytesIO(raw), units)
+    except KRLError:
+        raise
+    except Exception as error:  # On a damaged file these libraries raise nearly anything, down to bare Exception.
+        raise DataError(f"It cannot be read as {form} ({error}). Save it again, as plain arrays of numbers.") from None
+    frame = variables_frame(variables)
+    frame.attrs["units"] = {name: unit for name, unit in units.items() if unit and name in frame.columns}
+    return frame
 
 
-def read_mat(raw: bytes) -> pd.DataFrame:
-    """The variables of a MATLAB file."""
+def _mat(file: IO[bytes], units: dict[str, str]) -> dict[str, Any]:
     from scipy.io import matlab  # Slow to import, and seldom needed.
 
-    try:
-        check_shape(sum(math.prod(shape) for _, shape, _ in matlab.whosmat(io.BytesIO(raw))), 1)
-        variables = matlab.loadmat(io.BytesIO(raw), simplify_cells=True)
-    except DataError:
-        raise
-    except NotImplementedError:
-        raise DataError("It is a version 7.3 MAT-file. Save it again in MATLAB with save(name, '-v7').") from None
-    except (*_DAMAGE, matlab.MatReadError) as error:
-        raise DataError(f"It cannot be read as a MAT-file ({error}). Save it again.") from None
-    return variables_frame({name: value for name, value in variables.items() if not name.startswith("__")})
+    with suppress(TypeError):  # An object, such as a timeseries, has no shape to list.
+        check_shape(sum(math.prod(shape) for _, shape, _ in matlab.whosmat(file)), 1)
+    with warnings.catch_warnings(action="ignore"):  # SciPy names every object None, and warns of the duplicates.
+        variables = matlab.loadmat(file, simplify_cells=True)
+    return {
+        {"None": "objects"}.get(name, name): value for name, value in variables.items() if not name.startswith("__")
+    }
 
 
-def read_numpy(raw: bytes) -> pd.DataFrame:
-    """The arrays of a NumPy file. Pickled ones are refused, since loading them runs code."""
-    try:
-        loaded = np.load(io.BytesIO(raw), allow_pickle=False)
-        variables = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except _DAMAGE as error:
-        raise DataError(f"NumPy cannot read it ({error}). Save plain arrays of numbers with numpy.savez.") from None
-    return variables_frame(variables)
+def _numpy(file: IO[bytes], units: dict[str, str]) -> dict[str, Any]:
+    loaded = np.load(file, allow_pickle=False)  # Loading a pickle runs code.
+    return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+
+
+def _hdf5(file: IO[bytes], units: dict[str, str]) -> dict[str, Any]:
+    """Groups as structs. A MAT-file of version 7.3 is HDF5, with its arrays transposed and its cells as references."""
+    h5py, size = import_extra("h5py", "hdf5", "Reading HDF5 and MAT-files of version 7.3"), 0
+
+    def value(node: Any) -> Any:
+        nonlocal size
+        check_bytes(size := size + getattr(node, "nbytes", 0) + 10_000)  # Links may multiply even empty groups.
+        if {"MATLAB_object_decode", "MATLAB_empty", "MATLAB_sparse"} & set(node.attrs):
+            return None
+        if isinstance(node, h5py.Group):  # No link to another file is followed.
+            own = [key for key in node if not isinstance(node.get(key, getlink=True), h5py.ExternalLink)]
+            return {key: value(node[key]) for key in own if not key.startswith("#")}
+        if node.external or node.is_virtual or node.attrs.get("MATLAB_class") == b"char":
+            return None
+        unit = node.attrs.get("units", node.attrs.get("unit", ""))
+        units[node.name[1:].replace("/", ".")] = unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit)
+        array = np.asarray(node[()]).T if "MATLAB_class" in node.attrs or node.dtype == h5py.ref_dtype else node[()]
+        if h5py.check_ref_dtype(node.dtype):
+            return [value(node.file[reference]) for reference in array.ravel(order="F")]
+        return array
+
+    with h5py.File(file) as root:
+        return value(root)
+
+
+def _tdms(file: IO[bytes], units: dict[str, str]) -> dict[str, Any]:
+    """Channels, under their group's name if there are several. Waveforms gain their times, once if they share them."""
+    tdms = import_extra("nptdms", "tdms", "Reading TDMS").TdmsFile.read(file)
+    groups, variables = [group for group in tdms.groups() if len(group)], {}
+    for group in groups:
+        lead = f"{group.name}." if len(groups) > 1 else ""
+        waves = {
+            c.name: c.time_track() for c in group.channels() if {"wf_increment", "wf_start_offset"} <= {*c.properties}
+        }
+        shared = len({times.tobytes() for times in waves.values()}) == 1
+        variables |= {lead + ("time" if shared else f"{name} time"): times for name, times in waves.items()}
+        variables |= {lead + channel.name: channel[:] for channel in group.channels()}
+        units |= {lead + channel.name: channel.properties.get("unit_string", "") for channel in group.channels()}
+    return variables
+
+
+FORMS = {"a MAT-file": _mat, "NumPy's format": _numpy, "HDF5": _hdf5, "TDMS": _tdms}
 
 
 def variables_frame(variables: Mapping[str, Any]) -> pd.DataFrame:
@@ -50,7 +98,7 @@ def variables_frame(variables: Mapping[str, Any]) -> pd.DataFrame:
     found = [item for name, value in variables.items() for item in _columns(str(name), value)]
     columns = {name: values for name, values in found if values is not None}
     if not columns:
-        raise DataError("It has no arrays of real numbers. Save a vector for each quantity.")
+        raise DataError("It has no arrays of real numbers. Save a plain vector for each quantity.")
     rows = max(map(len, columns.values()))
     check_shape(rows, len(columns))
     frame = pd.DataFrame(
@@ -75,6 +123,8 @@ def _are_records(value: Any) -> bool:
 
 
 def _columns(name: str, value: Any) -> Iterator[tuple[str, np.ndarray | None]]:
+    if type(value).__name__ == "MatlabOpaque":
+        value = None
     if hasattr(value, "_fieldnames"):  # A MATLAB struct inside a two-dimensional cell array.
         value = {field: getattr(value, field) for field in value._fieldnames}
     if isinstance(value, np.ndarray) and value.dtype.names:

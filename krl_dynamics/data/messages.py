@@ -6,6 +6,7 @@ from typing import Any
 
 from krl_dynamics.base.errors import listing
 
+RATE = "rate=HZ (--rate HZ)"  # With no example, which someone would copy, and get wrong times.
 _FLAGS = {"units": "unit", "columns": "column"}
 
 

@@ -1,9 +1,9 @@
-"""Rows in the order of time: where a clock restarts, runs backwards, slips or repeats itself."""
+"""Rows in the order of time: where a clock restarts, runs backwards, or slips."""
 
 import numpy as np
 
 from krl_dynamics.base.errors import DataError
-from krl_dynamics.data.messages import at_lines, count, option
+from krl_dynamics.data.messages import at_lines, option
 
 
 def stretches(t: np.ndarray, lines: np.ndarray, keep_strays: bool = False) -> tuple[list[np.ndarray], list[str]]:
@@ -64,33 +64,3 @@ def _strays(t: np.ndarray) -> np.ndarray:
         elif i + 2 == len(t):
             stray[i + 1] = True
     return stray
-
-
-def merge_repeats(t: np.ndarray, values: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """One row for each time. Rows that share a time complete each other; a few that disagree are averaged.
-
-    Args:
-        t: Shape (rows,), never falling.
-        values: Shape (rows, channels).
-    """
-    starts = np.flatnonzero(np.diff(t, prepend=-np.inf) > 0)
-    if len(starts) == len(t):
-        return t, values, []
-    low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
-    clash = (low < high).any(axis=1)
-    repeats = len(t) - len(starts)
-    if not clash.any():
-        return t[starts], low, [f"Merged {count(repeats, 'row')} into others with the same time."]
-    sizes = np.diff(starts, append=len(t))
-    if (sizes[clash] - 1).sum() > max(1, len(t) / 20):
-        rate = float(f"{(len(t) - 1) / (t[-1] - t[0]):.3g}") if t[-1] > t[0] else 100.0
-        raise DataError(
-            f"{repeats:,} of {len(t):,} rows repeat the time before them, with other values, first on line "
-            f"{lines[starts[clash][0] + 1]}. If the clock was rounded, give the true samples per second, which the "
-            f"times put near {option('rate', rate)}. If runs are mixed, name the column that tells them apart, as in "
-            f"{option('run', 'trial')}."
-        )
-    seen = ~np.isnan(values)
-    mean = np.add.reduceat(np.where(seen, values, 0), starts) / np.maximum(np.add.reduceat(seen, starts, dtype=int), 1)
-    note = f"Averaged the rows that share a time, at {at_lines(lines[starts[clash]])}."
-    return t[starts], np.where(low < high, mean, low), [note]

@@ -49,7 +49,7 @@ def read_runs(
         raise DataError("There are no files to read. Give at least one path.")
     if not isinstance(units := units or {}, Mapping):
         raise DataError(f"Expected units by name, such as {{'q': 'deg'}}, and got {units!r}.")
-    known = {*signature(read_runs).parameters, *signature(read_table).parameters} - {"source", "reading"}
+    known = {*signature(read_runs).parameters, *signature(read_table).parameters} - {"source", "reading", "text"}
     for name in reading:
         check_choice("option", name, sorted(known), DataError)
     wanted, window = _channels(columns), _window(between)

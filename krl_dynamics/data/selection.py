@@ -14,15 +14,14 @@ import sympy
 from krl_dynamics.base.errors import DataError, FormulaError
 from krl_dynamics.base.formula import names_in, parse_formula
 from krl_dynamics.base.graph import Program, evaluate, variable
+from krl_dynamics.base.units import Unit, parse_unit
 from krl_dynamics.data.columns import lines, look_up, no_such_column, numbers
 from krl_dynamics.data.messages import at_lines, option
 from krl_dynamics.data.patterns import pattern_matches
-from krl_dynamics.data.units import Unit, parse_unit, split_header
+from krl_dynamics.data.units import remark, split_header
 
 Spec = str | int | float
 TIME_KEYS = ("time", "t")  # What `units` calls the clock.
-_MAYBE_NO_TIME = ("ms", "min", "h", "hr", "d")  # As in v_ms for m/s, "temp (min)" and F(d).
-_DURATION = re.compile(r"^d?t\b|^d?t_|time|duration|period|delay|elapsed|interval|^ms$")
 
 
 @dataclass(eq=False)
@@ -106,16 +105,11 @@ class Selector:
     def _column(self, name: str, key: str, keys: list[str]) -> Quantity:
         values = numbers(self.frame, name)
         unit, own = self.stated_unit(name, keys)
-        if (
-            unit
-            and not own
-            and unit.text.lower() in _MAYBE_NO_TIME
-            and key not in TIME_KEYS
-            and not _DURATION.search(name.lower())
-        ):
-            return Quantity(
-                values, None, [name], [f"{name!r} is used as it is written: {unit.text} may not mean a time."]
-            )
+        written = self.frame.attrs.get("units", {}).get(name) or remark(name)
+        doubt = unit.doubt if unit else f"{written} is not a known unit" if written and not own else ""
+        if doubt and not (key in TIME_KEYS and unit and unit.si == "s"):
+            kept = unit if unit and unit.size == 1 and unit.si == unit.text else None
+            return Quantity(values, kept, [name], [f"{name!r} is used as it is written: {doubt}."])
         if unit is None or unit.size == 1:
             return Quantity(values, unit, [name])
         if not own and unit.si == "rad" and math.isclose(unit.size, math.pi / 180) and _like_radians(values):

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,12 +12,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from krl_dynamics.base.errors import DataError, listing, suggestion
+from krl_dynamics.base.errors import DataError, suggestion
+from krl_dynamics.base.text import decode
 from krl_dynamics.data import limits
-from krl_dynamics.data.delimited import decode, text_grid
+from krl_dynamics.data.delimited import text_grid
 from krl_dynamics.data.grid import Grid
-from krl_dynamics.data.matrices import read_mat, read_numpy, variables_frame
+from krl_dynamics.data.matrices import read_arrays, variables_frame
+from krl_dynamics.data.messages import option
+from krl_dynamics.data.objects import native
+from krl_dynamics.data.strays import without_strays
 from krl_dynamics.data.workbook import sheet_grid, unsplit_text
+
+_MARKUP = re.compile(r'(?s)\s*(\{\s*["}]|\[\s*\{|\[\s*\[[^\n]*\],|<[?!]|<[A-Za-z].*?(</|/>))')
 
 
 def source_name(source: Any) -> str:
@@ -38,23 +45,44 @@ def open_source(
     if isinstance(source, Mapping):
         return variables_frame({name: np.asarray(values) for name, values in source.items()})
     raw = _contents(source)
-    if isinstance(raw, str):
-        return text_grid(raw, separator, decimal, missing)
-    if (raw.startswith(b"PK\x03\x04") and _zipped_arrays(raw)) or raw.startswith(b"\x93NUMPY"):
-        return read_numpy(raw)
-    if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        grid = sheet_grid(raw, sheet, missing)
-        text = unsplit_text(grid)
-        return grid if text is None else text_grid(text, separator, decimal, missing)
-    if raw.startswith(b"PAR1") and b"\0" in raw:
-        return _read_parquet(raw)
-    if b"\0" in raw[:128] and (raw.startswith(b"MATLAB") or source_name(source).lower().endswith(".mat")):
-        return read_mat(raw)
-    if raw.startswith((b"\x1f\x8b", b"%PDF", b"\x89PNG", b"\x89HDF", b"\xff\xd8\xff", b"BZh9", b"\xfd7zXZ")):
-        raise DataError("It is compressed, or not a table. Unpack it, or export the data as CSV.")
-    if raw[:20].lstrip().startswith((b'{"', b"{\n", b"{\r", b"[{", b"<?xml", b"<html", b"<!DOCTYPE")):
+    if isinstance(raw, bytes):
+        archive = _archive(raw) if raw.startswith(b"PK\x03\x04") else None
+        if form := _array_form(raw, archive, source_name(source)):
+            return read_arrays(raw, form)
+        if raw.startswith(b"PAR1") and b"\0" in raw:
+            return _read_parquet(raw)
+        if archive or raw.startswith(b"\xd0\xcf\x11\xe0"):
+            raw, notes = without_strays(archive) if archive else (raw, [])
+            grid = sheet_grid(raw, sheet, missing)
+            grid.notes = notes
+            text = unsplit_text(grid)
+            return grid if text is None else text_grid(text, separator, decimal, missing)
+        raw = _text(raw, encoding)
+    if _MARKUP.match(raw[:100_000]):
         raise DataError("It is JSON, XML or HTML. Export the data as CSV.")
-    return text_grid(decode(raw, encoding), separator, decimal, missing)
+    return text_grid(raw, separator, decimal, missing)
+
+
+def _array_form(raw: bytes, archive: zipfile.ZipFile | None, name: str) -> str | None:
+    if raw.startswith(b"\x93NUMPY") or (archive and all(member.endswith(".npy") for member in archive.namelist())):
+        return "NumPy's format"
+    if b"\x89HDF\r\n" in (raw[:6], raw[512:518]):  # MATLAB puts 512 bytes of its own in front.
+        return "HDF5"
+    if raw.startswith(b"TDSm"):
+        return "TDMS"
+    return "a MAT-file" if b"\0" in raw[:128] and (raw.startswith(b"MATLAB") or name.lower().endswith(".mat")) else None
+
+
+def _text(raw: bytes, encoding: str | None) -> str:
+    if raw.startswith((b"\x1f\x8b", b"%PDF", b"\x89PNG", b"\xff\xd8\xff", b"BZh9", b"\xfd7zXZ")):
+        raise DataError("It is compressed, or not a table. Unpack it, or export the data as CSV.")
+    try:
+        return decode(raw, encoding)
+    except UnicodeError:
+        raise DataError(
+            f"It is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, nor in another format that is read. "
+            f"Save it as CSV in UTF-8, or name its encoding, as in {option('encoding', 'cp932')}."
+        ) from None
 
 
 def _contents(source: Any) -> bytes | str:
@@ -78,18 +106,13 @@ def _contents(source: Any) -> bytes | str:
     return raw
 
 
-def _zipped_arrays(raw: bytes) -> bool:
-    """Whether an archive is NumPy's and not a workbook. Any other is refused, as is one that unpacks to too much."""
+def _archive(raw: bytes) -> zipfile.ZipFile:
     try:
-        members = zipfile.ZipFile(io.BytesIO(raw)).infolist()
+        archive = zipfile.ZipFile(io.BytesIO(raw))
     except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
         raise DataError("It is damaged or cut short. Save or copy it again.") from None
-    limits.check_bytes(sum(member.file_size for member in members))
-    names = [member.filename for member in members]
-    arrays = all(name.endswith(".npy") for name in names)
-    if not arrays and not {"[Content_Types].xml", "mimetype"} & set(names):
-        raise DataError(f"It is a zip archive of {listing(names, 4)}. Unpack it, and give the file that has the table.")
-    return arrays
+    limits.check_bytes(sum(member.file_size for member in archive.infolist()))
+    return archive
 
 
 def _read_parquet(raw: bytes) -> pd.DataFrame:
@@ -102,5 +125,10 @@ def _read_parquet(raw: bytes) -> pd.DataFrame:
         frame = file.read().to_pandas()
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"It cannot be read as Parquet ({str(error)[:120]}). Save it again.") from None
-    frame.attrs = {}
-    return frame.reset_index(drop=frame.index.name is None and frame.index.dtype.kind == "i")
+    for name in frame.columns[frame.dtypes == np.dtype(object)]:  # Dates, times of day and decimals.
+        if (held := native(frame[name].to_numpy())) is not None:
+            frame[name] = held.reindex(range(len(frame))).set_axis(frame.index)
+    unnamed = not any(frame.index.names)
+    whole = frame.reset_index(drop=unnamed and frame.index.dtype.kind == "i", allow_duplicates=True)
+    whole.attrs = {"unnamed": tuple(whole.columns[: whole.shape[1] - frame.shape[1]]) if unnamed else ()}
+    return whole

@@ -1,6 +1,5 @@
 """The one reader of users' tables."""
 
-import codecs
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from krl_dynamics.base.errors import DataError, check_choice
-from krl_dynamics.data.columns import pack_lines
+from krl_dynamics.data.columns import look_up, pack_lines
 from krl_dynamics.data.dates import ORDERS
 from krl_dynamics.data.grid import Grid
 from krl_dynamics.data.layout import find_layout
@@ -31,6 +30,7 @@ def read_table(
     dates: str | None = None,
     missing: str | Iterable[str] = (),
     encoding: str | None = None,
+    text: Iterable[str] | bool = (),
 ) -> pd.DataFrame:
     """The table in a file, with its numbers as numbers, its dates as dates and its text as text.
 
@@ -38,8 +38,8 @@ def read_table(
     `lines(frame)` gives each row's line in the file. The options are needed only where an error asks for one.
 
     Args:
-        source: The path of a text file, workbook, Parquet, .mat, .npz or .npy file, or an open file. A DataFrame, a
-            dict of columns or an array is taken as it is.
+        source: The path of a text file, workbook, Parquet, MATLAB, NumPy, HDF5 or TDMS file, or an open file. A
+            DataFrame, a dict of columns or an array is taken as it is.
         sheet: The name of a workbook's sheet, or its position from 1.
         header: The line that names the columns, counted from 1; None if there is none.
         separator: The character between cells, "tab" or "space".
@@ -47,6 +47,7 @@ def read_table(
         dates: "day-first" or "month-first", for dates such as 01/02/2024.
         missing: Further cell texts that mean no value, such as "-999" or "<*"; a * matches anything.
         encoding: For text that is not UTF-8, UTF-16 or Windows-1252.
+        text: The columns of a text file or sheet to leave as they are written, or True for all.
     """
     separator = _SEPARATOR_NAMES.get(separator or "", separator)
     marks = tuple(map(str, [missing] if isinstance(missing, str | int | float) else missing))
@@ -55,7 +56,7 @@ def read_table(
     try:
         found = open_source(source, sheet, separator, decimal, marks, encoding)
         if isinstance(found, Grid):
-            frame = _grid_frame(found, header, decimal, dates, marks)
+            frame = _grid_frame(found, header, decimal, dates, marks, text)
         else:
             frame = found.set_axis(_distinct([_label(column) for column in found.columns]), axis=1)
             frame.attrs = {"notes": (), **found.attrs}
@@ -77,23 +78,28 @@ def _check_options(header: Any, separator: Any, decimal: Any, dates: Any, encodi
     if dates is not None:
         check_choice("order of dates", dates, ORDERS, DataError)
     try:
-        codecs.lookup(encoding or "utf-8")
+        "".encode(encoding or "utf-8")
     except LookupError:
         raise DataError(f"Unknown encoding {encoding!r}. Give a name such as 'cp1251' or 'utf-16-le'.") from None
 
 
 def _grid_frame(
-    grid: Grid, header: int | str | None, decimal: str | None, dates: str | None, missing: tuple[str, ...]
+    grid: Grid, header: Any, decimal: str | None, dates: str | None, missing: tuple[str, ...], text: Any
 ) -> pd.DataFrame:
     layout = find_layout(grid, header)
     lines = grid.lines[layout.rows]
-    names, cells = layout.names, [grid.column(i, layout.rows) for i in range(len(layout.names))]
+    names, cells = layout.names, [grid.contents(i, layout.rows) for i in range(len(layout.names))]
     if grid.stamps is not None:
         names, cells = [*names, RECEIVED], [*cells, grid.stamps.take(lines - 1)]
     columns = dict(zip(_distinct([_label(name) for name in names]), cells, strict=True))
-    frame = typed_frame(columns, lines, decimal, dates, missing, grid.separator)
-    frame.attrs["notes"] = (*layout.notes, *frame.attrs["notes"])
-    frame.attrs["lines"] = pack_lines(lines)
+    if not isinstance(text, bool):
+        text = [look_up(pd.DataFrame(columns=[*columns]), name) for name in ([text] if isinstance(text, str) else text)]
+    frame = typed_frame(
+        columns, lines, decimal, dates, missing, grid.separator, columns if text is True else text or ()
+    )
+    unnamed = tuple(column for column, name in zip(columns, names, strict=True) if not name)
+    notes = (*layout.notes, *frame.attrs["notes"])
+    frame.attrs |= {"notes": notes, "lines": pack_lines(lines), "unnamed": unnamed, "rate": layout.rate}
     return frame
 
 

@@ -1,6 +1,7 @@
 """The runs in one table: which columns are the clock, the channels and the trials."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,27 +12,30 @@ import pandas as pd
 
 from krl_dynamics.base.errors import DataError, listing, suggestion
 from krl_dynamics.data.assembly import Request, assemble, join
-from krl_dynamics.data.clock import find_clock, likeliest_clock
-from krl_dynamics.data.columns import find_column, folded
+from krl_dynamics.data.clock import find_clock, no_clock
+from krl_dynamics.data.columns import find_column, typed_column
 from krl_dynamics.data.dates import ANY_DATE
-from krl_dynamics.data.messages import option
 from krl_dynamics.data.patterns import beside
 from krl_dynamics.data.run import Run
 from krl_dynamics.data.selection import TIME_KEYS, Selector, Spec, wildcard_values
-from krl_dynamics.data.units import split_header
+from krl_dynamics.data.units import remark, split_header
 
-_TRIALS = {"trial", "episode", "experiment", "trajectory", "run"}
+_TRIALS = re.compile(r"(?i)[ _#]*(trial|episode|experiment|trajectory|run)[ _#]*(?:id|number)?")
 
 
 def table_runs(
     frame: pd.DataFrame, time: Any, columns: dict[str, Spec] | None, units: Mapping[str, str], rate: Any, run: Any
 ) -> list[Run]:
     """The runs of one table: one set for each thing that a * stands for."""
-    if time is None and (time := find_clock(frame)) is None and rate is None:
-        raise DataError(
-            f"No column is plainly the time. Name it, as in {option('time', likeliest_clock(frame))}, or give "
-            f"samples per second, as in {option('rate', 100)}. The columns are {listing(frame.columns)}."
-        )
+    labels = None if run is None else find_column(frame, run)
+    codes = [name for name in frame.attrs.get("codes", ()) if name != labels and not _TRIALS.fullmatch(name)]
+    frame = frame.assign(**{name: typed_column(frame, name) for name in codes})  # A logger pads its numbers with zeros.
+    time, stated = find_clock(frame) if time is None else time, frame.attrs.get("rate")
+    counted = isinstance(time, str) and time in frame and remark(time) and not split_header(time)[1]
+    if rate is None and stated and (time is None or (counted and frame[time].dtype.kind in "iu")):
+        rate, frame.attrs["notes"] = stated, (*frame.attrs["notes"], "The lines above the table state its rate.")
+    if time is None and rate is None:
+        raise no_clock(frame)
     clocks = dict(time) if isinstance(time, Mapping) else {}
     if clocks and (columns is None or clocks.keys() != columns.keys()):
         raise DataError(f"With a time column for each channel, columns must name the same ones: {listing(clocks)}.")
@@ -41,7 +45,7 @@ def table_runs(
     if stars and columns and not any(wildcard_values(frame, spec) for spec in columns.values()):
         whole.quantity(next(iter(columns.values())), next(iter(columns)))  # A typo comes first.
         raise DataError("The time has a * and no channel has, so every run would be the same. Put a * in theirs too.")
-    trial = _trial_column(frame, specs) if run is None else find_column(frame, run)
+    trial = labels or _trial_column(frame, specs)
     runs: list[Run] = []
     empty = []
     choices: Sequence[str | None] = stars if stars else [None]
@@ -74,10 +78,9 @@ def table_runs(
 def _trial_column(frame: pd.DataFrame, specs: list[Any]) -> str | None:
     """A column that numbers the trials. "run" may also be a switch, so it counts only if no label comes back."""
     for name in frame.columns:
-        word = folded(name).removesuffix("id").removesuffix("number").strip(" _#")
-        if word in _TRIALS and name not in specs:
+        if (found := _TRIALS.fullmatch(name)) and name not in specs:
             codes = pd.factorize(frame[name].ffill())[0]
-            if codes.max() < len(frame) / 2 and (word != "run" or (np.diff(codes) >= 0).all()):
+            if codes.max() < len(frame) / 2 and (found[1].lower() != "run" or (np.diff(codes) >= 0).all()):
                 return name
     return None
 

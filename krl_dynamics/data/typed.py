@@ -1,4 +1,4 @@
-"""Columns of text as numbers, dates, truth values or text."""
+"""Columns of cells as numbers, dates, truth values or text."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -12,23 +12,64 @@ from krl_dynamics.base.errors import DataError
 from krl_dynamics.data.cells import NumberColumn, is_marked, is_missing, matches
 from krl_dynamics.data.dates import ANY_DATE, parse_dates
 from krl_dynamics.data.messages import at_lines, count, option, quoted
+from krl_dynamics.data.objects import as_text, native
+
+
+def typed_series(column: pd.Series) -> tuple[pd.Series, str]:
+    """A column of text or objects as it would be read from a file, and the unit that is typed in its cells, if any."""
+    frame = typed_frame({str(column.name): column.to_numpy(object)}, np.arange(1, len(column) + 1))
+    return frame.iloc[:, 0].set_axis(column.index).rename(column.name), "".join(frame.attrs["units"].values())
 
 
 def typed_frame(
-    columns: Mapping[str, pa.Array],
+    columns: Mapping[str, pa.Array | np.ndarray],
     lines: np.ndarray,
     decimal: str | None = None,
     dates: str | None = None,
     missing: tuple[str, ...] = (),
     separator: str = "",
+    text: Collection[str] = (),
+    codes: bool = True,
 ) -> pd.DataFrame:
-    """Each column in the one type that all its cells have, and otherwise as text.
+    """Each column in the one type that all its cells have, and otherwise as text. Only text is parsed.
 
-    Its attrs are "notes" and, by column: "units" that were typed in the cells, "problems" that left nearly all numbers
-    or dates as text, and "remarks", the note that concerns that column alone.
+    Its attrs are "notes"; "codes", the columns that stay text only since they look like identifiers; and by column:
+    "units" that were typed in the cells, "problems" that left nearly all numbers or dates as text, and "remarks", the
+    note that concerns that column alone.
+
+    Args:
+        columns: Text, or an array of objects, some of which have a type already.
+        text: Columns to leave as text.
+        codes: Whether to leave identifiers such as 007 as text.
     """
-    numeric = {name: NumberColumn(cells, missing) for name, cells in columns.items() if _has_numbers(cells, missing)}
-    whole = {name: column for name, column in numeric.items() if not column.strangers.any()}
+    objects = {name: cells for name, cells in columns.items() if isinstance(cells, np.ndarray)}
+    held = {name: own for name in objects if name not in text and (own := native(objects[name], missing)) is not None}
+    texts = {**columns, **{name: as_text(cells, name not in held) for name, cells in objects.items()}}
+    frame = _parsed(texts, lines, decimal, dates, missing, separator, text, codes)
+    for name, own in held.items():
+        parsed = frame[name].dropna()
+        alike = parsed.dtype.kind == own.dtype.kind or {parsed.dtype.kind, own.dtype.kind} <= set("iuf")
+        if len(parsed) and (not alike or name in frame.attrs["units"]):
+            columns = {**columns, name: as_text(objects[name], True)}
+            return typed_frame(columns, lines, decimal, dates, missing, separator, text, codes)
+        frame[name] = pd.concat([own, parsed]) if len(parsed) else own
+    return frame
+
+
+def _parsed(
+    columns: Mapping[str, pa.Array],
+    lines: np.ndarray,
+    decimal: str | None,
+    dates: str | None,
+    missing: tuple[str, ...],
+    separator: str,
+    text: Collection[str],
+    codes: bool,
+) -> pd.DataFrame:
+    free = {name: cells for name, cells in columns.items() if name not in text}
+    numeric = {name: NumberColumn(cells, missing) for name, cells in free.items() if _has_numbers(cells, missing)}
+    coded = tuple(name for name, column in numeric.items() if codes and column.are_codes())
+    whole = {name: column for name, column in numeric.items() if not column.strangers.any() and name not in coded}
     marks = {name: set() if decimal else column.marks() for name, column in whole.items()}
     in_file = set().union(*marks.values())
     if separator == ";" and not in_file and not decimal:
@@ -36,6 +77,9 @@ def typed_frame(
     typed: dict[str, Any] = {}
     remarks, problems = {}, {}
     for name, cells in columns.items():
+        if name in text or name in coded:
+            typed[name] = _text(cells, missing)
+            continue
         absent = numeric[name].absent if name in numeric else is_missing(cells, missing)
         if name in whole:
             mark = decimal or _decimal_mark(name, whole[name], marks[name] or in_file, lines, separator)
@@ -55,11 +99,13 @@ def typed_frame(
             remarks[name] = (
                 f"Took {count(len(spelt), 'cell')} of {name!r} as missing, such as {quoted(cells[spelt[0]])}."
             )
+    units = {name: next(iter(column.units)) for name, column in whole.items() if column.units}
+    for name in (name for name in units if len(whole[name].units) > 1):
+        remarks[name] = f"{remarks.get(name, '')} Converted the cells of {name!r} to {units[name]}.".strip()
     remarks |= problems
     notes = (*["Read commas in numbers as decimal marks."] * ("," in in_file), *remarks.values())
     frame = pd.DataFrame(typed, copy=False)
-    units = {name: column.unit for name, column in whole.items() if column.unit}
-    frame.attrs = {"notes": notes, "remarks": remarks, "units": units, "problems": problems}
+    frame.attrs = {"notes": notes, "remarks": remarks, "units": units, "problems": problems, "codes": coded}
     return frame
 
 

@@ -1,132 +1,60 @@
-"""Units as headers spell them, and their size in SI."""
+"""Where a header has its unit, and whether the column's name bears that unit out."""
 
-import math
 import re
-import unicodedata
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache
 
-# An SI unit, then each size in it and the spellings of that size.
-_SIZES: dict[str, dict[float, str]] = {
-    "s": {
-        1: "s sec secs second seconds sekunden secondes segundos",
-        1e-3: "ms msec msecs millis millisecond milliseconds millisekunden millisecondes milisegundos",
-        1e-6: "us μs usec μsec micros microsecond microseconds",
-        1e-9: "ns nsec nanosecond nanoseconds",
-        60: "min mins minute minutes",
-        3600: "h hr hrs hour hours",
-        86400: "d day days",
-    },
-    "rad": {
-        1: "rad rads radian radians",
-        1e-3: "mrad",
-        math.pi / 180: "deg degs degree degrees ° ˚ grad degrés grados graus gradi graden",
-        math.tau: "rev revs turn turns revolution revolutions",
-    },
-    "rad/s": {math.tau / 60: "rpm r/min", math.tau: "rps", math.pi / 180: "dps"},
-    "m": {
-        1: "m meter meters metre metres",
-        1e-2: "cm centimeter centimeters centimetre centimetres zentimeter",
-        1e-3: "mm millimeter millimeters millimetre millimetres",
-        1e-6: "um μm micron microns",
-        1e-9: "nm",
-        1e3: "km",
-        0.0254: "in inch inches",
-        0.3048: "ft foot feet",
-    },
-    "m/s": {1 / 3.6: "kph kmh", 0.44704: "mph"},
-    "m^3": {1e-3: "L l liter liters litre litres", 1e-6: "mL ml"},
-    "kg": {1: "kg", 1e-3: "gram grams"},  # A bare g is as often an acceleration, so it is left alone.
-    "N": {1: "N newton newtons", 1e-3: "mN", 1e3: "kN", 4.4482216152605: "lbf"},
-    "N*m": {1: "Nm", 1e-3: "mNm Nmm", 1e-2: "Ncm", 1e3: "kNm"},
-    "V": {1: "V volt volts", 1e-3: "mV", 1e-6: "uV μV", 1e3: "kV"},
-    "A": {1: "A amp amps ampere amperes", 1e-3: "mA", 1e-6: "uA μA"},
-    "W": {1: "W watt watts", 1e-3: "mW", 1e3: "kW"},
-    "J": {1: "J joule joules", 1e-3: "mJ", 1e3: "kJ"},
-    "Pa": {1: "Pa", 1e2: "hPa mbar", 1e3: "kPa", 1e5: "bar", 1e6: "MPa", 6894.757293168: "psi"},
-    "Hz": {1: "Hz", 1e3: "kHz"},
-    "K": {1: "K kelvin"},
-}
-_SPELLINGS = {
-    word: (si, size) for si, sizes in _SIZES.items() for size, words in sizes.items() for word in words.split()
-}
-# Case tells a newton metre from a nanometre and mega from milli, so those keep theirs.
-_ANY_CASE = {word.lower(): unit for word, unit in _SPELLINGS.items() if word.lower() not in ("nm", "mw", "mj", "mpa")}
-# Units that are recognised as such, and left as they are.
-_KEPT = {"1", "-", "%", "g", "°c", "°f", "degc", "degf", "count", "counts", "ticks", "px", "pixels", "a.u.", "raw"}
-# After an underscore these are more often a subscript or a word: v_m, flow_in, t_min, theta_d.
-_NOT_SUFFIXES = {"in", "min", "day", "hour", "minute", "second", "turn", "rev", "bar", "psi", "amp", "us", "ns"}
-_NOT_SUFFIXES |= {"foot", "grad", "meter"}
-# A column may be named by one of these alone.
-_WHOLE_NAMES = {"rpm", "deg", "degrees", "rad", "radians", "cm", "mm"}
-_WHOLE_NAMES |= {"ms", "millis", "micros", "milliseconds", "seconds"}
+from krl_dynamics.base.units import Unit, parse_unit
 
-_BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|(?<= )(?:\{[^{}]*\}|<[^<>]*>)")
-_SCALE = re.compile(r"[x×*]?\s*(?:10\^\(?|10(?=-)|1[eE])([-+]?\d\d?)\)?\s*(?=[^\W\d]|°)")
+# These are also words or labels, as in "flow (in)", "temp (min)", "motor (L)" and F(d). They are converted only
+# where the name is of their kind, and so is a unit after a number, as in "moisture 10 cm".
+_ALSO_WORDS = re.compile(r"(?i:ms|min|hr?|d|day|week|year|second|in|foot|l|m|pm|k[nt]|cal)|MV")
+_KINDS = {
+    "s": r"(?i)^d?t(\b|_)|^tau|time|zeit|duration|period|delay|elapsed|interval|^age",
+    "m": r"^[xyzqsdhlrXYZDHL]\d?(\b|_)|(?i:(\b|_)(pos|len|dis[pt]|height|depth|width|level|travel|stroke|exten|elong"
+    r"|defl|diam|radius|thick|gap|size|rain|alt|range|stretch|wavel))",
+    "m^3": r"(?i)^[vy]\d?(\b|_)|vol|capac|tank|fuel|water|liquid|level",
+    "m/s": r"(?i)speed|vel|wind",
+    "N": r"(?i)^f\d?$|force|thrust|load",
+    "V": r"(?i)^[uv]|volt|bat",
+    "A": r"(?i)^i|curr|bat",
+    "J": r"(?i)energ|heat|work",
+}
+# Without brackets, only these are taken for units. Others are subscripts or words: v_m, flow_in, theta_d, wheel_fl.
+_SUFFIX = re.compile(
+    r"(?i:(?!(?:grade?|second)$)(?:[μµumck]m|[μµm]s|[μµumk][vanwj]|[mk]?nc?m+|ml|[hkmg]?(pa|hz|wh)|kg|ft|°|lbf|mbar|rp[ms]|[kmd]p[hs]|kmp?h|hrs?"
+    r"|[μµum]?se[ckg]\w*|m?(deg|rad|mill?i|micro|nano|[cz]enti|kilo|inch|feet|volt|ampere|watt|newton|joule|lit|gra)\w*"
+    r"|(min|minute|hour|day|week|year|meter|metre|amp|rev|turn|revolution)s))|G[WJ]"
+)
+_WEAK_SUFFIX = re.compile(r"us|[np]s|[dn]m")  # Units only where the name is of their kind.
+_WHOLE_NAMES = re.compile(r"(?i)rpm|deg|degrees|rad|radians|[cm]m|ms|millis|micros|(milli)?seconds")
+
+_BRACKETS = re.compile(r"\((?:[^()]|\([^()]*\))*\)|\[[^\[\]]*\]|(?<= )(?:\{[^{}]*\}|<[^<>]*>)")
 _TOLERANCE = re.compile(r"(?:±|\+/?-)\s*[\d.,]+\s*")
 _LATEX = {r"\^\{?\\circ\}?|\\degree": "°", r"\\mu ?": "μ", r"\\(?:mathrm|text|rm)\b|[${}]": ""}
-_FACTOR = re.compile(r"([^\d^+-]+)\^?(-?\d)?")
-
-
-@dataclass(frozen=True)
-class Unit:
-    """A unit as it was written, and what one of it is in SI."""
-
-    text: str
-    si: str
-    size: float = 1.0
-
-
-def parse_unit(text: str) -> Unit | None:
-    """The unit that `text` spells, such as "deg/s", "cm s^-2" or "N·mm"; None if it is not known."""
-    plain = unicodedata.normalize("NFKC", text.replace("º", "°").replace("˚", "°")).replace("−", "-").strip()
-    if plain.lower() in _KEPT:
-        return Unit(text, plain)
-    if scale := _SCALE.match(plain):
-        unit = parse_unit(plain[scale.end() :]) if len(plain) <= 40 else None
-        return unit and Unit(text, unit.si, unit.size * 10.0 ** int(scale[1]))
-    if whole := _lookup(plain):
-        return Unit(text, *whole)
-    if len(plain) > 40 or re.fullmatch(r"[a-zA-Z]\d", plain):  # m1 and A2 name a mass and a pin.
-        return None
-    plain = re.sub(r"^ms\^?-", "m s-", plain.replace("**", "^"))  # In ms^-1 the m is a metre.
-    powers: dict[str, int] = {}
-    size = 1.0
-    for i, part in enumerate(plain.split("/")):
-        for word in [] if part.strip() == "1" else re.split(r"[\s*·⋅.]+|-(?=\D)", part.strip()):
-            match = _FACTOR.fullmatch(word)
-            if not match or not (base := _lookup(match[1])):
-                return None
-            power = int(match[2] or 1) * (-1 if i else 1)
-            powers[base[0]] = powers.get(base[0], 0) + power
-            size *= base[1] ** power
-    above = "*".join(_raised(si, power) for si, power in powers.items() if power > 0)
-    return Unit(text, "/".join([above or "1", *(_raised(si, -p) for si, p in powers.items() if p < 0)]), size)
 
 
 @lru_cache(maxsize=4096)
 def split_header(header: str) -> tuple[str, Unit | None]:
     """A column's name without its unit, and that unit: "t (ms)", "t [ms]", "t/ms", "t_ms" or "t in ms"."""
+    if len(header) > 200:
+        return header, None
     text = header.translate(str.maketrans("（）［］", "()[]"))
     for match in reversed(list(_BRACKETS.finditer(text))):
         inside = _TOLERANCE.sub("", without_latex(match[0][1:-1])).strip(" ,").removeprefix("in ")
         name = " ".join(f"{text[: match.start()]} {text[match.end() :]}".split()) or header
-        if inside != "1" and (unit := _unit_of(name, inside)):
+        if not inside.isdecimal() and (unit := _unit_of(name, inside)):
             return name, unit
-    if len(text) > 200:
-        return header, None
     for match in re.finditer(r"\s+in\s+|\s*[/,]\s*|[_\s]+|(?<=[a-z])(?=[A-Z][a-z]+$)", text):
-        name, rest = text[: match.start()], text[match.end() :]
-        timed = name.lower() in ("t", "time", "timestamp", "elapsed")
-        unit = _unit_of(name, re.sub(r"_(?:per_)?(?=(?:s|sec|min|h)\d?$)", "/", "m/s2" if rest == "ms2" else rest))
-        if not name or not unit or rest.lower() in _KEPT or re.fullmatch(r"(?!ms2)\w*[^\W_s]\d", rest):
-            continue
-        doubtful = (len(rest) == 1 and rest != "°") or rest.lower() in _NOT_SUFFIXES or unit.size == 1e-9
-        mark = match[0].strip()
-        if not doubtful or mark == "in" or (timed and unit.si == "s") or (mark in ("/", ",") and unit.size == 1):
-            return name, unit
-    unit = parse_unit(text) if text.lower() in _WHOLE_NAMES else None
-    return header, unit
+        if match.start() and (unit := _suffix(text[: match.start()], match[0].strip(), text[match.end() :])):
+            return text[: match.start()], unit
+    return header, parse_unit(text) if _WHOLE_NAMES.fullmatch(text) else None
+
+
+def remark(header: str) -> str:
+    """What a header has in its last brackets, unless that ends in a number, as the label of a run does."""
+    found = [match[1:-1].strip() for match in _BRACKETS.findall(header[:200])]
+    return found[-1] if found and not re.search(r"(^|[\s#])\d*$", found[-1]) else ""
 
 
 def without_latex(text: str) -> str:
@@ -138,17 +66,43 @@ def without_latex(text: str) -> str:
     return text.replace("\\", "")
 
 
-def _unit_of(name: str, text: str) -> Unit | None:
+def _suffix(name: str, mark: str, rest: str) -> Unit | None:
+    rest = "m/s2" if rest == "ms2" else re.sub(r"_(?:per_)?(?=(?:s|sec|min|h)\d?$)", "/", rest)
+    last = re.split(r"[\s_]", name)[-1]
+    # The end of a longer unit, as in mg/mL, counts_per_mm or "(kg ms-1)", and a sensor's number, as in q_deg2.
+    if last == "per" or re.fullmatch(r"[μµumn]g|m?mol", last) or re.search(r"[(\[][^)\]]*$", name):
+        return None
+    if (mark == "/" and len(last) > 1 and parse_unit(last)) or re.fullmatch(r"\w*[^\W_s]\d", rest):
+        return None
+    timed = name.lower() in ("t", "time", "timestamp", "elapsed")
+    lead = re.split(r"[/^\s·*-]", rest)[0]
+    plain = _SUFFIX.fullmatch(lead) or mark == "in" or (lead != rest and len(lead) == 1)
+    if not (plain or timed or _WEAK_SUFFIX.fullmatch(rest) or (mark in "/," and mark and rest in list("smNVAWJK"))):
+        return None
+    unit = _unit_of(name, rest, after_number=not mark and bool(re.search(r"\s[\d.]+$", name)))
+    if not unit or re.fullmatch(r"(?i)deg[cf]", rest):
+        return None
+    if rest in ("ma", "mv", "ml", "MA", "ML"):
+        return _borne_out(name, unit)  # Also a moving average, a manipulated variable and a model's output.
+    if timed and not plain:
+        return unit if unit.si == "s" else None
+    weak = _WEAK_SUFFIX.fullmatch(rest) and unit.si != "N*m"
+    return None if weak and _borne_out(name, unit).doubt else unit
+
+
+def _unit_of(name: str, text: str, after_number: bool = False) -> Unit | None:
     """A unit as its column's name colours it: a torque in nm is in newton metres, and a temperature is no angle."""
     if text.lower() == "nm" and re.search(r"torq|tau|moment", name.lower()):
         return Unit(text, "N*m")
-    unit = parse_unit(text)
-    return Unit(text, text) if unit and unit.si == "rad" and re.search(r"temp", name.lower()) else unit
+    if not (unit := parse_unit("ms" if text == "mS" and re.search(_KINDS["s"], name) else text)):
+        return None
+    if unit.si.startswith("rad") and re.search(r"(?i:temp)|^[dΔ]?T\d?(\b|_)", name):
+        return Unit(text, text)
+    if re.match(r"(?i)(log\d*|l[ng])\b", name) or (name.isupper() and len(name) > 3 and text in ("MV", "MA", "ML")):
+        return replace(unit, doubt=f"{text} may not be its unit")
+    return _borne_out(name, unit) if after_number or _ALSO_WORDS.fullmatch(text) else unit
 
 
-def _lookup(word: str) -> tuple[str, float] | None:
-    return _SPELLINGS.get(word) or _ANY_CASE.get(word.lower())
-
-
-def _raised(si: str, power: int) -> str:
-    return si if power == 1 else f"{si}^{power}" if si.isalpha() else f"({si})^{power}"
+def _borne_out(name: str, unit: Unit) -> Unit:
+    fits = unit.doubt or (unit.si in _KINDS and re.search(_KINDS[unit.si], name))
+    return unit if fits else replace(unit, doubt=f"{unit.text} may not be its unit")

@@ -1,8 +1,7 @@
 """One sheet of an xlsx, xls, xlsb or ods workbook as a grid of cells."""
 
-import datetime
 import io
-import re
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +9,10 @@ import pyarrow.compute as pc
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from krl_dynamics.base.errors import DataError, listing, suggestion
-from krl_dynamics.data.cells import EITHER_MARK
-from krl_dynamics.data.grid import ROWS, Grid
+from krl_dynamics.data.grid import Grid
 from krl_dynamics.data.limits import check_shape
 from krl_dynamics.data.messages import option
-
-_EITHER_MARK = re.compile(EITHER_MARK)
+from krl_dynamics.data.objects import as_text
 
 
 def sheet_grid(raw: bytes, sheet: str | int | None, missing: tuple[str, ...]) -> Grid:
@@ -48,9 +45,11 @@ def unsplit_text(grid: Grid) -> str | None:
 def _grid(book: CalamineWorkbook, name: str, missing: tuple[str, ...]) -> Grid:
     page = book.get_sheet_by_name(name, load_merged_cells=False)
     check_shape(page.total_height + 1, page.total_width + 1)
-    # One stray cell far below the table puts a million empty rows in between.
-    rows = [[""] if row.count("") == len(row) else [*map(_text, row)] for row in page.to_python(skip_empty_area=False)]
-    return Grid(pa.array(rows, ROWS), np.arange(1, len(rows) + 1), missing=missing)
+    margin = [""] * page.start[1] if page.start else None
+    rows = [] if margin is None else [[""] if row.count("") == len(row) else margin + row for row in page.iter_rows()]
+    cells = np.fromiter(chain.from_iterable(rows), object)
+    text = pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, rows)]), as_text(cells, spell=False))
+    return Grid(text, np.arange(1, len(rows) + 1), missing=missing, objects=cells)
 
 
 def _only_table(book: CalamineWorkbook, missing: tuple[str, ...]) -> Grid:
@@ -82,13 +81,3 @@ def _find_sheet(names: list[str], sheet: str | int) -> str:
     if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
         return names[int(wanted) - 1]
     raise DataError(f"There is no sheet {sheet!r}; positions start at 1. {suggestion(sheet, names)}")
-
-
-def _text(cell: object) -> str:
-    if isinstance(cell, float):
-        text = repr(cell).removesuffix(".0")
-        return text + "0" if _EITHER_MARK.fullmatch(text) else text  # A true number leaves no doubt about its mark.
-    if isinstance(cell, datetime.timedelta):
-        minutes, seconds = divmod(cell.total_seconds(), 60)
-        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
-    return str(cell)

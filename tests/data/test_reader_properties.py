@@ -69,4 +69,4 @@ PIECES += [",", ",", ";", "\t", " ", "\n", "\n", "\n"] * 3
 def test_a_jumble_gives_runs_or_our_own_error(raw):
     with contextlib.suppress(KRLError):
         for run in read_runs(io.BytesIO(raw)):
-            assert (np.diff(run.t) > 0).all()
+            assert (np.diff(run.t) >= 0).all()

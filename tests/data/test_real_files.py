@@ -57,7 +57,6 @@ def test_milliseconds_and_rpm(data):
     ("name", "time", "asked", "answer", "sizes", "end"),
     [
         ("microbit_pendulum_accel.txt", 1, "--unit time=ms", {"units": {"time": "ms"}}, [185, 230], 9.81),
-        ("tracker_rounded_time.txt", 1, "--rate 29.9", {"rate": 30}, [3793], 3792 / 30),
         ("tracker_wrong_unit_label.txt", None, "--unit q=rad", {"units": {"q": "rad"}}, [2375], 79.229),
     ],
 )
