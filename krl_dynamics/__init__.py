@@ -53,6 +53,7 @@ _PUBLIC = {
     "save": "storage.models",
     "state_at_energy": "analysis.scenario",
     "state_space": "exporters.python_control",
+    "to_casadi": "exporters.casadi_function",
     "train": "residual.training",
 }
 
@@ -85,6 +86,7 @@ if TYPE_CHECKING:
     from krl_dynamics.data.runs import read_runs as read_runs
     from krl_dynamics.data.table import read_table as read_table
     from krl_dynamics.dynamics.model import Model as Model
+    from krl_dynamics.exporters.casadi_function import to_casadi as to_casadi
     from krl_dynamics.exporters.export import export as export
     from krl_dynamics.exporters.python_control import state_space as state_space
     from krl_dynamics.fitting.fit import fit as fit

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag, expm, matrix_balance
-from scipy.signal import tf2ss
+from scipy.linalg import block_diag, expm
 
 from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.threads import one_thread
@@ -130,23 +129,26 @@ class LinearSystem:
 
 
 def check_pade_order(order: Any) -> None:
-    """Raise unless it is a whole number that the coefficients can bear."""
+    """Raise unless it is a whole number within the limit."""
     if not isinstance(order, int | np.integer) or not 1 <= order <= MAX_PADE_ORDER:
         raise KRLError(f"pade must be a whole number from 1 to {MAX_PADE_ORDER}; got {order!r}.")
 
 
 def pade(length: float, order: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """A, B, C and D of the Padé approximant of e^(−s·length): P(−s·length)/P(s·length).
+    """A, B, C and D of the Padé approximant of e^(−s·length). Every state equals the input while that is steady.
 
-    P(s) = Σ (2n − k)!/(k!·(n − k)!)·sᵏ. No dead time needs no states.
+    It cuts short the continued fraction, whose ladder stays well conditioned where polynomials do not:
+
+        e^(−s) = 1 − 2/(1 + 2/s + 1/(6/s + 1/(10/s + …)))
     """
     if not length:
         return np.zeros((0, 0)), np.zeros((0, 1)), np.zeros((1, 0)), np.ones((1, 1))
-    powers = np.arange(order, -1, -1)
-    below = np.array([math.comb(order, k) * math.perm(2 * order - k, order - k) for k in powers], float)
-    A, B, C, D = tf2ss(below * (-1.0) ** powers, below)
-    A, scale = matrix_balance(A, permute=False)
-    return A / length, np.linalg.solve(scale, B) / length, C @ scale, D
+    first, change = np.eye(order, 1), np.eye(order)
+    change[:, 0] = 2  # In the ladder itself only the first state follows a steady input, at half of its value.
+    ladder = first @ first.T + np.eye(order, k=1) - np.eye(order, k=-1)
+    A = np.linalg.solve(ladder, -np.diag(4 * np.arange(order) + 2) @ np.linalg.inv(change))
+    B = np.linalg.solve(ladder, first)
+    return change @ A / length, change @ B / length, -2 * A[:1], 1 - 2 * B[:1]
 
 
 def pade_names(inputs: Sequence[str], delays: Sequence[tuple[int, float]], order: int) -> list[str]:

@@ -11,13 +11,14 @@ from scipy.optimize import least_squares
 from krl_dynamics.analysis.linear_system import LinearSystem
 from krl_dynamics.base.arrays import to_numpy
 from krl_dynamics.base.errors import KRLError, check_choice, listing
-from krl_dynamics.base.graph import Node, Program, apply, constant, depends_on, ordered
+from krl_dynamics.base.graph import Node, apply, constant, depends_on, ordered
 from krl_dynamics.base.graph.node import substitute
 from krl_dynamics.base.threads import one_thread
 from krl_dynamics.dynamics import torch_backend
 from krl_dynamics.dynamics.equations import Equations
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.dynamics.named_state import completed_state
+from krl_dynamics.simulation.sampled import dead_times
 
 
 @one_thread()
@@ -40,7 +41,7 @@ def linearization(
     point = OperatingPoint(model, x, u, t)
     system, equations = model.system, model.equations
     states, size = motion_names(model), len(system.state)
-    names = tuple(dict.fromkeys([*states, *system.outputs, *system.sensors] if outputs is None else _listed(outputs)))
+    names = tuple(dict.fromkeys([*states, *system.outputs, *system.sensors] if outputs is None else listed(outputs)))
     chart = [equations.signal(name) for name in states]
     nodes = [*chart, *map(equations.rate_of, chart), *output_nodes(equations, names)]
     values, slopes = point.jacobian(nodes)
@@ -59,7 +60,7 @@ def linearization(
         states=states,
         inputs=system.inputs,
         outputs=names,
-        delays=dead_times(model),
+        delays=delays_of(model),
         name=system.name,
         point=dict(zip([*states, *system.inputs], [*values[:size].tolist(), *point.u.tolist()], strict=True)),
         drift=values[size : 2 * size],
@@ -101,17 +102,10 @@ def output_nodes(equations: Equations, outputs: Sequence[str]) -> list[Node]:
     return [equations.reading(text) if text in sensed else equations.formula(text, "the output") for text in outputs]
 
 
-def dead_times(model: Model) -> tuple[tuple[int, float], ...]:
+def delays_of(model: Model) -> tuple[tuple[int, float], ...]:
     """For each of the equations' delays, the index of its input and its length [s]."""
-    delays = model.equations.delays
-    lengths = Program(model.equations.theta, [delay.duration for delay in delays])(*model.values.values())
-    for delay, length in zip(delays, lengths.tolist(), strict=True):
-        if not 0 <= length < np.inf:
-            name = model.system.inputs[delay.source]
-            raise KRLError(
-                f"The dead time of {name} is {length:g} s. Give its parameters values that make it positive."
-            )
-    return tuple(zip([delay.source for delay in delays], lengths.tolist(), strict=True))
+    lengths = dead_times(model.equations, model.theta().numpy())
+    return tuple(zip([delay.source for delay in model.equations.delays], lengths.tolist(), strict=True))
 
 
 class OperatingPoint:
@@ -170,10 +164,11 @@ def _vector(value: Any, what: str, names: Sequence[str], least: int) -> np.ndarr
     return array.copy()
 
 
-def _listed(outputs: Sequence[str]) -> list[str]:
-    if not (listed := [outputs] if isinstance(outputs, str) else list(outputs)):
-        raise KRLError("outputs is empty. Name at least one, or leave it out for every state and output.")
-    return listed
+def listed(outputs: Sequence[str]) -> list[str]:
+    """One output or several, as a list that is not empty."""
+    if not (names := [outputs] if isinstance(outputs, str) else list(outputs)):
+        raise KRLError("outputs is empty. Name at least one, or leave it out.")
+    return names
 
 
 def _notes(point: OperatingPoint, nodes: Sequence[Node]) -> list[str]:

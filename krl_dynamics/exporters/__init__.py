@@ -1,1 +1,1 @@
-"""One step of a model as C or ONNX."""
+"""Models and controllers for other tools: C, ONNX, FMUs, CasADi and python-control."""

@@ -1,18 +1,20 @@
-"""`export`: a model's step as a file that runs without Python."""
+"""`export`: a model or a controller as a file that runs without Python."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
-from krl_dynamics.base.errors import KRLError, StorageError
+from krl_dynamics.base.errors import KRLError, StorageError, check_choice
+from krl_dynamics.base.extras import import_extra
 from krl_dynamics.base.files import write_file
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.exporters.c_source import c_prefix, c_source
+from krl_dynamics.exporters import seal
+from krl_dynamics.exporters.c_code import PRECISIONS, c_prefix
+from krl_dynamics.exporters.c_model import model_source
+from krl_dynamics.exporters.fmu.archive import fmu_bytes
 from krl_dynamics.exporters.step import Step
 
-PRODUCER = "krl-dynamics"  # Either kind of file says this in its first bytes.
+FORMATS = {".c": "C", ".onnx": "ONNX", ".fmu": "An FMU"}
 MAX_ONNX_WEIGHTS = 200_000_000  # A protobuf ends at 2 GB.
 
 
@@ -28,46 +30,50 @@ class Export:
 
 
 def export(
-    model: Model, path: str | os.PathLike[str], dt: float | None = None, *, substeps: int = 1, force: bool = False
+    model: Model,
+    path: str | os.PathLike[str],
+    dt: float | None = None,
+    *,
+    substeps: int = 1,
+    precision: str = "double",
+    force: bool = False,
 ) -> Export:
-    """Write one RK4 step in float64, (x, u) -> next x, atomically. A model that depends on time takes `t` third.
+    """Write a model as C99, ONNX or an FMU, atomically. Each holds one RK4 step: (x, u) -> next x.
 
     Args:
-        path: It ends in .onnx, or in .c for C99 whose names start with the file's own.
+        path: It ends in .c, .onnx or .fmu. The names in C start with the file's own.
         dt: The step [s], over which the input is held. By default, the one that the model was fitted with.
         substeps: Cover `dt` with this many equal RK4 steps.
-        force: Replace even a file that is not an earlier export.
+        precision: "double", or for C also "single".
+        force: Replace even a file that is not an earlier export, or that has been edited since.
     """
-    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in (".c", ".onnx"):
-        raise KRLError(f"Cannot tell the format of {str(path)[:200]!r}. Give a path that ends in .onnx or .c.")
-    target, step = Path(os.path.expanduser(path)), Step(model, dt, substeps)
-    if not force and _is_foreign(target):
-        raise StorageError(f"{path} exists and is not an earlier export. Choose another name, or pass force=True.")
-    arguments = "x, u, t" if step.timed else "x, u"
-    if target.suffix.lower() == ".c":
-        prefix = c_prefix(target.stem)
-        signature = f"{prefix}_step({arguments}, next)"
-        write_file(target, c_source(step, prefix, f"Written by {PRODUCER}. C99; link with -lm."))
+    if not isinstance(path, str | os.PathLike) or (ending := Path(path).suffix.lower()) not in FORMATS:
+        raise KRLError(f"Cannot tell the format of {str(path)[:200]!r}. Give a path that ends in .c, .onnx or .fmu.")
+    check_choice("precision", precision, PRECISIONS)
+    if precision != "double" and ending != ".c":
+        raise KRLError(f"{FORMATS[ending]} is written in double precision. Single precision is for C.")
+    target = Path(os.path.expanduser(path))
+    if not force and target.is_file() and not seal.is_untouched(target):
+        raise StorageError(
+            f"{path} exists and is not an earlier export, or has been edited since. "
+            "Choose another name, or pass force=True."
+        )
+    step, prefix = Step(model, dt, substeps), c_prefix(target.stem)
+    content: bytes | str
+    if ending == ".fmu":
+        content, signature, state = fmu_bytes(step, prefix), "fmi2DoStep", model.system.state
     else:
-        signature = f"({arguments}) -> next"
-        write_file(target, _onnx(step))
-    return Export(target, signature, step.dt, model.system.state, model.system.inputs)
+        content = model_source(step, prefix, precision) if ending == ".c" else _onnx(step)
+        arguments, state = "x, u, t" if step.timed else "x, u", step.state
+        signature = f"{prefix}_step({arguments}, next)" if ending == ".c" else f"({arguments}) -> next"
+    write_file(target, seal.sealed(content))
+    return Export(target, signature, step.dt, state, model.system.inputs)
 
 
 def _onnx(step: Step) -> bytes:
-    if find_spec("onnx") is None:
-        raise KRLError("Exporting to ONNX needs the onnx package. Install it with: pip install 'krl-dynamics[onnx]'")
-    if sum(array.size for array in step.weights.values()) > MAX_ONNX_WEIGHTS:
+    import_extra("onnx", "onnx", "Exporting to ONNX")
+    if sum(array.size for array in step.model.weights().values()) > MAX_ONNX_WEIGHTS:
         raise KRLError(f"The network is over ONNX's limit of {MAX_ONNX_WEIGHTS:,} weights. Use a smaller one.")
     from krl_dynamics.exporters.onnx_graph import onnx_bytes
 
-    return onnx_bytes(step, PRODUCER)
-
-
-def _is_foreign(path: Path) -> bool:
-    if not os.path.isfile(path):
-        return False
-    with suppress(OSError), open(path, "rb") as file:
-        start = file.read(40)
-        return bool(start) and PRODUCER.encode() not in start
-    return True
+    return onnx_bytes(step)

@@ -8,38 +8,58 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from krl_dynamics import __version__
-from krl_dynamics.base.graph import Node, Weight, apply, ordered
-from krl_dynamics.base.graph.node import less, where
+from krl_dynamics.base.graph import Node, Weight, apply, constant, ordered, variable
+from krl_dynamics.base.graph.loops import Loop
+from krl_dynamics.base.graph.node import less, substitute, where
+from krl_dynamics.exporters import seal
 from krl_dynamics.exporters.step import Step
 
 OPSET, IR_VERSION = 17, 8  # Old enough for most runtimes.
 
 
-def onnx_bytes(step: Step, producer: str) -> bytes:
-    """The file. Inputs: `x` (batch, state), `u` (batch, input) and, for a timed step, `t` (batch,). Output: `next`."""
-    system, equations, graph = step.model.system, step.model.equations, _Graph(step.weights)
-    for name, nodes in (("x", equations.x), ("u", equations.u)):
+def onnx_bytes(step: Step) -> bytes:
+    """The file. Inputs: `x` (batch, state), `u` (batch, input) and, for a timed step, `t` (batch,).
+
+    Outputs: `next`, and `y` (batch, output) if the system has sensors. `x` may leave out states that can rest.
+    """
+    system, equations, graph = step.model.system, step.model.equations, _Graph(step.model.weights())
+    results = {"next": step.after} | ({"y": list(step.outputs.values())} if system.sensors else {})
+    size, states = len(step.x), "x"
+    if short := system.essential < size:
+        width, count = variable("width"), graph.emit("Shape", "x", start=1)
+        graph.sources[width] = partial(graph.emit, "Cast", count, to=TensorProto.DOUBLE)
+        # A width that is too small gets no padding, and one that is too large is past the table. Both then fail.
+        missing = np.array([size - given if given >= system.essential else 0 for given in range(size + 1)])
+        pads = [graph.store(np.zeros(3, np.int64)), graph.emit("Gather", graph.store(missing), count)]
+        states = graph.emit("Pad", "x", graph.emit("Concat", *pads, axis=0))
+        whole = dict(zip(step.x, step.completed([less(i, width) for i in range(size)]), strict=True))
+        results = {name: substitute(nodes, whole) for name, nodes in results.items()}
+    for name, nodes in ((states, step.x), ("u", step.u)):
         graph.sources |= {node: partial(graph.column, name, i) for i, node in enumerate(nodes)}
     graph.sources[equations.t] = lambda: graph.emit("Unsqueeze", "t", graph.store(np.array([1])))
     for node, (name, value) in zip(equations.theta, step.model.values.items(), strict=True):
         graph.sources[node] = partial(graph.store, np.array([value]), f"parameters.{name}")
-    graph.nodes.append(helper.make_node("Identity", [graph.join([graph.name(node) for node in step.after])], ["next"]))
+    for name, nodes in results.items():
+        graph.nodes.append(helper.make_node("Identity", [graph.join([graph.name(node) for node in nodes])], [name]))
 
-    def tensor(name: str, *shape: int) -> Any:
+    def tensor(name: str, *shape: int | str) -> Any:
         return helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["batch", *shape])
 
-    inputs = [tensor("x", len(system.state)), tensor("u", len(system.inputs)), *[tensor("t")] * step.timed]
+    inputs = [tensor("x", "given" if short else size), tensor("u", len(step.u)), *[tensor("t")] * step.timed]
+    outputs = [tensor(name, len(nodes)) for name, nodes in results.items()]
     model = helper.make_model(
-        helper.make_graph(graph.nodes, "step", inputs, [tensor("next", len(system.state))], graph.arrays),
+        helper.make_graph(graph.nodes, "step", inputs, outputs, graph.arrays),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
-        producer_name=producer,
+        producer_name="krl-dynamics",
         producer_version=__version__,
         doc_string="\n".join(step.description()),
     )
-    helper.set_model_props(
-        model, {"dt": repr(step.dt), "state": ",".join(system.state), "inputs": ",".join(system.inputs)}
+    names = {"state": step.state, "inputs": system.inputs} | (
+        {"outputs": tuple(step.outputs)} if "y" in results else {}
     )
+    listed = {key: ",".join(texts) for key, texts in names.items()}
+    helper.set_model_props(model, {"dt": repr(step.dt), **listed, "checksum": seal.BLANK})
     return model.SerializeToString()
 
 
@@ -56,8 +76,8 @@ class _Graph:
 
     def emit(self, op: str, *inputs: str, **attributes: Any) -> str:
         name = f"v{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, inputs, [name], **attributes))
-        if not self.batched.isdisjoint(inputs):
+        self.nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
+        if op != "Shape" and not self.batched.isdisjoint(inputs):
             self.batched.add(name)
         return name
 
@@ -72,11 +92,12 @@ class _Graph:
         """The tensor with a batch axis."""
         if name not in self.batched and name not in self.names:
             self.names[name] = self.emit("Expand", name, self.column_shape)
+            self.batched.add(self.names[name])
         return self.names.get(name, name)
 
     @cached_property
     def column_shape(self) -> str:
-        return self.emit("Shape", self.column("x", 0))
+        return self.emit("Concat", self.emit("Shape", "x", end=1), self.store(np.array([1])), axis=0)
 
     def join(self, columns: list[str]) -> str:
         """Scalars side by side."""
@@ -107,6 +128,8 @@ class _Graph:
                 return self.join(args)
             case "matvec" | "matvec_t":  # Into a MatMul, onnxruntime would fuse a nearby factor as a float32.
                 return self.emit("Gemm", args[0], self.stored(node.value), transB=int(node.op == "matvec"))
+            case "loop":
+                return self.loop(node.value, args[0])
             case "less":
                 return self.emit("Cast", self.emit("Less", *args), to=TensorProto.DOUBLE)
             case "where":
@@ -114,9 +137,28 @@ class _Graph:
             case "add" | "sub" | "mul" | "div":
                 # onnxruntime drops a fixed term or factor that is 0 or 1 in float32, as 1e-50 and 1.00000002 are.
                 args = [name if _is_safe(arg) else self.spread(name) for arg, name in zip(node.args, args, strict=True)]
+            case "cos":  # onnxruntime 1.23 has no Cos in float64.
+                half = apply("sin", 0.5 * node.args[0])
+                return self.name(1 - 2 * half * half)
             case "atan2":
                 return self.name(_atan2(*node.args))
         return self.emit(node.op.capitalize(), *args)
+
+    def loop(self, loop: Loop, sources: str) -> str:
+        """The body runs once, on tensors with a column for each term. A gather then lines up each sum's terms."""
+        outer, terms = self.names, loop.reads.shape[1]
+        reads = (self.emit("Gather", sources, self.store(row.astype(np.int64)), axis=1) for row in loop.reads)
+        self.names = dict(zip(loop.inputs, reads, strict=True))
+        shape = self.emit("Concat", self.emit("Shape", "x", end=1), self.store(np.array([terms])), axis=0)
+        parts = [self.emit("Expand", self.name(output), shape) for output in loop.outputs]
+        self.names = outer
+        joined = self.emit("Concat", *parts, self.spread(self.name(constant(0))), axis=1)
+        places = [np.flatnonzero(loop.writes.ravel() == i) for i in range(loop.size)]
+        table = np.full((loop.size, max(map(len, places))), -1)  # The last column is the zero.
+        for row, own in zip(table, places, strict=True):
+            row[: len(own)] = own
+        lined = self.emit("Gather", joined, self.store(table), axis=1)
+        return self.emit("ReduceSum", lined, self.store(np.array([2])), keepdims=0)
 
 
 def _is_safe(node: Node) -> bool:

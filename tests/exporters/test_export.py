@@ -4,6 +4,7 @@ import ctypes
 import json
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import torch
 import krl_dynamics as krl
 from krl_dynamics.base.formula import FUNCTIONS
 from krl_dynamics.dynamics.residuals import STRUCTURES
-from krl_dynamics.exporters.c_source import c_prefix
+from krl_dynamics.exporters.c_code import c_prefix
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -23,11 +24,11 @@ DRIVEN = krl.System(
 )
 
 
-def compiled(path):
+def compiled(path, *more):
     if shutil.which("cc") is None:
         pytest.skip("there is no C compiler")
     flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Werror", "-shared", "-fPIC"]
-    subprocess.run(["cc", *flags, path, "-o", path.with_suffix(".so"), "-lm"], check=True)
+    subprocess.run(["cc", *flags, *more, path, "-o", path.with_suffix(".so"), "-lm"], check=True)
     return ctypes.CDLL(str(path.with_suffix(".so")))
 
 
@@ -44,6 +45,7 @@ def stepper(path):
         function = getattr(compiled(path), c_prefix(path.stem) + "_step")
         return lambda *arguments: in_place(function, *arguments)
     onnx.checker.check_model(path, full_check=True)
+    assert "Cos" not in {node.op_type for node in onnx.load(path).graph.node}  # Older runtimes lack it in float64.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
@@ -82,6 +84,23 @@ def test_lagrangian_and_rates_systems_match_rollout(scrambled, tmp_path, system,
 
 
 @FORMATS
+def test_a_sum_over_many_pairs_stays_a_loop(tmp_path, ending):
+    model, path = krl.Model("n_body:24"), tmp_path / f"rig{ending}"
+    x = model.state(**model.system.start)[None].numpy()
+    krl.export(model, path, 0.01)
+    expected = krl.rollout(model, x, [0, 0.01], method="rk4", dt=0.01).x[:, -1]
+    np.testing.assert_allclose(stepper(path)(x, np.zeros((1, 0))), expected, rtol=1e-12, atol=1e-15)
+    assert path.read_bytes().lower().count(b"sqrt") < 24
+
+
+@FORMATS
+def test_functions_and_tables_match_rollout(tmp_path, ending):
+    functions = {"gain(v)": {"at": [0, 0.5, 1], "values": [1, 3, 2]}, "gap": "a - b", "pull(d)": "erf(d)/2"}
+    system = krl.System(inputs=["u"], rates={"a": "gain(b)*u - pull(gap)", "b": "pull(gap)"}, functions=functions)
+    check_against_rollout(krl.Model(system), tmp_path / f"rig{ending}")
+
+
+@FORMATS
 def test_a_system_that_depends_on_time_takes_it_third_and_substeps_keep_it(tmp_path, ending):
     check_against_rollout(krl.Model(DRIVEN), tmp_path / f"rig{ending}", dt=0.05, timed=True, substeps=3)
 
@@ -113,6 +132,50 @@ def test_c_converts_between_momenta_and_velocities(scrambled, tmp_path):
     np.testing.assert_allclose(in_place(library.arm_to_motion, x, u), motion, rtol=1e-13)
     krl.export(scrambled("pendulum", "hamiltonian"), tmp_path / "bent.c", 0.01)
     assert "to_state" not in (tmp_path / "bent.c").read_text()
+
+
+def heater_readings(t, u):
+    """The fixture's sensor from rest at u[0], as the sum of its responses to each change of the input."""
+    late = np.maximum(t[:, None] - t[1:] - 0.37, 0)
+    return 20.25 + 2 * u[0] + 2 * (1 - (4 * np.exp(-late / 4) - 0.5 * np.exp(-late / 0.5)) / 3.5) @ np.diff(u)
+
+
+def test_c_completes_a_short_start_keeps_past_inputs_and_reads_the_sensor(heater, tmp_path):
+    t, u = 0.1 * np.arange(30), np.random.default_rng(0).normal(size=(30, 1))
+    assert krl.export(heater, tmp_path / "rig.c", 0.1, substeps=16).state[1:4] == ("lagged", "u[k-1]", "u[k-2]")
+    library, start, x, y = compiled(tmp_path / "rig.c"), 20 + 2 * u[0], np.full(6, np.nan), np.empty((30, 1))
+    library.rig_start(start.ctypes, u[0].ctypes, x.ctypes)
+    for held, reading in zip(u, y, strict=True):
+        library.rig_output(x.ctypes, held.ctypes, reading.ctypes)
+        library.rig_step(x.ctypes, held.ctypes, x.ctypes)
+    np.testing.assert_allclose(y[:, 0], heater_readings(t, u[:, 0]), atol=1e-8)
+
+
+def test_onnx_takes_a_short_start_keeps_past_inputs_and_reads_the_sensor(heater, tmp_path):
+    t, u = 0.1 * np.arange(30), np.random.default_rng(0).normal(size=(30, 3, 1))
+    onnx.checker.check_model(krl.export(heater, tmp_path / "rig.onnx", 0.1, substeps=16).path, full_check=True)
+    session, x, y = onnxruntime.InferenceSession(tmp_path / "rig.onnx"), 20 + 2 * u[0], np.empty((30, 3, 1))
+    for k in range(30):
+        x, y[k] = session.run(["next", "y"], {"x": x, "u": u[k]})
+    np.testing.assert_allclose(y[:, 2, 0], heater_readings(t, u[:, 2, 0]), atol=1e-8)
+    for width in (0, 7):
+        with pytest.raises(Exception, match="ONNXRuntimeError"):
+            session.run(None, {"x": np.ones((3, width)), "u": u[0]})
+
+
+def test_c_puts_added_states_at_rest_behind_the_motion(sticky, tmp_path):
+    krl.export(sticky, tmp_path / "rig.c", 0.01)
+    x = in_place(compiled(tmp_path / "rig.c").rig_to_state, [[0.5, 2.0, np.nan]], [[1.0]])
+    np.testing.assert_allclose(x[0], sticky.state(q=0.5, q_dot=2, u=1))
+
+
+def test_single_precision_uses_no_doubles_and_keeps_six_digits(scrambled, tmp_path):
+    model = scrambled("cascaded_tanks", "free")
+    krl.export(model, tmp_path / "rig.c", 0.5, precision="single")
+    x, u = np.array([2, 0], np.float32), np.ones(1, np.float32)
+    expected = krl.rollout(model, x, [0, 0.5], 1.0, method="rk4", dt=0.5).x[-1]
+    compiled(tmp_path / "rig.c", "-Wdouble-promotion", "-Wfloat-conversion").rig_step(x.ctypes, u.ctypes, x.ctypes)
+    np.testing.assert_allclose(x, expected, rtol=1e-5)
 
 
 def test_c_needs_only_libm(scrambled, tmp_path):
@@ -159,16 +222,41 @@ def test_only_an_earlier_export_is_replaced_unasked(tmp_path):
     assert {item.key: item.value for item in onnx.load(tmp_path / "rig.onnx").metadata_props}["dt"] == "0.02"
 
 
+@pytest.mark.parametrize("ending", [".c", ".onnx", ".fmu"])
+def test_an_edited_export_is_kept_unless_forced(tmp_path, ending):
+    model, path = krl.Model("spring"), tmp_path / f"rig{ending}"
+    krl.export(model, path, 0.01)
+    krl.export(model, path, 0.02)
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(krl.KRLError, match="has been edited since"):
+        krl.export(model, path, 0.01)
+    assert path.read_bytes() == content
+    krl.export(model, path, 0.01, force=True)
+    assert path.read_bytes() != content
+
+
+def test_a_missing_extra_gives_its_install_command(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(krl.KRLError, match=r"pip install 'krl-dynamics\[onnx\]'"):
+        krl.export(krl.Model("spring"), tmp_path / "rig.onnx", 0.01)
+
+
 def test_what_cannot_be_exported_is_refused_by_name_and_writes_nothing(scrambled, tmp_path):
     model, broken = krl.Model("pendulum"), scrambled("pendulum", "force")
+    huge = krl.Model(krl.System(rates={"x": "k"}, parameters={"k": 1e40}))
     broken.residual.force.biases[0][0] = torch.nan
     for message, arguments, options in [
         ("residual Linear: it is your own", (krl.Model("pendulum", torch.nn.Linear(3, 2)), "a.c", 0.01), {}),
         ("Cannot export a System", (model.system, "a.c", 0.01), {}),
-        ("ends in .onnx or .c", (model, "a.txt", 0.01), {}),
+        ("ends in .c, .onnx or .fmu", (model, "a.txt", 0.01), {}),
         ("no step of its own", (model, "a.c", None), {}),
         ("dt must be one finite number above zero", (model, "a.onnx", -1), {}),
         ("substeps must be a whole number", (model, "a.c", 0.01), {"substeps": 0}),
+        ("An FMU is written in double precision", (model, "a.fmu", 0.01), {"precision": "single"}),
+        ("Unknown precision 'half'", (model, "a.c", 0.01), {"precision": "half"}),
+        ("Single precision cannot hold parameter 'k', 1e", (huge, "a.c", 0.01), {"precision": "single"}),
         ("'force.biases.0' are not finite", (broken, "a.c", 0.01), {}),
     ]:
         with pytest.raises(krl.KRLError, match=message):
