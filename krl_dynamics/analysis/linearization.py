@@ -126,8 +126,8 @@ class OperatingPoint:
                 for name in x:
                     check_choice("state or velocity", name, [*system.state, *system.velocities])
                 x = model.state(**x, t=self.t, **dict(zip(system.inputs, self.u, strict=True)))
-            given = map(torch.tensor, (self.t, _vector(x, "x", system.state, system.essential), self.u))
-            self.x = to_numpy(completed_state(model.equations, model.residual, *given, model.theta()), "x")
+            now, start, held = map(torch.tensor, (self.t, _vector(x, "x", system.state, system.essential), self.u))
+            self.x = to_numpy(completed_state(model.equations, model.residual, now, start, held, model.theta()), "x")
 
     def values(self, nodes: Sequence[Node]) -> np.ndarray:
         """The nodes' values, shape (nodes,)."""
@@ -178,9 +178,13 @@ def _notes(point: OperatingPoint, nodes: Sequence[Node]) -> list[str]:
     # The slope of |v| is a sign too, but a force such as v·|v| is smooth. So the values on either side decide.
     edges = [edge for edge in signs if depends_on([edge], [*equations.x, *equations.u])]
     on_edge = [edge for edge, value in zip(edges, point.values(edges) if edges else (), strict=True) if value == 0]
-    if on_edge and not np.array_equal(*(point.values(_with_signs(nodes, on_edge, side)) for side in (-1, 1))):
-        return ["The model jumps at this point, as dry friction does at rest. The linear model leaves the jump out."]
-    return []
+    events = [event.name for event in equations.events]
+    notes = [f"The linear model leaves out {listing(events, 2)}."] * bool(events)
+    if on_edge:
+        below, above = (point.values(_with_signs(nodes, on_edge, side)) for side in (-1, 1))
+        if (below != above).any():
+            notes += ["The model jumps at this point, as dry friction does at rest. The derivatives leave the jump out."]
+    return notes
 
 
 def _with_signs(nodes: Sequence[Node], edges: Sequence[Node], side: int) -> list[Node]:

@@ -114,7 +114,7 @@ def test_a_state_of_rest_is_found_or_refused(heater):
 
 
 def test_dry_friction_at_rest_gets_a_warning_and_drag_does_not():
-    with pytest.warns(UserWarning, match="leaves the jump out"):
+    with pytest.warns(UserWarning, match="leave the jump out"):
         krl.state_space(krl.Model(SPRING.replace(forces={"q": "u - sign(q_dot)"})), [0, 0])
     assert not linearization(krl.Model(SPRING.replace(forces={"q": "u - q_dot*abs(q_dot)"})), [0, 0]).notes
 
