@@ -183,7 +183,7 @@ def _notes(point: OperatingPoint, nodes: Sequence[Node]) -> list[str]:
     if on_edge:
         below, above = (point.values(_with_signs(nodes, on_edge, side)) for side in (-1, 1))
         if (below != above).any():
-            notes += ["The model jumps at this point, as dry friction does at rest. The derivatives leave the jump out."]
+            notes += ["The model jumps here, as dry friction does at rest. The derivatives leave the jump out."]
     return notes
 
 
