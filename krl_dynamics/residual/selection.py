@@ -31,29 +31,29 @@ def advantage(challenger: np.ndarray, holder: np.ndarray) -> tuple[float, float]
     return float(gains.mean()), float(gains.std(ddof=1) / len(gains) ** 0.5) if len(gains) > 1 else 0.0
 
 
-def clearly_better(challenger: np.ndarray, holder: np.ndarray) -> bool:
+def clearly_better(challenger: np.ndarray, holder: np.ndarray, worthwhile: float = WORTHWHILE) -> bool:
     """Whether one model's error is below another's by a worthwhile ratio, and a standard error beyond that."""
     gain, error = advantage(challenger, holder)
-    return gain - error > np.log(WORTHWHILE)
+    return gain - error > np.log(worthwhile)
 
 
-def simplest_adequate(losses: Sequence[np.ndarray]) -> int:
+def simplest_adequate(losses: Sequence[np.ndarray], worthwhile: float = WORTHWHILE) -> int:
     """The index of the first model, the simplest first, that the best does not clearly beat."""
     best = min(losses, key=typical_error)
-    return next(i for i, loss in enumerate(losses) if not clearly_better(best, loss))
+    return next(i for i, loss in enumerate(losses) if not clearly_better(best, loss, worthwhile))
 
 
-def averaging_weights(losses: Sequence[np.ndarray]) -> np.ndarray:
+def averaging_weights(losses: Sequence[np.ndarray], worthwhile: float = WORTHWHILE) -> np.ndarray:
     """Weights for averaging models, the simplest first: the adequate one, and those that beat it but not clearly.
 
     Each of the latter stands to the former as the odds that its gain is worthwhile.
     """
-    kept, weights = simplest_adequate(losses), np.zeros(len(losses))
+    kept, weights = simplest_adequate(losses, worthwhile), np.zeros(len(losses))
     weights[kept] = 1
     for i, loss in enumerate(losses):
         gain, error = advantage(loss, losses[kept])
-        if gain > np.log(WORTHWHILE):
-            chance = ndtr(min((gain - np.log(WORTHWHILE)) / max(error, 1e-12), 1))
+        if gain > np.log(worthwhile):
+            chance = ndtr(min((gain - np.log(worthwhile)) / max(error, 1e-12), 1))
             weights[i] = chance / (1 - chance)
     return weights / weights.sum()
 
