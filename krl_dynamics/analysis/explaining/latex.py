@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import sympy
 
-from krl_dynamics.base.formula import parse_formula
+from krl_dynamics.base.formula import FUNCTIONS, SUBSCRIPT, parse_formula
 from krl_dynamics.base.parameter import Estimate
 from krl_dynamics.physics.system import System
 
@@ -16,6 +16,7 @@ _GREEK = {*_SMALL.split(), "Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sig
 _COMMANDS = {name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "min", "max")}
 _COMMANDS |= {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "log": "ln", "log10": "log_{10}", "log2": "log_{2}"}
 _FENCES = {"abs": ("|", "|"), "floor": (r"\lfloor ", r"\rfloor "), "ceil": (r"\lceil ", r"\rceil ")}
+_RELATIONS = {"less": "<", "==": "="}
 _ESCAPES = {sign: "\\" + sign for sign in "#$%&_{}"}
 _ESCAPES |= {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
 _ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
@@ -37,7 +38,7 @@ def sides_of(system: System) -> list[str]:
 
 def formula(text: str) -> str:
     """A formula as it was written, with nothing reordered."""
-    return _written(parse_formula(text))
+    return _written(parse_formula(text, functions=None))
 
 
 def name(text: str) -> str:
@@ -48,11 +49,16 @@ def name(text: str) -> str:
     return "".join(_split(text))
 
 
+def literal(words: str) -> str:
+    """Any words, as they are."""
+    return rf"\text{{{''.join(map(_escaped, words))}}}"
+
+
 def _split(text: str) -> tuple[str, str]:
     """A name's head, and its subscript if it has one."""
     parts = re.fullmatch(r"([A-Za-z]+)(?:(\d+)|_([A-Za-z0-9_]+))?", "".join(map(_greek, text)), re.ASCII)
     if parts is None:
-        return rf"\text{{{''.join(map(_escaped, text))}}}", ""
+        return literal(text), ""
     subscript = parts[2] or parts[3]
     return _word(parts[1]), f"_{{{','.join(map(_word, subscript.split('_')))}}}" if subscript else ""
 
@@ -103,16 +109,22 @@ def _written(item: sympy.Expr) -> str:
         return _product(item)
     if item.is_Pow:
         plain = item.base.is_Symbol or item.base is sympy.pi or (item.base.is_Integer and 0 <= item.base < 10**12)
+        plain = plain or item.base.func.__name__.endswith(SUBSCRIPT)
         return f"{_written(item.base) if plain else _bracketed(_written(item.base))}^{{{_written(item.exp)}}}"
     function, arguments = item.func.__name__, [_written(argument) for argument in item.args]
     if function == "sqrt":
         return rf"\sqrt{{{arguments[0]}}}"
-    if function == "less":
-        return rf"\left[{arguments[0]} < {arguments[1]}\right]"
+    if function in _RELATIONS:
+        return rf"\left[{arguments[0]} {_RELATIONS[function]} {arguments[1]}\right]"
+    if function.endswith(SUBSCRIPT):
+        return f"{{{name(function.removesuffix(SUBSCRIPT))}}}_{{{','.join(arguments)}}}"
+    if function == "sum" and len(arguments) > 1:
+        ranges = ", ".join(text.removeprefix(r"\left[").removesuffix(r"\right]") for text in arguments[:-1])
+        return rf"\sum_{{{ranges}}} {_joined([item.args[-1]], False)}"
     if function in _FENCES:
         return rf"\left{_FENCES[function][0]}{arguments[0]}\right{_FENCES[function][1]}"
     head = f"\\{_COMMANDS[function]}" if function in _COMMANDS else rf"\operatorname{{{function}}}"
-    return head + _bracketed(", ".join(arguments))
+    return (head if function in FUNCTIONS else name(function)) + _bracketed(", ".join(arguments))
 
 
 def _product(item: sympy.Expr) -> str:
