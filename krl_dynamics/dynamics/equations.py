@@ -184,9 +184,10 @@ class _Signals(Mapping[str, Node]):
 
     def __init__(self, equations: Equations) -> None:
         self._equations, self._system = equations, equations.system
+        self._parts = set(self._system.parts)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._system.names and name not in self._system.functions
+        return name in self._system.names and name not in self._parts
 
     def __getitem__(self, name: str) -> Node:
         if name not in self:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
@@ -11,12 +12,13 @@ import sympy
 
 from krl_dynamics.base.errors import FormulaError
 from krl_dynamics.base.formula import SUBSCRIPT, names_in
-from krl_dynamics.base.graph import Node, Program, constant, ordered, variable
+from krl_dynamics.base.graph import Node, Program, constant, evaluate, ordered, variable
 from krl_dynamics.base.graph.formulas import ALWAYS, Dependents, Evaluator
 from krl_dynamics.base.graph.loops import loop
 from krl_dynamics.base.graph.node import where
 from krl_dynamics.physics.indices import element
 from krl_dynamics.physics.lookup import interpolated
+from krl_dynamics.physics.rigid_body import Tree
 from krl_dynamics.physics.system import System
 
 MAX_STEPS = 300_000  # Operations that expanding functions and sums may write out.
@@ -97,6 +99,16 @@ class Expansion(Evaluator):
         except RecursionError:
             raise FormulaError(f"In {place}: Its functions are nested too deeply. Merge some of them.") from None
 
+    @cached_property
+    def tree(self) -> Tree:
+        """The system's links."""
+        system, q = self.system, {name: self.scope[name] for name in self.system.coordinates}
+        return Tree(system.links, system.gravity, q, lambda item: evaluate(item, self.scope))
+
+    @cached_property
+    def _places(self) -> dict[str, Node]:
+        return dict(zip(self.system.places, self.tree.places(), strict=True))
+
     def walk(self, item: sympy.Expr, used: Node) -> Node:
         if self._inside:
             self._spend(1)
@@ -126,6 +138,8 @@ class Expansion(Evaluator):
             return self.scope[name]
         if name in system.indices.sizes:
             return constant(system.indices.sizes[name])
+        if name in system.places:
+            return self._places[name]
         if name in system.parts or name in system.outputs:
             return self.applied(name, [], used)
         if name in system.indices.ranges:

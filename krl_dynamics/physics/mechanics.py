@@ -120,6 +120,14 @@ class Mechanics:
         lagrangian = self._generator(system, v, dict(zip(system.velocities, v, strict=True)), slice(n, None))
         momenta = gradient(lagrangian, v)
         mass = _slopes(momenta, v)
+        pull = gradient(lagrangian, q)
+        if system.links:
+            tree = self._expansion().tree
+            rigid = tree.mass_matrix()
+            own = [dot(row, v) for row in rigid]
+            mass = [_added(*rows) for rows in zip(mass, rigid, strict=True)]
+            momenta, pull = _added(momenta, own), _added(pull, tree.pull(v))
+            lagrangian += dot(own, v) / 2 - tree.potential()
         if faulty := _nonlinear(momenta, mass, v):
             name = system.velocities[faulty[0]]
             raise FormulaError(
@@ -128,10 +136,14 @@ class Mechanics:
             )
         at_rest = substitute(momenta, dict.fromkeys(v, constant(0)))
         velocity = solve_symmetric(mass, [a - b for a, b in zip(p, at_rest, strict=True)])
-        *pull, value = substitute([*gradient(lagrangian, q), lagrangian], dict(zip(v, velocity, strict=True)))
+        *pull, value = substitute([*pull, lagrangian], dict(zip(v, velocity, strict=True)))
         self.flow = [*velocity, *pull, *[constant(0)] * len(added)]
         self.energy = dot(p, velocity) - value
         self.chart = [*q, *substitute(momenta, dict(zip(v, p, strict=True))), *added]
+
+
+def _added(left: Sequence[Node], right: Sequence[Node]) -> list[Node]:
+    return [a + b for a, b in zip(left, right, strict=True)]
 
 
 def _slopes(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[list[Node]]:

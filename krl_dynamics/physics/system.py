@@ -20,6 +20,7 @@ from krl_dynamics.physics.events import MAX_EVENTS, parse_event
 from krl_dynamics.physics.fields import MAX_NAMES, MAX_TEXT, Fields
 from krl_dynamics.physics.functions import head_of, parse_functions
 from krl_dynamics.physics.indices import Indices, written_out
+from krl_dynamics.physics.links import parse_links, place_names
 
 
 class System:
@@ -36,8 +37,10 @@ class System:
         measurable: What a run may hold measurements of.
         readings: The name of each sensor's reading, by its channel.
         functions: The entries of `[functions]` by name.
-        parts: The names of those that have no arguments.
         learned: The names of those that have a residual.
+        parts: The names of those that have no arguments, then the `places`.
+        links: Rigid bodies, whose Lagrangian is added to the given one.
+        places: The names of where the links' points are.
         names: Every variable, parameter and named part.
         generator: The Hamiltonian or the Lagrangian.
         start: Named values that the commands simulate from when they are given none.
@@ -46,6 +49,8 @@ class System:
 
     def __init__(self, /, **fields: Any) -> None:
         fields = as_text(_without_arrays(fields))
+        if fields.get("links"):
+            fields = {"lagrangian": "0", **fields}
         given = self._fields = Fields.checked(written_out(fields) if fields.get("indices") else fields, "The system")
         forms = [form for form in ("hamiltonian", "lagrangian") if getattr(given, form)]
         forms = forms or ["rates"] * bool(given.rates)
@@ -100,9 +105,10 @@ class System:
         self.readings = {channel: f"{channel}_reading" for channel in given.sensors}
         self.indices = Indices(given.indices)
         heads = [head_of(key) for key in given.functions]
-        self.parts = tuple(name for name, arguments in heads if not arguments)
+        self.places = tuple(place_names(given.links))
+        self.parts = (*(name for name, arguments in heads if not arguments), *self.places)
         names = ["t", *self.measurable, *self.readings.values(), *self.inputs, *given.parameters]
-        _check_names([*names, *given.indices, *(name for name, _ in heads)])
+        _check_names([*names, *self.places, *given.indices, *(name for name, _ in heads)])
         self.names = dict.fromkeys([*names, *self.parts]).keys()
 
     def _check_form(self) -> None:
@@ -110,6 +116,8 @@ class System:
         for field in ("energy",) if self.mechanical else ("coordinates", "momenta", "forces"):
             if getattr(given, field):
                 raise FormulaError(f"{field!r} has no meaning in a system given by its {self.form}. Remove it.")
+        if "gravity" in given.model_fields_set and not given.links:
+            raise FormulaError("'gravity' acts on [[links]] alone. Remove it, and write the weight into the formulas.")
         if self.mechanical and not 0 < len(self.coordinates) == len(self.momenta):
             raise FormulaError(
                 f"The system has {len(self.coordinates)} coordinates and {len(self.momenta)} momenta. "
@@ -135,9 +143,13 @@ class System:
         motion, everything = [*self.state, *self.velocities, *common], [*self.measurable, *common]
         plain = [name for name in everything if name not in given.outputs]
         built_in = {**FUNCTIONS, "delay": (2, 2), **({"sum": (2, 5), SUBSCRIPT: (1, 1)} if given.indices else {})}
-        self.functions, self._arities = parse_functions(given.functions, [*plain, *given.indices], built_in)
+        self.functions, self._arities = parse_functions(
+            given.functions, [*plain, *self.places, *given.indices], built_in
+        )
         self.learned = tuple(name for name, function in self.functions.items() if function.learn)
-        self.generator = None
+        constants = dict.fromkeys(self.parameters)
+        self.links = parse_links(given.links, self.coordinates, lambda text, at: parse_formula(text, constants, at))
+        self.gravity, self.generator = given.gravity, None
         if self.mechanical:
             names = [*self.coordinates, *(self.velocities if self.form == "lagrangian" else self.momenta), *common]
             self.generator = self.parse(getattr(given, self.form), names, f"the {self.form}")

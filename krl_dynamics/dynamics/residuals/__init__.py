@@ -96,7 +96,7 @@ def plan_parts(
 def _needs(system: System, text: str, known: Mapping[str, None]) -> set[str]:
     """The variables that a formula reads, also by way of functions and subscripts."""
     expression = system.parse(text, known, "sees")
-    if not system.functions and not system.indices.ranges:
+    if not system.functions and not system.places and not system.indices.ranges:
         return names_in(expression)
     scope = {name: variable(name) for name in anything(system)}
     read = ordered([Expansion(Context(system, (), (), (), {}), scope)(expression, "sees")])

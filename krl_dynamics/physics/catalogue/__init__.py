@@ -9,6 +9,7 @@ from pathlib import Path
 from krl_dynamics.base.errors import FormulaError, KRLError, check_choice, suggestion
 from krl_dynamics.base.schema import read_toml
 from krl_dynamics.physics.indices import MAX_INDEX, resized
+from krl_dynamics.physics.robots import ENDINGS, load_robot
 from krl_dynamics.physics.system import System
 
 _FOLDER = Path(__file__).parent
@@ -41,7 +42,7 @@ def system_text(name: str, size: int | None = None) -> str:
 
 
 def load_system(source: "str | os.PathLike[str] | System", size: int | None = None) -> System:
-    """A built-in system by name, or the system in a TOML file.
+    """A built-in system by name, or the system in a TOML, URDF or MJCF file.
 
     Args:
         size: Replaces the first size under the file's `[indices]`. "fput:50" says the same as `size=50`.
@@ -58,6 +59,10 @@ def load_system(source: "str | os.PathLike[str] | System", size: int | None = No
         raise KRLError(
             f"{str(source)[:200]!r} is neither a file nor a built-in system. {suggestion(source, system_names())}"
         )
+    if Path(source).suffix.lower() in ENDINGS:
+        if size is not None:
+            raise _no_size(str(source))
+        return load_robot(Path(source))
     fields = read_toml(Path(source))
     sized = fields if size is None else resized(fields, _checked_size(size, str(source), MAX_INDEX))
     if sized is None:
