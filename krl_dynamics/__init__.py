@@ -55,6 +55,7 @@ _PUBLIC = {
     "state_space": "exporters.python_control",
     "to_casadi": "exporters.casadi_function",
     "train": "residual.training",
+    "write_report": "report.writing",
 }
 
 # The same names for editors and type checkers, which must not see `__getattr__`: it would excuse any misspelling.
@@ -96,6 +97,7 @@ if TYPE_CHECKING:
     from krl_dynamics.physics.catalogue import load_system as load_system
     from krl_dynamics.physics.system import System as System
     from krl_dynamics.report.animation import animate as animate
+    from krl_dynamics.report.writing import write_report as write_report
     from krl_dynamics.residual.encoding import Encoder as Encoder
     from krl_dynamics.residual.network import Network as Network
     from krl_dynamics.residual.training import train as train

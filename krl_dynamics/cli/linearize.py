@@ -59,9 +59,9 @@ def command(
         linear = replace(linear, notes=(*linear.notes, *_motion(linear)))
     plain = linear.rational(pade) if dt is None else linear.sampled(dt)
 
+    figures = report.figures_of(linear)
     files: dict[str, bytes | str] = {"linear.mat": mat_bytes(plain)}
-    step, bode = (report.step_figure(linear), report.bode_figure(linear)) if linear.inputs else (None, None)
-    files |= {name: png(figure) for name, figure in (("step.png", step), ("bode.png", bode)) if figure is not None}
+    files |= {f"{name}.png": png(figure) for name, figure in figures.items()}
     summary = {
         "system": linear.name,
         "point": linear.point,
@@ -69,7 +69,7 @@ def command(
         "dead_times": [{"input": linear.inputs[i], "seconds": length} for i, length in linear.delays],
         **{name: getattr(plain, name) for name in ("dt", "states", "inputs", "outputs", "A", "B", "C", "D", "notes")},
     }
-    files["report.html"] = report.linearization_page(linear, step, bode).html()
+    files["report.html"] = report.linearization_page(linear, figures).html()
     files["summary.json"] = json_text(summary)
     write_files({out / name: content for name, content in files.items()})
     terminal.say(f"{linear.name} at {report.place(linear)}", "bold")

@@ -77,16 +77,20 @@ def step_figure(linear: LinearSystem) -> Figure:
     return figure
 
 
-def linearization_page(linear: LinearSystem, step: Figure | None, bode: Figure | None) -> Page:
-    """The whole report. A system with no inputs has no figures."""
+def figures_of(linear: LinearSystem) -> dict[str, Figure]:
+    """The "step" and the "bode" figure, unless the system has no inputs."""
+    return {"step": step_figure(linear), "bode": bode_figure(linear)} if linear.inputs else {}
+
+
+def linearization_page(linear: LinearSystem, figures: dict[str, Figure]) -> Page:
+    """The whole report, with the `figures_of` the system."""
     page = Page(f"Linear model of {linear.name}", f"at {place(linear)}", verdict(linear))
     page.notes(linear.notes)
     page.section("Poles")
     page.table(*pole_table(linear))
-    for title, figure in (("Step response", step), ("Frequency response", bode)):
-        if figure is not None:
-            page.section(title)
-            page.figure(figure, "Signals are changes from the operating point.")
+    for name, figure in figures.items():
+        page.section("Step response" if name == "step" else "Frequency response")
+        page.figure(figure, "Signals are changes from the operating point.")
     return page
 
 
