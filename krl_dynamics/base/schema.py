@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import pydantic
 
-from krl_dynamics.base.errors import FormulaError, KRLError, suggestion
-from krl_dynamics.base.text import decode
+from krl_dynamics.base.errors import DataError, FormulaError, suggestion
+from krl_dynamics.base.text import decode, read_bytes
 
 MAX_TOML_BYTES = 2_000_000
 
@@ -35,16 +35,11 @@ class Schema(pydantic.BaseModel):
 def read_toml(path: str | Path) -> dict[str, Any]:
     """The contents of a TOML file, also as Windows saves it."""
     try:
-        with open(path, "rb") as file:
-            content = file.read(MAX_TOML_BYTES + 1)
-    except OSError as error:
-        raise KRLError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(content) > MAX_TOML_BYTES:
-        raise FormulaError(f"{path} is over the limit of {MAX_TOML_BYTES:,} bytes for a TOML file. Check the path.")
+        text = decode(read_bytes(path, MAX_TOML_BYTES))
+    except DataError as error:
+        raise FormulaError(f"Cannot read {path}. {error}") from None
     try:
-        return tomllib.loads(text := decode(content))
-    except UnicodeError:
-        raise FormulaError(f"{path} is not text. Save it again as UTF-8.") from None
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         place = re.search(r"at line (\d+)", str(error))
         line = place and text.split("\n")[int(place[1]) - 1].rstrip()

@@ -95,7 +95,7 @@ class LogOptions(TableOptions, _Selection):
         Args:
             measured: Whether inputs alone are not enough.
         """
-        from krl_dynamics.cli.variables import add_named_columns, for_system, unmeasured, variables_of
+        from krl_dynamics.cli.variables import add_named_columns, channel_names, for_system, unmeasured
 
         given, clock = pairs("--column", self.column), self._clock()
         for name in given:
@@ -110,7 +110,7 @@ class LogOptions(TableOptions, _Selection):
             runs = self.runs(tables, more)
         else:
             runs = self.runs(paths)
-        if measured and not any(variables_of(run.channels, system.measurable) for run in runs):
+        if measured and not any({*channel_names(system, run).values()} & {*system.measurable} for run in runs):
             raise unmeasured(system, runs[0])
         notes = [f"Took the column {column!r} as {name}, by its name." for name, column in more.items()]
         return [for_system(system, run, notes) for run in runs]

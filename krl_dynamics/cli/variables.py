@@ -1,5 +1,6 @@
 """Which of a log's columns are a system's variables."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
@@ -8,9 +9,23 @@ import pandas as pd
 
 from krl_dynamics.base.errors import FormulaError, KRLError, listing
 from krl_dynamics.base.formula import names_in, parse_formula
+from krl_dynamics.base.units import folded, plain_name
 from krl_dynamics.data import Run
-from krl_dynamics.data.columns import folded, look_up, plain_name
+from krl_dynamics.data.columns import look_up
 from krl_dynamics.physics.system import System
+
+# The customary symbols of quantities that headers spell out.
+_SYMBOLS = {
+    "temperature|temp": "T",
+    "heater|heating|heat": "Q q",
+    "flow|flow rate": "Q q",
+    "current": "I i",
+    "voltage": "V U v",
+    "pressure": "p P",
+    "force": "F",
+    "torque": "tau",
+    "level|height": "h H",
+}
 
 
 def variables_of(columns: Iterable[str], known: Collection[str]) -> dict[str, str]:
@@ -26,6 +41,29 @@ def variables_of(columns: Iterable[str], known: Collection[str]) -> dict[str, st
     return found
 
 
+def _by_symbol(columns: Iterable[str], known: Collection[str]) -> dict[str, str]:
+    """The variable for each column that spells out its symbol, as "Heater 1" does Q1, unless either has a rival."""
+    pairs = [
+        (column, name)
+        for column in columns
+        for words, symbols in _SYMBOLS.items()
+        if (found := re.fullmatch(rf"(?:{words})[ _#]*(\d*)", folded(plain_name(column))))
+        for name in known
+        if name in [symbol + mark + found[1] for symbol in symbols.split() for mark in ("", "_")]
+    ]
+    return {column: name for column, name in pairs if sum(a == column or b == name for a, b in pairs) == 1}
+
+
+def channel_names(system: System, run: Run) -> dict[str, str]:
+    """The variable for each of a run's channels. Only a log that names nothing measurable is searched for symbols."""
+    known = [*system.measurable, *system.inputs]
+    names = variables_of(run.channels, known)
+    if {*names.values()} & {*system.measurable}:
+        return names
+    free = [name for name in known if name not in names.values()]
+    return names | _by_symbol([key for key in run.channels if key not in names], free)
+
+
 def add_named_columns(
     system: System, tables: Sequence[pd.DataFrame], wanted: Collection[str], specs: Collection[str]
 ) -> dict[str, str]:
@@ -36,7 +74,7 @@ def add_named_columns(
     """
     found = []
     for table in tables:
-        used, problems = _columns_in(table, specs), table.attrs.get("problems", {})
+        used, problems = _columns_in(table, specs), [*table.attrs.get("problems", ()), *table.attrs.get("codes", ())]
         numeric = [name for name in table.columns if table[name].dtype.kind in "biuf" or name in problems]
         named = variables_of((name for name in numeric if name not in used and table[name].notna().any()), wanted)
         found.append({variable: column for column, variable in named.items()})
@@ -52,11 +90,13 @@ def add_named_columns(
 
 def for_system(system: System, run: Run, notes: Sequence[str]) -> Run:
     """A run with only the channels that a system has, in its own spelling."""
-    names = variables_of(run.channels, [*system.measurable, *system.inputs])
+    names = channel_names(system, run)
     if not names:
         raise unmeasured(system, run)
     unused = [key for key in run.channels if key not in names]
-    notes = [*run.notes, *notes, *([f"Columns left unused: {listing(unused)}."] if unused else [])]
+    spelt = [f"{key!r} as {name}" for key, name in names.items() if folded(plain_name(key)) != folded(name)]
+    notes = [*run.notes, *notes, *[f"Took {listing(spelt)}, by their usual symbols."] * bool(spelt)]
+    notes += [f"Columns left unused: {listing(unused)}."] * bool(unused)
     units = {name: run.units[key] for key, name in names.items() if key in run.units}
     return Run(run.t, {name: run[key] for key, name in names.items()}, run.name, units, notes)
 

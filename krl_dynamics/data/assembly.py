@@ -1,36 +1,25 @@
 """One set of a table's columns as runs: the clock, the channels, and the rows that belong together."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from krl_dynamics.base.errors import DataError, listing
+from krl_dynamics.base.errors import RATE, DataError, at_lines, count, listing, option
 from krl_dynamics.data.clock import read_clock
 from krl_dynamics.data.columns import lines
-from krl_dynamics.data.messages import RATE, at_lines, count, option
-from krl_dynamics.data.ordering import stretches
-from krl_dynamics.data.repeats import settle_repeats
+from krl_dynamics.data.ordering import settle_repeats, stretches
 from krl_dynamics.data.run import Run
 from krl_dynamics.data.selection import Quantity, Selector, Spec
 
 
-@dataclass(frozen=True)
-class Request:
-    """What to take from a table. Without a time there must be a rate."""
-
-    time: Spec | None
-    columns: Mapping[str, Spec]
-    rate: float | None
-    trial: str | None  # The column whose labels tell runs apart.
-
-
-def assemble(selector: Selector, request: Request, name: str) -> list[Run]:
-    """The runs that a request gives; none if its channels are empty throughout."""
+def assemble(
+    selector: Selector, time: Spec | None, columns: Mapping[str, Spec], rate: float | None, trial: str | None, name: str
+) -> list[Run]:
+    """The runs under a time or a rate, one for each label in the column `trial`; none if the channels are empty."""
     frame = selector.frame
-    channels = {key: selector.quantity(spec, key) for key, spec in request.columns.items()}
-    clock = None if request.time is None else read_clock(selector, request.time, trusted=request.rate is None)
+    channels = {key: selector.quantity(spec, key) for key, spec in columns.items()}
+    clock = None if time is None else read_clock(selector, time, trusted=rate is None)
     parts = [*([clock] if clock else []), *channels.values()]
     _check_lengths(frame, parts)
     notes = list(dict.fromkeys(_table_notes(frame, parts) + [note for part in parts for note in part.notes]))
@@ -41,14 +30,14 @@ def assemble(selector: Selector, request: Request, name: str) -> list[Run]:
     measured = ~np.isnan(values[:, logged] if any(logged) else values).all(axis=1)
     numbers = lines(frame)
     pieces: list[Run] = []
-    for label, rows in _trials(frame, request.trial):
+    for label, rows in _trials(frame, trial):
         if not measured[rows].any():
             continue
-        found, remarks = _timed_rows(rows, clock, measured, numbers, request.rate)
+        found, remarks = _timed_rows(rows, clock, measured, numbers, rate)
         for i, kept in enumerate(found, 1):
             title = name + label + (f", part {i}" if len(found) > 1 else "")
-            if request.rate:
-                t, remark = _steady_times(len(kept), request.rate, clock, kept)
+            if rate:
+                t, remark = _steady_times(len(kept), rate, clock, kept)
                 data = values[kept]
             else:
                 assert clock is not None

@@ -5,13 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 
-from krl_dynamics.base.errors import DataError, listing
-from krl_dynamics.base.units import Unit
-from krl_dynamics.data.columns import folded, typed_column
-from krl_dynamics.data.messages import RATE, option
-from krl_dynamics.data.patterns import pattern_for
+from krl_dynamics.base.errors import RATE, DataError, listing, option
+from krl_dynamics.base.units import Unit, folded, remark, split_header
+from krl_dynamics.data.columns import pattern_for, typed_column
+from krl_dynamics.data.dates import ANY_DATE
 from krl_dynamics.data.selection import TIME_KEYS, Quantity, Selector, Spec, conversion
-from krl_dynamics.data.units import remark, split_header
 
 _DAY = 86_400
 _NAMES = re.compile(
@@ -21,16 +19,15 @@ _NAMES = re.compile(
 _HINTS = re.compile(r"time|elapsed|stamp|(^|[ _.])(t([ _.\d]|$)|sec(ond)?s?$|ticks?$)|^(tout|x_value)$")
 _STAMPS = {"s": 1, "ms": 10**3, "µs": 10**6, "ns": 10**9}  # Ticks in a second.
 _SIZES = {"min": 60, "h": 3600} | {text: 1 / ticks for text, ticks in _STAMPS.items()}
-_FRACTIONS = {"ms": r"(ms|(milli|m)_?sec(ond)?s?)", "µs": r"(micro|u)_?sec(ond)?s?", "ns": r"(nano|n)_?sec(ond)?s?"}
+_FRACTION = re.compile(r"(?:^|[ _.])(?:(?P<ms>m|milli)|(?P<us>u|micro)|(?P<ns>n|nano))_?s(?:ec(?:ond)?s?)?$")
 
 
 def find_clock(frame: pd.DataFrame) -> str | None:
     """The one column that is plainly the time, None if none is, or an error if several are."""
     parts = {name: split_header(name) for name in frame.columns}
     fractions = {found[0] for name in frame.columns if (found := _fraction(frame, name))}
-    timed = {
-        name: bare for name, (bare, unit) in parts.items() if (not unit or unit.si == "s") and name not in fractions
-    }
+    timed = {name: bare for name, (bare, unit) in parts.items() if not unit or unit.si == "s"}
+    timed = {name: bare for name, bare in timed.items() if name not in fractions}
     named = [name for name, bare in timed.items() if _NAMES.fullmatch(folded(bare)) and frame[name].notna().any()]
     hinted = [name for name in timed if (parts[name][1] or _HINTS.search(folded(timed[name]))) and _rises(frame[name])]
     found = (
@@ -41,11 +38,11 @@ def find_clock(frame: pd.DataFrame) -> str | None:
     )
     if len(found) == 2 and _time_of_day(frame, found[0]) == found[1]:
         found = found[:1]
-    if walls := [wall for name in found if (wall := _wall_clock(frame, name))]:
-        distinct = max(pd.Series(wall.values).nunique() for wall in walls)
-        exact = [name for name in hinted if frame[name].nunique() >= distinct and _keeps_time(frame, name, walls[0])]
-        if exact:
-            return max(exact, key=lambda name: (frame[name].nunique(), name in named))
+    walls = [wall for name in found if (wall := _wall_clock(frame, name))]
+    if walls and not pattern_for(found):
+        wall = max(walls, key=lambda wall: len(np.unique(wall.values)))
+        exact = [name for name in hinted if _is_finer(frame, name, wall)]
+        found = [name for name in exact if name in named] or exact or found
     found = [name for name in found if frame[name].nunique() > 1] or found if len(found) > 1 else found
     if len(elapsed := [name for name in found if frame[name].dtype.kind in "iuf"]) == 1:
         return elapsed[0]
@@ -116,9 +113,15 @@ def _absolute(frame: pd.DataFrame, name: str, column: pd.Series, unit: Unit | No
 
 def _wall_clock(frame: pd.DataFrame, name: str) -> Quantity | None:
     """A column as a wall clock. One that needs an option to be read, such as 08:10, has no values."""
-    if frame[name].dtype.kind == "O":
+    if frame[name].dtype.kind == "O" and re.fullmatch(ANY_DATE, str(frame[name].iloc[0])):
         return Quantity(np.full(len(frame), np.nan), None, [name])
     return _absolute(frame, name, frame[name], split_header(name)[1])
+
+
+def _is_finer(frame: pd.DataFrame, name: str, wall: Quantity) -> bool:
+    """Whether a column keeps a wall clock's time, at least as finely. Another wall clock must be strictly finer."""
+    enough = frame[name].nunique() >= len(np.unique(wall.values)) + bool(_wall_clock(frame, name))
+    return enough and bool(_keeps_time(frame, name, wall))
 
 
 def _keeps_time(frame: pd.DataFrame, name: str, wall: Quantity) -> list[str]:
@@ -133,14 +136,13 @@ def _keeps_time(frame: pd.DataFrame, name: str, wall: Quantity) -> list[str]:
 
 def _fraction(frame: pd.DataFrame, name: str) -> tuple[str, float] | None:
     """The column after one of whole seconds that has their fractions, as ROS's nsecs does, and its size [s]."""
-    for after in frame.columns[frame.columns.get_loc(name) + 1 :][:1]:
-        for text, pattern in _FRACTIONS.items():
-            if re.search(rf"(^|[ _.]){pattern}$", folded(after)) and frame[after].dtype.kind in "iuf":
-                whole = frame[name].dtype.kind in "iumM" and frame[after].between(0, _STAMPS[text] - 1).all()
-                falls, same = frame[after].diff() < 0, frame[name] == frame[name].shift()
-                if whole and falls.any() and same.any() and not (falls & same).any():
-                    return after, 1 / _STAMPS[text]
-    return None
+    after = frame.columns[min(frame.columns.get_loc(name) + 1, frame.shape[1] - 1)]
+    found = _FRACTION.search(folded(after))
+    if not found or frame[after].dtype.kind not in "iu" or frame[name].dtype.kind not in "iumM":
+        return None
+    ticks, same = _STAMPS[str(found.lastgroup).replace("u", "µ")], frame[name] == frame[name].shift()
+    fits = frame[after].between(0, ticks - 1).all() and (frame[after].diff() < 0).any()
+    return (after, 1 / ticks) if fits and (frame[after].diff()[same] >= 0).all() else None
 
 
 def _within_one_day(frame: pd.DataFrame, name: str) -> pd.Series:

@@ -1,16 +1,19 @@
-"""A table's columns by the names that users give, as numbers, with the file's own lines for messages."""
+"""A table's columns by the names or patterns that users give, as numbers, with the file's own lines for messages."""
 
+# ruff: noqa: RUF071  # commonprefix is meant to go by characters: these are names, not paths.
 import re
-import unicodedata
+from collections.abc import Collection
+from itertools import takewhile
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from krl_dynamics.base.errors import DataError, listing, suggestion
-from krl_dynamics.data.messages import quoted
+from krl_dynamics.base.errors import DataError, listing, quoted, suggestion
+from krl_dynamics.base.units import folded, plain_name, split_header
+from krl_dynamics.data.options import Options
 from krl_dynamics.data.typed import typed_frame
-from krl_dynamics.data.units import split_header, without_latex
 
 
 def pack_lines(numbers: np.ndarray) -> str:
@@ -27,16 +30,6 @@ def lines(frame: pd.DataFrame) -> np.ndarray:
     starts, offsets = np.array(frame.attrs["lines"].split(), dtype=int).reshape(-1, 2).T
     rows = frame.index.to_numpy()
     return rows + offsets[np.searchsorted(starts, rows, side="right") - 1]
-
-
-def folded(name: str) -> str:
-    """A name without the differences that do not count: case, spacing and the width of characters."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def plain_name(header: str) -> str:
-    """A column's name without its unit, a closing remark in brackets, or LaTeX's marks."""
-    return re.sub(r" (\([^()]*\)|\[[^\[\]]*\])$", "", without_latex(split_header(header)[0]))
 
 
 def look_up(frame: pd.DataFrame, wanted: str | int) -> str | None:
@@ -70,11 +63,8 @@ def no_such_column(frame: pd.DataFrame, wanted: str | int) -> DataError:
     """The error for a name that the table lacks."""
     unnamed = [note for note in frame.attrs.get("notes", ()) if "called column1" in note]
     # A name that is given without its unit is nearest to the others without theirs.
-    names = (
-        frame.columns
-        if split_header(str(wanted))[1]
-        else dict.fromkeys(split_header(name)[0] for name in frame.columns)
-    )
+    bare = dict.fromkeys(split_header(name)[0] for name in frame.columns)
+    names = frame.columns if split_header(str(wanted))[1] else bare
     return DataError(" ".join([f"There is no column {quoted(wanted)}.", *unnamed, suggestion(wanted, names)]))
 
 
@@ -85,11 +75,9 @@ def typed_column(frame: pd.DataFrame, name: str) -> pd.Series:
     column = frame[name]
     if column.dtype.kind in "biufmMc":
         return column
-    typed = typed_frame({name: column.to_numpy(object)}, lines(frame), codes=False)
+    typed = typed_frame({name: column.to_numpy(object)}, lines(frame), Options(codes=False))
     if typed.attrs["problems"]:
         raise DataError(typed.attrs["problems"][name])
-    if typed.attrs["units"]:  # So that whoever converts the column finds them, as if it had come from a file.
-        frame.attrs["units"] = {**frame.attrs.get("units", {}), **typed.attrs["units"]}
     return typed[name]
 
 
@@ -106,3 +94,40 @@ def numbers(frame: pd.DataFrame, wanted: str | int) -> np.ndarray:
             "Choose another column."
         )
     return column.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def pattern_matches(frame: pd.DataFrame, pattern: str) -> dict[str, str]:
+    """The columns that a name with one * matches, with or without their units, by what the * stands for."""
+    if pattern.count("*") != 1:
+        return {}
+    head, tail = folded(pattern).split("*")
+    for spelling in (lambda name: folded(split_header(name)[0]), folded):
+        found = {
+            text[len(head) : len(text) - len(tail)]: name
+            for name in frame.columns
+            if (text := spelling(name)).startswith(head) and text.endswith(tail) and len(text) >= len(head + tail)
+        }
+        if found:
+            return found
+    return {}
+
+
+def pattern_for(names: list[str]) -> str | None:
+    """The pattern that matches all these names, if they differ only in the label of a run."""
+    words = [re.findall(r"\d+|[^\W\d]+|.", name) for name in names]
+    head = "".join(commonprefix(words))
+    tail = "".join(commonprefix([parts[::-1] for parts in words])[::-1])
+    labelled = any(re.search(r"\d", name[len(head) : len(name) - len(tail)]) for name in names)
+    return f"{head}*{tail}" if labelled and (head or tail) else None
+
+
+def beside(frame: pd.DataFrame, clock: str, clocks: Collection[str]) -> dict[str, str]:
+    """The columns of the run that `clock` belongs to, by their names without their units and the run's label."""
+    names = list(takewhile(lambda name: name not in clocks, frame.columns[frame.columns.get_loc(clock) + 1 :]))
+    bare = [split_header(name)[0] for name in [clock, *names]]
+    ending = commonprefix([name[::-1] for name in bare])[::-1]
+    ending = re.sub(r"^[^\W\d_]+", "", ending)  # Not the last letters that two words happen to share.
+    opening = commonprefix(bare)
+    opening = opening[: max(opening.rfind(mark) for mark in " :._") + 1]
+    short = [name.removesuffix(ending).removeprefix(opening).strip(" _") or name for name in bare]
+    return dict(zip(short[1:], names, strict=True))

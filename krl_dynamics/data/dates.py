@@ -4,9 +4,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krl_dynamics.base.errors import DataError
+from krl_dynamics.base.errors import DataError, option, quoted
 from krl_dynamics.data.cells import MONTH, matches
-from krl_dynamics.data.messages import option, quoted
 
 ORDERS = ("day-first", "month-first")
 _CLOCK = r"(?:[ T,]+\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?i:[AP]M)? ?(?:Z|UTC|[-+]\d\d:?(?:\d\d)?)?)?"

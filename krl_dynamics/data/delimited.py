@@ -8,22 +8,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krl_dynamics.base.errors import DataError
+from krl_dynamics.base.errors import DataError, option
+from krl_dynamics.data.boards import labelled_rows, unwrapped, without_stamps
 from krl_dynamics.data.cells import NUMBER, UNIT_IN_CELL, matches
 from krl_dynamics.data.dates import ANY_DATE
 from krl_dynamics.data.grid import ROWS, Grid
-from krl_dynamics.data.labelled import labelled_rows
 from krl_dynamics.data.limits import MAX_CELLS, check_shape
-from krl_dynamics.data.messages import option
-from krl_dynamics.data.serial import unwrapped, without_stamps
+from krl_dynamics.data.options import Options
 
 _NONE = "\n"  # The separator of a file with one column.
 _SEPARATORS = ["\t", ";", ",", "|", _NONE, " "]  # The earlier wins a tie.
 _END = "\x1e"
 
 
-def text_grid(text: str, separator: str | None, decimal: str | None, missing: tuple[str, ...]) -> Grid:
+def text_grid(text: str, options: Options) -> Grid:
     """The cells of delimited text."""
+    separator, missing = options.separator, options.missing
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     ended, text = text.endswith("\n"), text.removesuffix("\n")
@@ -36,7 +36,7 @@ def text_grid(text: str, separator: str | None, decimal: str | None, missing: tu
     if separator is None and (labelled := labelled_rows(lines)):
         return Grid(*labelled, "\t", missing, stamps=stamps)
     lines = unwrapped(lines)
-    separator = separator or _find_separator(lines, decimal)
+    separator = separator or _find_separator(lines, options.decimal)
     if len(text) > MAX_CELLS:
         cuts = pc.count_substring_regex(lines, r"\S\s+" if separator == " " else f"\\x{{{ord(separator):x}}}")
         check_shape(len(lines) + pc.sum(cuts).as_py(), 1)
@@ -87,21 +87,14 @@ def _find_separator(lines: pa.Array, decimal: str | None) -> str:
     sample = pc.replace_substring(sample, '"', "")
     scores = {separator: _score(sample, separator) for separator in _SEPARATORS}
     # White space would close up the empty cells between tabs, and "1, 2" is not the cells "1," and "2".
-    if (
-        scores["\t"][0]
-        or scores[";"][0]
-        or scores["\t"][1] > scores[" "][1]
-        or matches(sample, r".*\d[,;]\s.*").mean() > 0.5
-    ):
+    spaced = matches(sample, r".*\d[,;]\s.*").mean() > 0.5
+    if scores["\t"][0] or scores[";"][0] or scores["\t"][1] > scores[" "][1] or spaced:
         del scores[" "]
     if not scores[","][0] and scores[_NONE][1] >= scores[","][1] > 0:
+        named = matches(sample[:1], r"[^,#%]*\pL[^,]*")[0] and matches(sample[1:], r"(-?\d+(,\d+)?)?").all()
         if decimal == ",":
             del scores[","]
-        elif (
-            decimal is None
-            and matches(sample[:1], r"[^,#%]*\pL[^,]*")[0]
-            and matches(sample[1:], r"(-?\d+(,\d+)?)?").all()
-        ):
+        elif decimal is None and named:
             raise DataError(
                 "It has one name over cells such as 1,5, which may be one number or two. "
                 f"Pass {option('decimal', ',')} for one, or '.' for two."
@@ -114,18 +107,15 @@ def _score(sample: pa.Array, separator: str) -> tuple[bool, int, float]:
     rows, _ = _split(sample, separator)
     widths, cells = pc.list_value_length(rows).to_numpy(), pc.utf8_trim_whitespace(rows.flatten())
     owners = np.repeat(np.arange(len(rows)), widths)
-    digits = np.bincount(
-        owners,
-        pc.count_substring_regex(cells, r"\d").to_numpy()
-        * matches(cells, f"(?:{NUMBER})(?:{UNIT_IN_CELL})?|{ANY_DATE}"),
-        len(rows),
-    )
-    usable = ~matches(sample, r"\s*((#|%|//).*)?") & ((widths > 1) | (separator == _NONE))
+    valued = matches(cells, f"(?:{NUMBER})(?:{UNIT_IN_CELL})?|{ANY_DATE}")
+    digits = np.bincount(owners, pc.count_substring_regex(cells, r"\d").to_numpy() * valued, len(rows))
+    live = ~matches(sample, r"\s*((#|%|//).*)?")
+    usable = live & ((widths > 1) | (separator == _NONE))
     if not usable.any():
         return False, 0, 0.0
     width = np.argmax(np.bincount(widths[usable], digits[usable] + 1e-3))
     fitting = usable & (widths == width)
-    share = fitting.sum() / (~matches(sample, r"\s*((#|%|//).*)?")).sum()
+    share = fitting.sum() / live.sum()
     header = usable & ~matches(sample, r"[^\pL]*(\d[eE][^\pL]*)*") & (digits == 0)
     header &= widths == width if separator == " " else widths >= width
     return bool(width > 1 and share >= 0.5 and header.any()), int(digits[fitting].sum()), share * (width > 1)

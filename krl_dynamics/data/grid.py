@@ -1,5 +1,6 @@
 """A file's cells, row by row, before anything is known about where its table lies."""
 
+from dataclasses import InitVar, dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -8,42 +9,30 @@ import pyarrow.compute as pc
 
 from krl_dynamics.data.cells import LOOKS_LIKE_VALUE, is_missing, matches
 from krl_dynamics.data.limits import check_shape
-from krl_dynamics.data.objects import as_text
+from krl_dynamics.data.typed import as_text
 
 ROWS = pa.large_list(pa.large_string())
 
 
+@dataclass(eq=False)
 class Grid:
-    """Rows of any lengths. Properties named for a kind of cell are masks over `cells`.
+    """Rows of any lengths. Properties named for a kind of cell are masks over `cells`."""
 
-    Args:
-        rows: A list of text for each row.
-        lines: The line of the file, or the row of the sheet, on which each starts.
-        separator: What lay between the cells of a text file; " " for any white space.
-        missing: Further spellings of a missing value.
-        ended: Whether the last line has its line end.
-        stamps: For each line of the file, the time at which a serial monitor received it.
-        objects: A sheet's cells, end to end. Those that are numbers or dates have no text in `rows`.
-    """
+    rows: InitVar[pa.Array]  # A list of text for each row.
+    lines: np.ndarray  # The line of the file, or the row of the sheet, on which each starts.
+    separator: str = ""  # What lay between the cells of a text file; " " for any white space.
+    missing: tuple[str, ...] = ()  # Further spellings of a missing value.
+    ended: bool = True  # Whether the last line has its line end.
+    stamps: pa.Array | None = None  # For each line of the file, the time at which a serial monitor received it.
+    objects: np.ndarray | None = None  # A sheet's cells, end to end. Numbers and dates have no text in `rows`.
+    notes: list[str] = field(default_factory=list)  # On what was left out before the cells were read.
 
-    def __init__(
-        self,
-        rows: pa.Array,
-        lines: np.ndarray,
-        separator: str = "",
-        missing: tuple[str, ...] = (),
-        ended: bool = True,
-        stamps: pa.Array | None = None,
-        objects: np.ndarray | None = None,
-    ) -> None:
-        self.lines, self.separator, self.missing, self.ended, self.stamps = lines, separator, missing, ended, stamps
+    def __post_init__(self, rows: pa.Array) -> None:
         self.starts = rows.offsets.to_numpy().astype(np.int64)
         self.widths = np.diff(self.starts)
         check_shape(1, int(self.widths.max(initial=0)))
         self.cells = pc.utf8_trim(rows.flatten(), " \t\r\n\0\x1a\xa0\u3000\ufeff\u200b")
-        self.objects = objects
-        self.notes: list[str] = []  # On what was left out before the cells were read.
-        self._typed = False if objects is None else np.array([not isinstance(cell, str) for cell in objects], bool)
+        self._typed = self.objects is not None and np.array([not isinstance(cell, str) for cell in self.objects], bool)
 
     def __len__(self) -> int:
         return len(self.widths)

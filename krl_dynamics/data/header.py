@@ -3,17 +3,15 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 
 import pandas as pd
 
-from krl_dynamics.base.units import parse_unit
+from krl_dynamics.base.units import parse_unit, split_header
 from krl_dynamics.data.grid import Grid
-from krl_dynamics.data.groups import under_groups
-from krl_dynamics.data.units import split_header
 
 _MARK = re.compile(r"^(?:#+|%+|//)\s*")
-_LABEL = re.compile(r"^\w+:\s+")  # As in "Columns: t x y".
+_LABEL = re.compile(r"(?i)^(col\w*|fields|header|names|format|data|variables):\s+")  # As in "Columns: t x y".
 _BRACKETED = re.compile(r"[(\[](.*)[)\]]")
 _SETTING = re.compile(
     r"(?i)\b(?:(?P<timed>sampl\w+|frame|time)[ _]?(?:interval|period|step|(?P<rate>rate|freq\w*))|increment|delta_x|dt)"
@@ -70,7 +68,7 @@ def read_header(grid: Grid, candidates: list[int], width: int, forced: bool = Fa
         else:
             head = Header(names, [row])
         top = head.rows[0] - 1
-        if forced or top < 0 or (names := under_groups(head.names, grid.row(top), bool(_words(grid, top)))) is None:
+        if forced or top < 0 or (names := _under_groups(head.names, grid.row(top), bool(_words(grid, top)))) is None:
             return head
         return Header(names, [top, *head.rows])
     note = "No line names every column, so they are called column1, column2 and so on."
@@ -154,3 +152,36 @@ def _with_units(names: list[str], units: list[str], row: int) -> Header:
         unit = match[1] if (match := _BRACKETED.fullmatch(cell)) else cell
         joined.append(f"{name} ({unit})" if name and unit not in ("", "-") and not split_header(name)[1] else name)
     return Header(joined, [row, row + 1])
+
+
+def _under_groups(names: list[str], upper: list[str], wordy: bool) -> list[str] | None:
+    """The names with what the row above adds to them, or None if it adds nothing, as a title does.
+
+    It names the columns that have no name, tells apart those that repeat, and may give a group of them its unit.
+
+    Args:
+        wordy: Whether that row is free of numbers, and so is no setting with its value.
+    """
+    upper = (upper + [""] * len(names))[: len(names)]
+    leads = list(accumulate((i if above else 0 for i, above in enumerate(upper)), max))
+    tiered = wordy and any(upper[1:])
+    # Where a lone column's name stands in the upper row, every name in the lower one belongs to a group.
+    merged_down = tiered and any(above and not name for name, above in zip(names, upper, strict=True))
+    joined = []
+    for i, (name, lead) in enumerate(zip(names, leads, strict=True)):
+        unit = split_header(upper[lead])[1]
+        if not name:
+            joined.append(upper[i] if tiered else "")
+        elif names.count(name) > 1:
+            joined.append(f"{upper[lead]} {name}".strip())
+        elif tiered and unit and not split_header(name)[1] and (merged_down or _alike(name, names[lead])):
+            joined.append(f"{name} ({unit.text})")
+        else:
+            joined.append(name)
+    repeats, left = (len(list(filter(None, some))) - len(set(filter(None, some))) for some in (names, joined))
+    return joined if joined != names and (left < repeats or not repeats) else None
+
+
+def _alike(name: str, first: str) -> bool:
+    """Whether two names are members of one series: Trial 1 and Trial 2, or x and y."""
+    return re.sub(r"\d+|\b[xyzXYZ]\b", "#", name) == re.sub(r"\d+|\b[xyzXYZ]\b", "#", first)

@@ -1,29 +1,19 @@
 """Where the table lies in a grid, and notes on all that lies around it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from krl_dynamics.base.errors import DataError
+from krl_dynamics.base.errors import DataError, at_lines, count, option
 from krl_dynamics.data.grid import Grid
-from krl_dynamics.data.header import Header, are_numbered, read_header, stated_rate
+from krl_dynamics.data.header import Header, are_numbered, read_header
 from krl_dynamics.data.limits import check_shape
-from krl_dynamics.data.messages import at_lines, count, option
 from krl_dynamics.data.rows import Rows, commonest
 
 
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """Where the table lies."""
+def find_layout(grid: Grid, header: int | str | None) -> tuple[list[str], np.ndarray, list[str]]:
+    """The names and rows of the largest table in the grid, or of the one under the header on a given line, and notes.
 
-    names: list[str]  # One for each column; empty where the header has none.
-    rows: np.ndarray  # The rows of the grid that hold data.
-    notes: list[str]  # What was left out, by its lines. Reports are shared, so its text, which may be private, is not.
-    rate: float | None  # Samples per second, if the lines above the table state them.
-
-
-def find_layout(grid: Grid, header: int | str | None) -> Layout:
-    """The largest table in the grid, or the one under the header on a given line. None means no header."""
+    The notes give what was left out by its lines alone. Reports get shared, and a title may name a person.
+    """
     rows = Rows(grid, _header_row(grid, header))
     top, start, stop = rows.bounds()
     width = commonest(grid.extents[start:stop][rows.data[start:stop]])
@@ -42,8 +32,7 @@ def find_layout(grid: Grid, header: int | str | None) -> Layout:
         raise DataError("It has a header and no rows of data. Check that the export finished.")
     names, body, beside = _own_columns(grid, body, head.names, width)
     check_shape(len(body), len(names))
-    notes = [*grid.notes, *head.notes, *notes, *beside, *_skipped(grid, body, head), *_spanning(grid)]
-    return Layout(names, body, notes, stated_rate(grid, int(body[0])))
+    return names, body, [*grid.notes, *head.notes, *notes, *beside, *_skipped(grid, body, head), *_spanning(grid)]
 
 
 def _own_columns(grid: Grid, body: np.ndarray, names: list[str], width: int) -> tuple[list[str], np.ndarray, list[str]]:

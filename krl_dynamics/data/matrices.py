@@ -98,7 +98,7 @@ def variables_frame(variables: Mapping[str, Any]) -> pd.DataFrame:
     found = [item for name, value in variables.items() for item in _columns(str(name), value)]
     columns = {name: values for name, values in found if values is not None}
     if not columns:
-        raise DataError("It has no arrays of real numbers. Save a plain vector for each quantity.")
+        raise DataError("It has no arrays of real numbers. Save it again with a plain vector for each quantity.")
     rows = max(map(len, columns.values()))
     check_shape(rows, len(columns))
     frame = pd.DataFrame(
@@ -110,27 +110,14 @@ def variables_frame(variables: Mapping[str, Any]) -> pd.DataFrame:
     return frame
 
 
-def _are_records(value: Any) -> bool:
-    """Whether this is an array of structs with single values in the same fields, one struct for each sample."""
-    return (
-        isinstance(value, list)
-        and len(value) > 1
-        and all(
-            isinstance(item, Mapping) and item.keys() == value[0].keys() and all(map(np.isscalar, item.values()))
-            for item in value
-        )
-    )
-
-
 def _columns(name: str, value: Any) -> Iterator[tuple[str, np.ndarray | None]]:
-    if type(value).__name__ == "MatlabOpaque":
-        value = None
     if hasattr(value, "_fieldnames"):  # A MATLAB struct inside a two-dimensional cell array.
         value = {field: getattr(value, field) for field in value._fieldnames}
-    if isinstance(value, np.ndarray) and value.dtype.names:
+    if isinstance(value, np.ndarray) and value.dtype.names and type(value).__name__ != "MatlabOpaque":
         value = {field: value[field] for field in value.dtype.names}
-    if _are_records(value):
-        value = {field: np.array([record[field] for record in value]) for field in value[0]}
+    structs = isinstance(value, list) and len(value) > 1 and all(isinstance(item, Mapping) for item in value)
+    if structs and (records := pd.DataFrame(value)).map(np.isscalar).all(axis=None):  # One struct for each sample.
+        value = {key: np.array(records[key].tolist()) for key in records}
     if isinstance(value, Mapping):
         for field, item in value.items():
             yield from _columns(f"{name}.{field}" if name else field, item)

@@ -86,13 +86,8 @@ class Rows:
                 apart = cells[0] in leads  # Spaces split any message into cells, and the same table goes on after it.
             apart |= not seen and data[row] <= 5  # Settings, or the end of the last session, above the first header.
             follows = breaks and data[breaks[-1]] == data[row]
-            if (
-                data[row]
-                and cells not in seen
-                and apart
-                and not follows
-                and self.wordy[row] * 2 >= min(self.numeric.sum(), 4)
-            ):
+            wordy = self.wordy[row] * 2 >= min(self.numeric.sum(), 4)
+            if data[row] and cells not in seen and apart and wordy and not follows:
                 breaks.append(row)
             if not data[row] or row in breaks[-1:]:
                 leads.add(cells[0])
@@ -134,9 +129,8 @@ class Rows:
         after = np.arange(len(grid)) > last
         if width > 1:
             apart = (grid.widths < width) | (after & (np.cumsum(self.after_blank & after) > 0))
-            keep &= ~(
-                lead & (self.numbers == 0) & np.where(self.numeric[0], alone | apart | (self.wordy > 1), alone & apart)
-            )
+            message = np.where(self.numeric[0], alone | apart | (self.wordy > 1), alone & apart)
+            keep &= ~(lead & (self.numbers == 0) & message)
         elif self.numeric[0]:
             keep &= ~(lead & after)
             # In a single column an empty line is an empty cell, unless the whole file is double-spaced.

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from krl_dynamics.base.errors import DataError, KRLError, check_choice, listing
+from krl_dynamics.base.units import split_header
 from krl_dynamics.data.run import Run
 from krl_dynamics.data.selection import Spec
 from krl_dynamics.data.table import read_table
 from krl_dynamics.data.table_runs import table_runs
-from krl_dynamics.data.units import split_header
 
 
 def read_runs(

@@ -11,14 +11,12 @@ import numpy as np
 import pandas as pd
 import sympy
 
-from krl_dynamics.base.errors import DataError, FormulaError
+from krl_dynamics.base.errors import DataError, FormulaError, at_lines, option
 from krl_dynamics.base.formula import names_in, parse_formula
 from krl_dynamics.base.graph import Program, evaluate, variable
-from krl_dynamics.base.units import Unit, parse_unit
-from krl_dynamics.data.columns import lines, look_up, no_such_column, numbers
-from krl_dynamics.data.messages import at_lines, option
-from krl_dynamics.data.patterns import pattern_matches
-from krl_dynamics.data.units import remark, split_header
+from krl_dynamics.base.units import Unit, parse_unit, remark, split_header
+from krl_dynamics.data.columns import lines, look_up, no_such_column, numbers, pattern_matches
+from krl_dynamics.data.typed import typed_series
 
 Spec = str | int | float
 TIME_KEYS = ("time", "t")  # What `units` calls the clock.
@@ -79,7 +77,8 @@ class Selector:
         own = [key for key in keys if key in self.units] or [key for key in self.units if self.column(key) == name]
         if own:
             return self._given(own[0]), True
-        typed = self.frame.attrs.get("units", {}).get(name)
+        column = self.frame[name]
+        typed = typed_series(column)[1] if column.dtype.kind == "O" else self.frame.attrs.get("units", {}).get(name)
         return parse_unit(typed) if typed else split_header(name)[1], False
 
     def quantity(self, spec: Spec, key: str) -> Quantity:
@@ -129,9 +128,7 @@ class Selector:
             if not re.search(r"[-+*/^`]|\w\(", re.sub(r"\s\(.*?\)", "", text)) or ("#" in text and "`" not in text):
                 raise no_such_column(self.frame, text.replace("*", self.star or "*")) from None
             if pattern_matches(self.frame, text):
-                raise DataError(
-                    f"No column matches {text!r} where * is {self.star!r}. Name the runs one by one."
-                ) from None
+                raise DataError(f"No column matches {text!r} where * is {self.star!r}. Name each run's.") from None
             raise DataError(f"{no_such_column(self.frame, text)} Nor is it a formula. {error}") from None
         names = {symbol: self.column(symbol) for symbol in sorted(names_in(expression))}
         for symbol, name in names.items():

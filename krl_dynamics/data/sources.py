@@ -12,16 +12,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from krl_dynamics.base.errors import DataError, suggestion
-from krl_dynamics.base.text import decode
+from krl_dynamics.base.errors import DataError
+from krl_dynamics.base.text import decode, read_bytes
 from krl_dynamics.data import limits
 from krl_dynamics.data.delimited import text_grid
 from krl_dynamics.data.grid import Grid
 from krl_dynamics.data.matrices import read_arrays, variables_frame
-from krl_dynamics.data.messages import option
-from krl_dynamics.data.objects import native
-from krl_dynamics.data.strays import without_strays
-from krl_dynamics.data.workbook import sheet_grid, unsplit_text
+from krl_dynamics.data.options import Options
+from krl_dynamics.data.typed import native
+from krl_dynamics.data.workbook import sheet_grid
 
 _MARKUP = re.compile(r'(?s)\s*(\{\s*["}]|\[\s*\{|\[\s*\[[^\n]*\],|<[?!]|<[A-Za-z].*?(</|/>))')
 
@@ -34,9 +33,7 @@ def source_name(source: Any) -> str:
     return (Path(path).name or str(path))[:200] if isinstance(path, str | os.PathLike) else "the table"
 
 
-def open_source(
-    source: Any, sheet: Any, separator: str | None, decimal: str | None, missing: tuple[str, ...], encoding: str | None
-) -> Grid | pd.DataFrame:
+def open_source(source: Any, options: Options) -> Grid | pd.DataFrame:
     """Cells that still need a layout and types, or a frame that has them. A file's first bytes say what it is."""
     if isinstance(source, pd.DataFrame):
         return source
@@ -52,15 +49,13 @@ def open_source(
         if raw.startswith(b"PAR1") and b"\0" in raw:
             return _read_parquet(raw)
         if archive or raw.startswith(b"\xd0\xcf\x11\xe0"):
-            raw, notes = without_strays(archive) if archive else (raw, [])
-            grid = sheet_grid(raw, sheet, missing)
-            grid.notes = notes
-            text = unsplit_text(grid)
-            return grid if text is None else text_grid(text, separator, decimal, missing)
-        raw = _text(raw, encoding)
+            return sheet_grid(raw, archive, options)
+        if raw.startswith((b"\x1f\x8b", b"%PDF", b"\x89PNG", b"\xff\xd8\xff", b"BZh9", b"\xfd7zXZ")):
+            raise DataError("It is compressed, or not a table. Unpack it, or export the data as CSV.")
+        raw = decode(raw, options.encoding)
     if _MARKUP.match(raw[:100_000]):
         raise DataError("It is JSON, XML or HTML. Export the data as CSV.")
-    return text_grid(raw, separator, decimal, missing)
+    return text_grid(raw, options)
 
 
 def _array_form(raw: bytes, archive: zipfile.ZipFile | None, name: str) -> str | None:
@@ -73,36 +68,12 @@ def _array_form(raw: bytes, archive: zipfile.ZipFile | None, name: str) -> str |
     return "a MAT-file" if b"\0" in raw[:128] and (raw.startswith(b"MATLAB") or name.lower().endswith(".mat")) else None
 
 
-def _text(raw: bytes, encoding: str | None) -> str:
-    if raw.startswith((b"\x1f\x8b", b"%PDF", b"\x89PNG", b"\xff\xd8\xff", b"BZh9", b"\xfd7zXZ")):
-        raise DataError("It is compressed, or not a table. Unpack it, or export the data as CSV.")
-    try:
-        return decode(raw, encoding)
-    except UnicodeError:
-        raise DataError(
-            f"It is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, nor in another format that is read. "
-            f"Save it as CSV in UTF-8, or name its encoding, as in {option('encoding', 'cp932')}."
-        ) from None
-
-
 def _contents(source: Any) -> bytes | str:
-    if hasattr(source, "read"):
-        raw = source.read(limits.MAX_BYTES + 1)
-    elif isinstance(source, str | os.PathLike):
-        path = Path(os.path.expanduser(source))
-        try:
-            limits.check_bytes(size := path.stat().st_size)
-            with path.open("rb") as file:
-                raw = file.read(size or limits.MAX_BYTES + 1)  # A pipe has no size.
-        except FileNotFoundError:
-            near = sorted(item.name for item in path.parent.glob("*.*")) if path.parent.is_dir() else []
-            hint = suggestion(path.name, near) if near else "Check the path."
-            raise DataError(f"There is no such file in {str(path.parent)!r}. {hint}") from None
-        except OSError as error:
-            raise DataError(f"{error.strerror}. Give the path of a file that you can read.") from None
-    else:
+    if isinstance(source, str | os.PathLike):
+        return read_bytes(source, limits.MAX_BYTES)
+    if not hasattr(source, "read"):
         raise DataError(f"Expected a path, an open file or a DataFrame, and got {type(source).__name__}.")
-    limits.check_bytes(len(raw))
+    limits.check_bytes(len(raw := source.read(limits.MAX_BYTES + 1)))
     return raw
 
 

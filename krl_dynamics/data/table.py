@@ -3,17 +3,18 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from krl_dynamics.base.errors import DataError, check_choice
+from krl_dynamics.base.errors import DataError
+from krl_dynamics.data.boards import RECEIVED
 from krl_dynamics.data.columns import look_up, pack_lines
-from krl_dynamics.data.dates import ORDERS
 from krl_dynamics.data.grid import Grid
+from krl_dynamics.data.header import stated_rate
 from krl_dynamics.data.layout import find_layout
-from krl_dynamics.data.serial import RECEIVED
+from krl_dynamics.data.options import Options
 from krl_dynamics.data.sources import open_source, source_name
 from krl_dynamics.data.typed import typed_frame
 
@@ -51,12 +52,11 @@ def read_table(
     """
     separator = _SEPARATOR_NAMES.get(separator or "", separator)
     marks = tuple(map(str, [missing] if isinstance(missing, str | int | float) else missing))
-    _check_options(header, separator, decimal, dates, encoding)
-    name = source_name(source)
+    options, name = Options(sheet, header, separator, decimal, dates, marks, encoding), source_name(source)
     try:
-        found = open_source(source, sheet, separator, decimal, marks, encoding)
+        found = open_source(source, options)
         if isinstance(found, Grid):
-            frame = _grid_frame(found, header, decimal, dates, marks, text)
+            frame = _grid_frame(found, options, [text] if isinstance(text, str) else text)
         else:
             frame = found.set_axis(_distinct([_label(column) for column in found.columns]), axis=1)
             frame.attrs = {"notes": (), **found.attrs}
@@ -68,38 +68,17 @@ def read_table(
     return frame
 
 
-def _check_options(header: Any, separator: Any, decimal: Any, dates: Any, encoding: Any) -> None:
-    if header not in (None, "auto") and (isinstance(header, bool) or not isinstance(header, int | np.integer)):
-        raise DataError(f"The header must be a line number from 1, 'auto' or None, not {header!r}.")
-    if separator is not None and (not isinstance(separator, str) or len(separator) != 1 or separator in '"\r\n'):
-        raise DataError(f"The separator must be one character, 'tab' or 'space', not {separator!r}.")
-    if decimal not in (None, ".", ","):
-        raise DataError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
-    if dates is not None:
-        check_choice("order of dates", dates, ORDERS, DataError)
-    try:
-        "".encode(encoding or "utf-8")
-    except LookupError:
-        raise DataError(f"Unknown encoding {encoding!r}. Give a name such as 'cp1251' or 'utf-16-le'.") from None
-
-
-def _grid_frame(
-    grid: Grid, header: Any, decimal: str | None, dates: str | None, missing: tuple[str, ...], text: Any
-) -> pd.DataFrame:
-    layout = find_layout(grid, header)
-    lines = grid.lines[layout.rows]
-    names, cells = layout.names, [grid.contents(i, layout.rows) for i in range(len(layout.names))]
+def _grid_frame(grid: Grid, options: Options, text: Iterable[str] | bool) -> pd.DataFrame:
+    names, rows, notes = find_layout(grid, options.header)
+    lines, cells = grid.lines[rows], [grid.contents(i, rows) for i in range(len(names))]
     if grid.stamps is not None:
         names, cells = [*names, RECEIVED], [*cells, grid.stamps.take(lines - 1)]
     columns = dict(zip(_distinct([_label(name) for name in names]), cells, strict=True))
-    if not isinstance(text, bool):
-        text = [look_up(pd.DataFrame(columns=[*columns]), name) for name in ([text] if isinstance(text, str) else text)]
-    frame = typed_frame(
-        columns, lines, decimal, dates, missing, grid.separator, columns if text is True else text or ()
-    )
+    kept = [*columns] if text is True else [look_up(pd.DataFrame(columns=[*columns]), name) for name in text or ()]
+    frame = typed_frame(columns, lines, replace(options, text=kept), grid.separator)
     unnamed = tuple(column for column, name in zip(columns, names, strict=True) if not name)
-    notes = (*layout.notes, *frame.attrs["notes"])
-    frame.attrs |= {"notes": notes, "lines": pack_lines(lines), "unnamed": unnamed, "rate": layout.rate}
+    frame.attrs["notes"] = (*notes, *frame.attrs["notes"])
+    frame.attrs |= {"lines": pack_lines(lines), "unnamed": unnamed, "rate": stated_rate(grid, rows[0])}
     return frame
 
 

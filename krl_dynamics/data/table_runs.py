@@ -3,22 +3,20 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from krl_dynamics.base.errors import DataError, listing, suggestion
-from krl_dynamics.data.assembly import Request, assemble, join
+from krl_dynamics.base.units import remark, split_header
+from krl_dynamics.data.assembly import assemble, join
 from krl_dynamics.data.clock import find_clock, no_clock
-from krl_dynamics.data.columns import find_column, typed_column
+from krl_dynamics.data.columns import beside, find_column, typed_column
 from krl_dynamics.data.dates import ANY_DATE
-from krl_dynamics.data.patterns import beside
 from krl_dynamics.data.run import Run
 from krl_dynamics.data.selection import TIME_KEYS, Selector, Spec, wildcard_values
-from krl_dynamics.data.units import remark, split_header
 
 _TRIALS = re.compile(r"(?i)[ _#]*(trial|episode|experiment|trajectory|run)[ _#]*(?:id|number)?")
 
@@ -48,23 +46,20 @@ def table_runs(
     trial = labels or _trial_column(frame, specs)
     runs: list[Run] = []
     empty = []
-    choices: Sequence[str | None] = stars if stars else [None]
     starred = set() if columns or time is None else {name for star in stars if (name := whole.at(star).column(time))}
-    for star in choices:
+    for star in [*stars] or [None]:
         selector = whole.at(star)
         chosen = columns or _every_channel(selector, time, trial, starred)
         for key in units.keys() - {*chosen, *TIME_KEYS}:
             if selector.column(key) is None:
-                raise DataError(
-                    f"There is a unit for {key!r}, but no such channel. {suggestion(key, ['time', *chosen])}"
-                )
-        request = Request(time, chosen, _rate(selector, rate), trial)
-        name = frame.attrs["source"] + ("" if star is None else f", run {star}")
+                offer = suggestion(key, ["time", *chosen])
+                raise DataError(f"There is a unit for {key!r}, but no such channel. {offer}")
+        hertz, name = _rate(selector, rate), frame.attrs["source"] + ("" if star is None else f", run {star}")
         if clocks:
             groups = {spec: {key: chosen[key] for key in clocks if clocks[key] == spec} for spec in clocks.values()}
-            found = join([assemble(selector, replace(request, time=t, columns=c), name) for t, c in groups.items()])
+            found = join([assemble(selector, t, own, hertz, trial, name) for t, own in groups.items()])
         else:
-            found = assemble(selector, request, name)
+            found = assemble(selector, time, chosen, hertz, trial, name)
         empty += [] if found else [name]
         runs += found
     for key in columns or ([] if runs else ["any channel"]):

@@ -1,6 +1,7 @@
 """Columns of cells as numbers, dates, truth values or text."""
 
-from collections.abc import Collection, Mapping
+import datetime
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krl_dynamics.base.errors import DataError
+from krl_dynamics.base.errors import DataError, at_lines, count, option, quoted
 from krl_dynamics.data.cells import NumberColumn, is_marked, is_missing, matches
 from krl_dynamics.data.dates import ANY_DATE, parse_dates
-from krl_dynamics.data.messages import at_lines, count, option, quoted
-from krl_dynamics.data.objects import as_text, native
+from krl_dynamics.data.options import Options
+
+_PLAIN = Options()
 
 
 def typed_series(column: pd.Series) -> tuple[pd.Series, str]:
@@ -22,53 +24,32 @@ def typed_series(column: pd.Series) -> tuple[pd.Series, str]:
 
 
 def typed_frame(
-    columns: Mapping[str, pa.Array | np.ndarray],
-    lines: np.ndarray,
-    decimal: str | None = None,
-    dates: str | None = None,
-    missing: tuple[str, ...] = (),
-    separator: str = "",
-    text: Collection[str] = (),
-    codes: bool = True,
+    columns: Mapping[str, pa.Array | np.ndarray], lines: np.ndarray, options: Options = _PLAIN, separator: str = ""
 ) -> pd.DataFrame:
-    """Each column in the one type that all its cells have, and otherwise as text. Only text is parsed.
+    """Each column in the one type that all its cells have, or else as text. Among objects only text is parsed.
 
     Its attrs are "notes"; "codes", the columns that stay text only since they look like identifiers; and by column:
     "units" that were typed in the cells, "problems" that left nearly all numbers or dates as text, and "remarks", the
     note that concerns that column alone.
-
-    Args:
-        columns: Text, or an array of objects, some of which have a type already.
-        text: Columns to leave as text.
-        codes: Whether to leave identifiers such as 007 as text.
     """
     objects = {name: cells for name, cells in columns.items() if isinstance(cells, np.ndarray)}
-    held = {name: own for name in objects if name not in text and (own := native(objects[name], missing)) is not None}
-    texts = {**columns, **{name: as_text(cells, name not in held) for name, cells in objects.items()}}
-    frame = _parsed(texts, lines, decimal, dates, missing, separator, text, codes)
-    for name, own in held.items():
+    held = {name: native(cells, options.missing) for name, cells in objects.items() if name not in options.text}
+    texts = {name: as_text(cells, spell=held.get(name) is None) for name, cells in objects.items()}
+    frame = _parsed({**columns, **texts}, lines, options, separator)
+    for name, own in ((name, own) for name, own in held.items() if own is not None):
         parsed = frame[name].dropna()
         alike = parsed.dtype.kind == own.dtype.kind or {parsed.dtype.kind, own.dtype.kind} <= set("iuf")
         if len(parsed) and (not alike or name in frame.attrs["units"]):
-            columns = {**columns, name: as_text(objects[name], True)}
-            return typed_frame(columns, lines, decimal, dates, missing, separator, text, codes)
+            return typed_frame({**columns, name: as_text(objects[name])}, lines, options, separator)
         frame[name] = pd.concat([own, parsed]) if len(parsed) else own
     return frame
 
 
-def _parsed(
-    columns: Mapping[str, pa.Array],
-    lines: np.ndarray,
-    decimal: str | None,
-    dates: str | None,
-    missing: tuple[str, ...],
-    separator: str,
-    text: Collection[str],
-    codes: bool,
-) -> pd.DataFrame:
-    free = {name: cells for name, cells in columns.items() if name not in text}
+def _parsed(columns: Mapping[str, pa.Array], lines: np.ndarray, options: Options, separator: str) -> pd.DataFrame:
+    decimal, missing = options.decimal, options.missing
+    free = {name: cells for name, cells in columns.items() if name not in options.text}
     numeric = {name: NumberColumn(cells, missing) for name, cells in free.items() if _has_numbers(cells, missing)}
-    coded = tuple(name for name, column in numeric.items() if codes and column.are_codes())
+    coded = tuple(name for name, column in numeric.items() if options.codes and column.are_codes())
     whole = {name: column for name, column in numeric.items() if not column.strangers.any() and name not in coded}
     marks = {name: set() if decimal else column.marks() for name, column in whole.items()}
     in_file = set().union(*marks.values())
@@ -77,22 +58,20 @@ def _parsed(
     typed: dict[str, Any] = {}
     remarks, problems = {}, {}
     for name, cells in columns.items():
-        if name in text or name in coded:
+        if name not in free or name in coded:
             typed[name] = _text(cells, missing)
             continue
         absent = numeric[name].absent if name in numeric else is_missing(cells, missing)
         if name in whole:
             mark = decimal or _decimal_mark(name, whole[name], marks[name] or in_file, lines, separator)
             typed[name] = _numbers(whole[name], mark)
-            strangers = np.zeros(len(cells), bool)
         else:
             try:
-                typed[name] = _dates_or_truths(cells, absent, dates)
+                typed[name] = _dates_or_truths(cells, absent, options.dates)
             except DataError as error:
                 typed[name], problems[name] = None, f"In column {name!r}, {error}"
-            strangers = numeric[name].strangers if name in numeric else ~absent
         if typed[name] is None:
-            typed[name] = _text(cells, missing)
+            typed[name], strangers = _text(cells, missing), numeric[name].strangers if name in numeric else ~absent
             if name not in problems and (problem := _nearly(name, cells, absent, strangers, lines)):
                 problems[name] = problem
         elif len(spelt := np.flatnonzero(absent & ~is_marked(cells, ()))):
@@ -112,8 +91,7 @@ def _parsed(
 def _has_numbers(cells: pa.Array, missing: tuple[str, ...]) -> bool:
     """A quick look that spares long columns of plain text the search for numbers."""
     sample = cells.take(np.linspace(0, len(cells) - 1, min(len(cells), 50)).astype(int))
-    column = NumberColumn(sample, missing)
-    return not column.strangers.all()
+    return not NumberColumn(sample, missing).strangers.all()
 
 
 def _marks_beside_ungrouped(columns: Collection[NumberColumn]) -> set[str]:
@@ -181,3 +159,34 @@ def _nearly(name: str, cells: pa.Array, absent: np.ndarray, strangers: np.ndarra
                 f"Correct it, or mark it as missing with {option('missing', cell[:50])}; a * there matches anything."
             )
     return ""
+
+
+def native(cells: np.ndarray, missing: Iterable[str] = ()) -> pd.Series | None:
+    """The cells that are not text, by their row, in one of NumPy's types; None if there are none or they differ."""
+    held = pd.Series(cells, dtype=object)[[not isinstance(cell, str) for cell in cells]].dropna()
+    kind = pd.api.types.infer_dtype(held)
+    if kind in ("floating", "integer", "mixed-integer-float", "decimal"):
+        held = pd.to_numeric(held)
+        held = held[~held.isin(pd.to_numeric(pd.Series(list(missing), dtype=object), errors="coerce"))]
+        return held.astype(np.int64) if ((held == held.round()) & (held.abs() <= 2**53)).all() else held
+    if kind in ("date", "datetime", "datetime64"):
+        zones = {getattr(cell, "tzinfo", None) for cell in held}
+        return None if None in zones and len(zones) > 1 else pd.to_datetime(held, utc=len(zones) > 1, errors="coerce")
+    if len(held) and all(isinstance(cell, datetime.time | datetime.timedelta) for cell in held):
+        return pd.to_timedelta(held.map(_since_midnight))
+    return (held.astype(bool) if len(held) == len(cells) else held.astype(float)) if kind == "boolean" else None
+
+
+def as_text(cells: Iterable[object], spell: bool = True) -> pa.Array:
+    """The cells that are text. The others are spelt out, as labels and names need, or else left empty."""
+    texts = [cell.strip() if isinstance(cell, str) else _spelt(cell) if spell else "" for cell in cells]
+    return pa.array(texts, pa.large_string())
+
+
+def _spelt(cell: object) -> str:
+    return "" if pd.isna(cell) is True else str(cell).removesuffix(".0")
+
+
+def _since_midnight(cell: datetime.time | datetime.timedelta) -> datetime.timedelta:
+    start = datetime.datetime.min
+    return datetime.datetime.combine(start, cell, None) - start if isinstance(cell, datetime.time) else cell

@@ -1,6 +1,9 @@
 """One sheet of an xlsx, xls, xlsb or ods workbook as a grid of cells."""
 
 import io
+import re
+import zipfile
+import zlib
 from itertools import chain
 
 import numpy as np
@@ -8,28 +11,39 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from krl_dynamics.base.errors import DataError, listing, suggestion
+from krl_dynamics.base.errors import DataError, listing, option, suggestion
+from krl_dynamics.data.delimited import text_grid
 from krl_dynamics.data.grid import Grid
 from krl_dynamics.data.limits import check_shape
-from krl_dynamics.data.messages import option
-from krl_dynamics.data.objects import as_text
+from krl_dynamics.data.options import Options
+from krl_dynamics.data.typed import as_text
+
+_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d{1,7})"[^>]*(?<!/)>')
+_LARGE = 2_000_000  # Cells. A smaller rectangle costs too little to matter.
+_FEW = 100  # More cells than this are no strays.
+# An ods file counts its empty rows and cells, so a gap can be shortened with no cell lost.
+_EMPTY = rb"(?:(?!value)[^>])*/>"
+_GAPS = {
+    rb'(rows-repeated=")\d{4,}(?="[^>]*>(?:\s*<table:table-cell' + _EMPTY + rb")*\s*</table:table-row>)": rb"\g<1>1000",
+    rb'(columns-repeated=")\d{3,}(?="' + _EMPTY + b")": rb"\g<1>100",
+}
 
 
-def sheet_grid(raw: bytes, sheet: str | int | None, missing: tuple[str, ...]) -> Grid:
-    """The cells of the sheet with this name or position, or of the only sheet that has a table."""
+def sheet_grid(raw: bytes, archive: zipfile.ZipFile | None, options: Options) -> Grid:
+    """The cells of the sheet that the options name, or of the only sheet that has a table."""
+    raw, notes = _without_strays(archive) if archive else (raw, [])
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
-        if sheet is None:
-            return _only_table(book, missing)
-        return _grid(book, _find_sheet(book.sheet_names, sheet), missing)
+        name = None if options.sheet is None else _find_sheet(book.sheet_names, options.sheet)
+        grid = _only_table(book, options.missing) if name is None else _grid(book, name, options.missing)
     except CalamineError as error:
-        remedy = (
-            "Delete any stray cells far from the table" if "limit" in str(error) else "Save it again as xlsx or CSV"
-        )
+        remedy = "Delete any stray cells far from the table" if "limit" in str(error) else "Save it again as xlsx"
         raise DataError(f"It cannot be opened as a workbook ({error}). {remedy}.") from None
+    grid.notes = notes
+    return grid if (text := _unsplit_text(grid)) is None else text_grid(text, options)
 
 
-def unsplit_text(grid: Grid) -> str | None:
+def _unsplit_text(grid: Grid) -> str | None:
     """The lines of a CSV file that a spreadsheet opened into one column, or None if the sheet is not that."""
     if grid.extents.max(initial=0) != 1 or len(grid) < 2:
         return None
@@ -54,11 +68,8 @@ def _grid(book: CalamineWorkbook, name: str, missing: tuple[str, ...]) -> Grid:
 
 def _only_table(book: CalamineWorkbook, missing: tuple[str, ...]) -> Grid:
     """Empty sheets, hidden ones and pages of remarks do not count against a sheet with rows of numbers."""
-    shown = [
-        sheet.name
-        for sheet in book.sheets_metadata
-        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
-    ]
+    plain = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
+    shown = [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == plain]
     tables: dict[str, Grid] = {}
     others: dict[str, Grid] = {}
     for name in shown:
@@ -81,3 +92,38 @@ def _find_sheet(names: list[str], sheet: str | int) -> str:
     if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
         return names[int(wanted) - 1]
     raise DataError(f"There is no sheet {sheet!r}; positions start at 1. {suggestion(sheet, names)}")
+
+
+def _without_strays(archive: zipfile.ZipFile) -> tuple[bytes, list[str]]:
+    """The workbook, and a note on any cells taken out: calamine fills a sheet's whole rectangle, at 32 bytes a cell."""
+    if not {"[Content_Types].xml", "mimetype"} & {*(names := dict.fromkeys(archive.namelist()))}:
+        raise DataError(f"It is a zip archive of {listing(names, 4)}. Unpack it, and give the file that has the table.")
+    packed, strays = io.BytesIO(), []
+    with zipfile.ZipFile(packed, "w") as copy:
+        for name in names:
+            try:
+                xml = archive.read(name)
+            except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+                raise DataError("It is damaged or has a password. Save it again.") from None
+            for pattern, shorter in _GAPS.items() if name == "content.xml" else ():
+                xml = re.sub(pattern, shorter, xml)
+            if far := name.startswith("xl/worksheets/") and _far_cells(xml):
+                xml = re.sub(rb'(?s)<((?:\w+:)?c) [^>]*?\br="(?:%b)".*?</\1>' % b"|".join(far), b"", xml)
+                strays += [cell.decode() for cell in far]
+            copy.writestr(name, xml)
+    return packed.getvalue(), [f"Skipped the workbook's stray cells at {listing(strays, 3)}."] * bool(strays)
+
+
+def _far_cells(xml: bytes) -> list[bytes]:
+    """The cells that lie far beyond the others, in a sheet that they make large."""
+    last = re.match(rb'row [^>]*?\br="(\d+)', xml[max(xml.rfind(b"row "), 0) :][:200])
+    widest = 26 ** (1 + sum(bool(re.search(rb' r="[A-Z]{%d}' % letters, xml)) for letters in (2, 3)))
+    if (last and int(last[1]) * widest < max(_LARGE, len(xml))) or not (cells := _CELL.findall(xml)):
+        return []
+    # Base 36 spares a conversion of the letters, and keeps their order and rough distance.
+    places = np.array([(int(row), int(column, 36)) for column, row in cells])
+    far = (places > 3 * np.median(places, axis=0) + [1000, 500]).any(axis=1)
+    far &= far.sum() <= _FEW
+    if (np.ptp(places[~far], axis=0) + 1).prod() > max(10 * _LARGE, 100 * len(cells)):
+        raise DataError("A sheet has a few cells spread over a vast area. Delete any stray cells far from the table.")
+    return [b"".join(cells[i]) for i in np.flatnonzero(far)]

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.io import savemat
 
 from krl_dynamics import KRLError, read_runs, read_table
-from krl_dynamics.data.labels import one_spelling
+from krl_dynamics.base.labels import one_spelling
 
 T, Q = 0.02 * np.arange(6), np.array([0.012, 0.124, 0.233, -0.338, 0.437, 0.528])
 SAMPLES = [

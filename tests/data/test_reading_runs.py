@@ -1,14 +1,15 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import typer
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import constants
 
-from krl_dynamics import KRLError, read_runs
+from krl_dynamics import KRLError, System, read_runs
 from krl_dynamics.cli.reading import LogOptions, Logs, with_reading
-from krl_dynamics.data import patterns
+from krl_dynamics.data import columns as patterns
 
 SIDE_BY_SIDE = "Time (s) #1;Angle (°) #1;Time (s) #2;Angle (°) #2\n0;90;0;180\n0,5;45;0,25;90\n1;0;;\n"
 SWING = np.sin(np.arange(40) / 3) / 2
@@ -33,6 +34,16 @@ SWING = np.sin(np.arange(40) / 3) / 2
         ("q (psi)", constants.psi, "Pa"),
         ("torque_nm", 1, "N*m"),
         ("period (ms)", 1e-3, "s"),
+        ("Thrust (MN)", 1e6, "N"),
+        ("P_MW", 1e6, "W"),
+        ("k (W/(cm K))", 100, "W/m/K"),
+        ("x (in)", constants.inch, "m"),
+        ("Tank (L)", constants.liter, "m^3"),
+        ("batt_mv", 1e-3, "V"),
+        ("T (deg K)", 1, "K"),
+        ("T (deg C)", 1, "deg C"),
+        ("T1 (deg)", 1, "deg"),
+        *[(name, 1, None) for name in ("y_grad", "wheel_fl", "steps_per_mm", "c mg/mL", "sales_us")],
         ("q (g)", 1, "g"),
         ("temp (deg)", 1, "deg"),
         *[(name, 1, None) for name in ("v_ms", "flow_in", "theta_d", "q (min)", "F(d)", "h/L", "q_deg2", "m1")],
@@ -43,6 +54,30 @@ def test_a_header_gives_the_unit(header, size, unit):
     assert_allclose(run["q"], [10 * size, 20 * size], rtol=1e-12)
     assert run.units.get("q") == unit
     assert any(note.startswith("Converted") for note in run.notes) == (size != 1)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        *("Temp (in)", "Flow (in)", "Motor (L)", "Heater (MV)", "CURRENT (MA)", "Moisture 10 cm", "price_ma"),
+        *("log P (kPa)", "P (mw)", "x (furlongs)", "n (100 rpm)", "c (mM)", "R (kΩ)", "Q (mAh)", "m (mg)"),
+    ],
+)
+def test_a_column_whose_unit_is_unknown_doubtful_or_kept_stays_as_written_and_says_so(header):
+    (run,) = read_runs({"t": [0, 1], header: [10, 20]}, columns={"q": header})
+    assert run["q"].tolist() == [10, 20] and "is used as it is written" in run.notes[0]
+
+
+def test_cells_with_different_units_are_converted_each_by_its_own(saved):
+    cells = {"t": ["0 s", "500 ms", "1 min"], "x": ["12 cm", "50 mm", "1 ft"]}
+    for source in (pd.DataFrame(cells), saved(pd.DataFrame(cells).to_csv(index=False))):
+        (run,) = read_runs(source, "t", ["x"])
+        assert_allclose([run.t, run["x"]], [[0, 0.5, 60], [0.12, 0.05, constants.foot]])
+
+
+def test_a_loggers_padded_numbers_are_numbers_and_its_labels_are_not(saved):
+    first, second = read_runs(saved("trial,t_ms,x\n" + "007,0000,08\n007,0500,09\n7,0000,10\n7,0500,11\n"))
+    assert (first.name, first.t.tolist(), second["x"].tolist()) == ("log.csv, trial 007", [0, 0.5], [10, 11])
 
 
 def test_units_come_from_the_cells_too_and_the_user_overrides_all(saved):
@@ -70,6 +105,9 @@ def test_a_formula_sees_columns_in_si_and_keeps_their_gaps(saved):
         ("time", ["1/13/24 11:59:59 PM", "1/14/24 12:00:00.5 AM"], {}),
         ("time", ["13 Jan 2024 12:59:59 PM", "13 Jan 2024 1:00:00.5 PM"], {}),
         ("time", ["00:59.0", "01:00.5"], {}),
+        ("time", ["2023/06/15/14:20:59.050000", "2023/06/15/14:21:00.550000"], {}),
+        ("time", ["2023-06-15-14-20-05", "2023-06-15_14-20-06.5"], {}),
+        ("time", ["20230615T142005Z", "20230615T142006.5Z"], {}),
         ("timestamp", ["1700000000.01", "1700000001.51"], {}),
         ("stamp", ["1700000000000", "1700000001500"], {}),
         ("t", ["1700000000000000001", "1700000001500000001"], {}),
@@ -174,6 +212,13 @@ LOG = {"t": np.arange(40) / 10, "angle (deg)": 60 * SWING}
         ({"t": LOG["t"], "q_deg": SWING}, {}, "as radians would.*--unit q=rad"),
         ({"t": SWING, "q": SWING}, {}, "goes back"),
         ({"t": np.cumsum([23, 24, 25, 24] * 10), "q": SWING}, {}, "--unit time=ms"),
+        ("Time (samples),x\n0,1\n1,2\n", {}, "samples, which is not a time.*--unit time=UNIT.*--rate HZ"),
+        ("Zeit (Std),x\n0,1\n1,2\n", {"time": 1}, "Std, which is not a time"),
+        ("X,y\nSequence,Volt\n0,1\n1,2\n", {"time": "X (Sequence)"}, "not a time"),
+        ({"x": SWING, "Ts": 0.1}, {}, "--rate 1/Ts"),
+        ("t,x\n0,1 cm\n1,2 kg\n2,3 cm\n", {}, r"'2 kg' \(line 3\)"),
+        ("t,x\n0,1 cm\n1,2\n2,3 cm\n", {}, r"'2' \(line 3\)"),
+        ("t,x\n2024-01-01T00:00Z,1\n2024-01-01T10:00,2\n", {}, "some dates have an offset"),
         ("t,x\n08:10,1\n08:11,2\n", {}, "seconds or in minutes"),
         ("date,x\n01/02/2024,1\n02/02/2024,2\n", {}, "--dates"),
         ("t,x\n0,1\n1,oops\n2,3\n", {}, r"'oops' \(line 3\)"),
@@ -185,6 +230,21 @@ LOG = {"t": np.arange(40) / 10, "angle (deg)": 60 * SWING}
 def test_what_is_wrong_or_in_doubt_is_named_with_its_option(saved, source, options, message):
     with pytest.raises(KRLError, match=message):
         read_runs(saved(source) if isinstance(source, str) else source, **options)
+
+
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [
+        ("Temperature 1 (degC),Heater 1 (%),Set Point 1", {"T1": 1, "Q1": 2}),
+        ("temp_1,Q1,Heater 1", {"T1": 1, "Q1": 2}),
+        ("Temperature 1,Heater 1,Flow 1", {"T1": 1}),
+        ("T1,Heater 1,other", {"T1": 1}),
+    ],
+)
+def test_symbols_are_matched_only_where_no_name_is_and_no_column_rivals(saved, header, expected):
+    system = System(rates={"T1": "Q1 - T1"}, inputs=["Q1"])
+    (run,) = LogOptions().runs_for(system, [saved(f"t,{header}\n0,1,2,3\n1,1,2,3\n")], measured=True)
+    assert {name: values[0] for name, values in run.channels.items()} == expected
 
 
 def test_the_command_line_reaches_every_option(saved):

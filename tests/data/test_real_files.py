@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import loadmat
 
-from krl_dynamics import KRLError, read_runs, read_table
+from krl_dynamics import KRLError, load_system, read_runs, read_table
+from krl_dynamics.cli.reading import LogOptions
 
 
 @pytest.mark.parametrize(
@@ -66,6 +67,20 @@ def test_a_file_in_doubt_names_the_option_that_settles_it(data, name, time, aske
     runs = read_runs(data / "lab" / name, time, {"q": 2}, **answer)
     assert [len(run) for run in runs] == sizes
     assert runs[-1].t[-1] == pytest.approx(end)
+
+
+def test_times_rounded_to_three_digits_are_repaired(data):
+    (run,) = read_runs(path := data / "lab/tracker_rounded_time.txt", 1, {"q": 2})
+    written = np.loadtxt(path, skiprows=1)[:, 0]
+    tick = 10 ** (np.floor(np.log10(written.clip(0.01))) - 2)
+    assert (np.diff(run.t) > 0).all() and (abs(run.t - written) < tick / 2 + 2 / 30).all()  # Two frames.
+
+
+@pytest.mark.parametrize("name", ["train.txt", "test.txt"])
+def test_spelt_out_names_find_their_symbols(data, name):
+    (run,) = LogOptions().runs_for(load_system(data / "tclab/system.toml"), [data / "tclab" / name], measured=True)
+    expected = np.loadtxt(data / "tclab" / name, delimiter=",", skiprows=1)[:, :5]
+    assert_array_equal(np.c_[run.t, run["Q1"], run["Q2"], run["T1"], run["T2"]], expected)
 
 
 def test_a_workbook_with_two_headers_nd_cells_and_a_second_table_below(data):

@@ -67,6 +67,18 @@ def test_the_table_is_found_and_every_line_left_out_is_reported(saved, text, ski
         ),
         ("id,x\n9007199254740993,1\n,2\n", {}, {"id": [9007199254740993, None], "x": [1, 2]}),
         (f"id,x\n{10**25 + 1},1\n", {}, {"id": [str(10**25 + 1)], "x": [1]}),
+        ("zip,x\n02130,1\n10001,2\n", {}, {"zip": ["02130", "10001"], "x": [1, 2]}),
+        (
+            "a,b,c,x\n007,2D3,12E4,1\n7,4D1,15,2\n",
+            {},
+            {"a": ["007", "7"], "b": ["2D3", "4D1"], "c": ["12E4", "15"], "x": [1, 2]},
+        ),
+        ("tel,x\n+4915112345678,+1\n", {}, {"tel": ["+4915112345678"], "x": [1]}),
+        ("a,b,c\n00.5,1e3,1.5D0\n", {}, {"a": [0.5], "b": [1000], "c": [1.5]}),
+        ("Part,x\n1.10,1\n1.1,2\n", {"text": ["part"]}, {"Part": ["1.10", "1.1"], "x": [1, 2]}),
+        ("a,b\n12 cm,1.50\n", {"text": True}, {"a": ["12 cm"], "b": ["1.50"]}),
+        ("n,x\n1,12 cm\n2,50 mm\n", {}, {"n": [1, 2], "x": [12, 5]}),
+        ("<DATE>,<x>\n1,2\n", {}, {"<DATE>": [1], "<x>": [2]}),
         ("a;b\n980;38.095\n1000;95.238\n", {}, {"a": [980, 1000], "b": [38.095, 95.238]}),
         ("a;b\n1,234;0,5\n", {}, {"a": [1.234], "b": [0.5]}),
         ('a,b\n"1,234",0.5\n', {}, {"a": [1234], "b": [0.5]}),
@@ -86,6 +98,13 @@ def test_names_and_types(saved, text, options, expected):
 @pytest.mark.parametrize("name", ["°", "t (µs)", "a (m/s²)", "Länge – “x” €"])
 def test_short_files_decode_in_the_encodings_of_windows(saved, name, encoding):
     assert list(read_table(saved(f"{name},n\n1,2\n".encode(encoding)))) == [name, "n"]
+
+
+@pytest.mark.parametrize("names", ["t,x\n", ""])
+def test_notes_do_not_quote_what_was_skipped(saved, names):
+    frame = read_table(saved(f"Patient: Ada Byron\n{names}0,1\n# Ada coughed\n1,2\n2,3\nSigned by Ada\n"))
+    notes = " ".join(frame.attrs["notes"])
+    assert "Ada" not in notes and "above the table (line 1)" in notes and "within" in notes and "below" in notes
 
 
 def test_a_message_after_an_empty_line_does_not_end_a_log(saved):

@@ -1,10 +1,11 @@
 """Where a header has its unit, and whether the column's name bears that unit out."""
 
 import re
+import unicodedata
 from dataclasses import replace
 from functools import lru_cache
 
-from krl_dynamics.base.units import Unit, parse_unit
+from krl_dynamics.base.units.sizes import Unit, parse_unit
 
 # These are also words or labels, as in "flow (in)", "temp (min)", "motor (L)" and F(d). They are converted only
 # where the name is of their kind, and so is a unit after a number, as in "moisture 10 cm".
@@ -41,7 +42,7 @@ def split_header(header: str) -> tuple[str, Unit | None]:
         return header, None
     text = header.translate(str.maketrans("（）［］", "()[]"))
     for match in reversed(list(_BRACKETS.finditer(text))):
-        inside = _TOLERANCE.sub("", without_latex(match[0][1:-1])).strip(" ,").removeprefix("in ")
+        inside = _TOLERANCE.sub("", _without_latex(match[0][1:-1])).strip(" ,").removeprefix("in ")
         name = " ".join(f"{text[: match.start()]} {text[match.end() :]}".split()) or header
         if not inside.isdecimal() and (unit := _unit_of(name, inside)):
             return name, unit
@@ -51,13 +52,23 @@ def split_header(header: str) -> tuple[str, Unit | None]:
     return header, parse_unit(text) if _WHOLE_NAMES.fullmatch(text) else None
 
 
+def folded(name: str) -> str:
+    """A name without the differences that do not count: case, spacing and the width of characters."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def plain_name(header: str) -> str:
+    """A column's name without its unit, a closing remark in brackets, or LaTeX's marks."""
+    return re.sub(r" (\([^()]*\)|\[[^\[\]]*\])$", "", _without_latex(split_header(header)[0]))
+
+
 def remark(header: str) -> str:
     """What a header has in its last brackets, unless that ends in a number, as the label of a run does."""
     found = [match[1:-1].strip() for match in _BRACKETS.findall(header[:200])]
     return found[-1] if found and not re.search(r"(^|[\s#])\d*$", found[-1]) else ""
 
 
-def without_latex(text: str) -> str:
+def _without_latex(text: str) -> str:
     """Text as it reads, such as "theta" for LaTeX's name of that letter."""
     if "$" not in text and "\\" not in text:
         return text
