@@ -70,7 +70,7 @@ class Actions:
 
     def action_for(self, u: Any) -> Any:
         """The action that commands one input, shape (input,), such as a controller gives."""
-        u = checked_vector(u, "the input", self.problem.system.inputs)
+        u = checked_vector(u, "the input", self.problem.inputs)
         if self.levels is not None:
             return self.problem.nearest(u)
         return ((u - self.middle) / np.where(self.half > 0, self.half, 1)).astype(np.float32)
@@ -84,4 +84,4 @@ def start_states(problem: Problem, options: Mapping[str, Any] | None, rows: int,
         return None
     x = to_numpy(options["state"], "the start state")
     each = x if x.ndim == 2 and len(x) == rows else [x] * rows
-    return np.array([checked_vector(row, "the start state", problem.system.state) for row in each])
+    return np.array([problem.checked_state(row, "the start state") for row in each])

@@ -24,6 +24,8 @@ class ModelEnv(gymnasium.Env[np.ndarray, Any]):
         task: A `Task`, the path of a task file, or a built-in task's name.
         normalize: Whether a continuous action of ±1 stands for an input's limits. If not, the action is the input.
         time_limit: Whether the task's number of steps truncates. Turn it off under a `TimeLimit` wrapper.
+        uncertainty: For a fitted model: draw each episode's parameters from the fit's posterior, and add the process
+            and sensor noise that it found. What the task says comes first.
     """
 
     metadata = {"render_modes": RENDER_MODES, "render_fps": 20}  # noqa: RUF012
@@ -36,8 +38,9 @@ class ModelEnv(gymnasium.Env[np.ndarray, Any]):
         *,
         normalize: bool = True,
         time_limit: bool = True,
+        uncertainty: bool = False,
     ) -> None:
-        self._episodes = Episodes(open_model(model), task, 1, time_limit)
+        self._episodes = Episodes(open_model(model), task, 1, time_limit, uncertainty)
         problem = self._episodes.problem
         self.model, self.task, self.normalize, self.render_mode = problem.model, problem.task, normalize, render_mode
         self._actions, self._renderer = Actions(problem, normalize, ()), Renderer(self._episodes, render_mode)
@@ -85,8 +88,8 @@ class ModelEnv(gymnasium.Env[np.ndarray, Any]):
     def _report(
         self, observations: np.ndarray, results: np.ndarray, stepped: bool
     ) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        reward, terminated, truncated, diverged, *balance = results.ravel().tolist()
-        info: dict[str, Any] = dict(zip(self._episodes.balance, balance, strict=True))
+        reward, terminated, truncated, diverged, *reported = results.ravel().tolist()
+        info: dict[str, Any] = dict(zip(self._episodes.reported, reported, strict=True))
         info["diverged"] = diverged > 0
         if self.render_mode:
             self._renderer.update([not stepped], stepped)

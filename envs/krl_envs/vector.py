@@ -40,11 +40,12 @@ class ModelVectorEnv(VectorEnv):
         *,
         normalize: bool = True,
         max_episode_steps: int | None = None,
+        uncertainty: bool = False,
     ) -> None:
         if not isinstance(num_envs, int | np.integer) or not 1 <= num_envs <= MAX_ENVS:
             raise KRLError(f"num_envs must be a whole number from 1 to {MAX_ENVS:,}; got {num_envs!r}.")
         task = lasting(task, max_episode_steps)
-        self._episodes = Episodes(open_model(model), task, num_envs, max_episode_steps != UNLIMITED)
+        self._episodes = Episodes(open_model(model), task, num_envs, max_episode_steps != UNLIMITED, uncertainty)
         problem = self._episodes.problem
         self.model, self.task, self.num_envs, self.render_mode = problem.model, problem.task, num_envs, render_mode
         self._actions, self._renderer = Actions(problem, normalize, (num_envs,)), Renderer(self._episodes, render_mode)
@@ -114,6 +115,6 @@ class ModelVectorEnv(VectorEnv):
         self._ready = bool(self._seeded.all())
 
     def _report(self, results: np.ndarray, mask: np.ndarray) -> dict[str, Any]:
-        info = dict(zip(self._episodes.balance, results[DIVERGED + 1 :], strict=True))
+        info = dict(zip(self._episodes.reported, results[DIVERGED + 1 :], strict=True))
         info["diverged"] = results[DIVERGED] > 0
         return info | {f"_{name}": mask.copy() for name in info}

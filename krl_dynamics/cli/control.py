@@ -137,11 +137,8 @@ def _task(source: str | None, dt: float | None, cost: str | None, limits: list[s
 
 
 def _environment(name: str, options: dict[str, float]) -> Any:
-    import gymnasium
+    from krl_dynamics.control.robots import make_environment
 
-    keywords: dict[str, Any] = {key: int(value) if value.is_integer() else value for key, value in options.items()}
-    try:
-        # Gymnasium imports the module before a colon, which registers our own environments.
-        return gymnasium.make(f"krl_envs:{name}" if name.startswith("KRL/") else name, **keywords)
-    except (gymnasium.error.Error, ImportError, TypeError) as error:
-        raise KRLError(f"Cannot make the environment {name!r}: {error}") from None
+    return make_environment(
+        name, **{key: int(value) if value.is_integer() else value for key, value in options.items()}
+    )

@@ -12,6 +12,7 @@ from krl_dynamics.base.errors import KRLError, check_choice
 from krl_dynamics.base.formula import parse_formula
 from krl_dynamics.base.graph import Program, evaluate, variable
 from krl_dynamics.control.problem import Problem
+from krl_dynamics.control.robots import observed_joints
 
 
 class Bridge:
@@ -22,14 +23,16 @@ class Bridge:
         variables: For each variable that is measured, a formula in the observation's entries, obs[0], obs[1] and so on.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any], problem: Problem, variables: Mapping[str, str]) -> None:
+    def __init__(self, env: gymnasium.Env[Any, Any], problem: Problem, variables: Mapping[str, str] | None) -> None:
         if not isinstance(env, gymnasium.Env):
             raise KRLError(f"Expected one Gymnasium environment, as from gymnasium.make; got {type(env).__name__}.")
-        if not isinstance(variables, Mapping) or not variables:
+        if isinstance(variables, Mapping | None) and not set(variables or ()) - set(problem.given):
+            variables = {**observed_joints(env, problem.system), **(variables or {})}
+        if not isinstance(variables, Mapping) or not set(variables) - set(problem.given):
             raise KRLError("Say what the observations mean, as in variables={'q': 'atan2(obs[1], obs[0])'}.")
         for name in variables:
-            check_choice("variable", name, problem.system.measurable)
-        self.problem, self.names = problem, tuple(variables)
+            check_choice("variable", name, (*problem.system.measurable, *problem.given))
+        self.problem, self.variables, self.names = problem, dict(variables), tuple(variables)
         self._observations, self._actions = env.observation_space, env.action_space
         scope = {f"obs{i}": variable(f"obs{i}") for i in range(spaces.flatdim(env.observation_space))}
         texts = {name: re.sub(r"\bobs\[\s*(\d+)\s*\]", r"obs\1", str(text)) for name, text in variables.items()}
@@ -59,13 +62,11 @@ class Bridge:
             if problem.levels is None or len(problem.levels) != space.n:
                 raise KRLError(
                     f"The environment has {space.n} discrete actions. List the input that each stands for in the task, "
-                    f"as in actions={{{problem.system.inputs[0]!r}: [-1, 1]}}."
+                    f"as in actions={{{problem.inputs[0]!r}: [-1, 1]}}."
                 )
             return 0.0, 1.0
         if not isinstance(space, spaces.Box) or space.low.size != len(problem.low):
-            raise KRLError(
-                f"The action space is {space}. It must be Discrete, or a Box for {list(problem.system.inputs)}."
-            )
+            raise KRLError(f"The action space is {space}. It must be Discrete, or a Box for {list(problem.inputs)}.")
         low, high = space.low.ravel(), space.high.ravel()
         slack = 1e-6 * (problem.high - problem.low)
         fits = (low <= problem.low + slack).all() and (problem.high - slack <= high).all()

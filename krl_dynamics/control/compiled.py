@@ -7,11 +7,14 @@ import numpy as np
 import torch
 
 from krl_dynamics.base.graph import Node, Program
+from krl_dynamics.base.jit import jit
 from krl_dynamics.dynamics import torch_backend
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.simulation.compiled.kernel import Kernel, map_rows
 
 LANES = 16  # The rows that a wide program computes at once.
+NUDGE = 1e-5  # Of an input's size; about the cube root of round-off, which suits a central difference.
+JUMP = 1e3
 
 _POINTER = ctypes.POINTER(ctypes.c_double)
 _SIGNATURE = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER)
@@ -48,13 +51,29 @@ class Compiled:
 
         With `times`, the program repeats, and its first `carried` outputs become its first inputs.
         """
-        blocks = [np.atleast_2d(column) for column in columns]
-        rows, start = np.empty((max(map(len, blocks)), self.inputs)), 0
-        for block in blocks:
-            rows[:, start : start + block.shape[1]] = block
-            start += block.shape[1]
+        shapes = [getattr(column, "shape", ()) for column in columns]
+        rows, start = np.empty((max(shape[0] if len(shape) == 2 else 1 for shape in shapes), self.inputs)), 0
+        for column, shape in zip(columns, shapes, strict=True):
+            end = start + (shape[-1] if shape else 1)
+            rows[:, start:end], start = column, end
         result = np.empty((len(rows), self.outputs))
         map_rows(self.address, self.weights, self.lanes, times, carried, rows, result)
+        self.check()
+        return result
+
+    def slopes(
+        self, point: np.ndarray, places: np.ndarray, sizes: np.ndarray, times: int = 1, carried: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The outputs at one point, and their slopes along some inputs, shape (outputs, places).
+
+        Central differences fill the lanes that one point leaves idle, and unlike exact slopes add nothing to compile.
+
+        Args:
+            sizes: The usual size of each of those inputs.
+        """
+        result = _differences(
+            self.address, self.weights, self.lanes, self.outputs, times, carried, point, places, sizes
+        )
         self.check()
         return result
 
@@ -64,6 +83,44 @@ class Compiled:
             error = self._failures[0]
             self._failures.clear()
             raise error
+
+
+@jit
+def _differences(
+    address: int,
+    weights: np.ndarray,
+    lanes: int,
+    outputs: int,
+    times: int,
+    carried: int,
+    point: np.ndarray,
+    places: np.ndarray,
+    sizes: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    rows, slopes = np.empty((1 + 2 * len(places), len(point))), np.empty((outputs, len(places)))
+    for row in range(len(rows)):
+        for i in range(len(point)):
+            rows[row, i] = point[i]
+    for j, place in enumerate(places):
+        rows[1 + 2 * j, place] += NUDGE * sizes[j]
+        rows[2 + 2 * j, place] -= NUDGE * sizes[j]
+    got = np.empty((len(rows), outputs))
+    map_rows(address, weights, lanes, times, carried, rows, got)
+    for j, place in enumerate(places):
+        for i in range(outputs):
+            slopes[i, j] = _across(got[2 + 2 * j, i], got[0, i], got[1 + 2 * j, i]) / (
+                rows[1 + 2 * j, place] - rows[2 + 2 * j, place]
+            )
+    return got[0], slopes
+
+
+@jit
+def _across(behind: float, here: float, ahead: float) -> float:
+    """ahead − behind; but where a jump, such as a wrapped angle's, lies on one side, twice the other side's change."""
+    first, second = here - behind, ahead - here
+    if abs(first) > JUMP * abs(second) > 0 or abs(second) > JUMP * abs(first) > 0:
+        return 2 * (first if abs(first) < abs(second) else second)
+    return ahead - behind
 
 
 def _on_torch(program: Program, model: Model, lanes: int, failures: list[BaseException]) -> Callable[..., None]:

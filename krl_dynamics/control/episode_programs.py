@@ -8,17 +8,18 @@ from functools import reduce
 
 import numpy as np
 
-from krl_dynamics.base.formula import names_in, parse_formula
-from krl_dynamics.base.graph import Node, apply, constant, variables
-from krl_dynamics.base.graph.node import substitute
+from krl_dynamics.base.graph import Node, apply, constant, gradient, variables
+from krl_dynamics.base.graph.node import less, substitute, where
 from krl_dynamics.control.probe import HUGE
-from krl_dynamics.control.problem import Problem
-from krl_dynamics.control.states import state_of
-from krl_dynamics.dynamics.equations import ZERO, Field
+from krl_dynamics.control.problem import JUST_BEFORE, Problem
+from krl_dynamics.control.states import state_of, varied
+from krl_dynamics.control.variation import Variation
+from krl_dynamics.dynamics.equations import ZERO
 from krl_dynamics.dynamics.power import power_of
-from krl_dynamics.simulation.compiled.steps import explicit_step
+from krl_dynamics.physics.elimination import dot
+from krl_dynamics.simulation.sampled import SampledStep
 
-BALANCE = ("energy", "input_work", "dissipated", "residual_work", "explicit_work", "integrator_error")
+WORKS = ("input_work", "dissipated", "residual_work", "explicit_work", "impact_work")
 PENALTY = 10  # Diverging costs this many whole episodes at the worst cost that was seen.
 
 Updates = dict[Node, Node]
@@ -29,30 +30,38 @@ class Record:
 
     The caller fills `command` and `noise` before a step, and `drawn`, `noise` and `starting` before a start.
     `starting` is 1 to start from the drawn values, 2 to start from `x`, and 0 to leave the episode alone.
+
+    Attributes:
+        reported: The names of what follows the outcome: the energy balance, and the constraints' violation.
     """
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, eq, task = problem, problem.equations, problem.task
-        n, m, self.has_energy = len(eq.x), len(eq.u), eq.energy is not None
+    def __init__(self, problem: Problem, variation: Variation) -> None:
+        self.problem, self.variation, eq, task = problem, variation, problem.equations, problem.task
+        n, m = len(eq.x), len(problem.u)
+        self._works = () if eq.energy is None else WORKS[: 4 + bool(eq.events)]
+        balance = ("energy", *self._works, "integrator_error") if self._works else ()
+        self.reported = (*balance, *["violation"] * bool(problem.constraints))
         sizes = {
             "command": m,
-            "noise": len(task.noise),
-            "drawn": len(problem.start) + len(eq.theta),
+            "noise": len(task.noise) + len(task.process_noise),
+            "drawn": len(problem.start) + len(variation.draws),
             "starting": 1,
-            "settings": 3,  # The substep's length, 1 if the time limit truncates, and a step's worst likely cost.
+            "settings": 3,  # The substeps, 1 if the time limit truncates, and a step's worst likely cost.
             "outcome": 4,  # Reward, terminated, truncated, diverged.
-            "balance": len(BALANCE) * self.has_energy,
+            "balance": len(balance),
+            "violation": bool(problem.constraints),
             "observation": len(problem.observations),
             "x": n,
-            "u": m,
+            "u": len(problem.system.inputs),  # All of the system's, during the last step.
             "theta": len(eq.theta),
             "count": 1,
-            "moving": 1 + n + 4 * self.has_energy,  # Within a step: the time, the state and the work so far.
+            "moving": 1 + n + len(self._works),  # Within a step: the substep, the state and the work so far.
             "last": m,
             "pending": m * task.delay,
+            "earlier": len(problem.system.inputs) * max(variation.depth - 1, 0),  # The steps before `u`.
             "worst": 1,
         }
-        self.groups = {name: variables(name, size) for name, size in sizes.items()}
+        self.groups = {name: variables(f"episode {name}", size) for name, size in sizes.items()}
         self.groups["theta"] = eq.theta
         ends = np.cumsum(list(sizes.values())).tolist()
         self.places = {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)}
@@ -62,96 +71,144 @@ class Record:
         """Draw the state and the parameters, and observe them."""
         problem, eq, groups = self.problem, self.problem.equations, self.groups
         (starting,), rest = groups["starting"], [constant(value) for value in problem.rest]
-        values, theta = groups["drawn"][: len(problem.start)], groups["drawn"][len(problem.start) :]
-        drawn = eq.at(state_of(eq, dict(zip(problem.start, values, strict=True))), ZERO, eq.x, rest)
-        x = [apply("where", starting - 1, given, fresh) for given, fresh in zip(groups["x"], drawn, strict=True)]
-        energy = eq.at([eq.energy], ZERO, x, rest) if eq.energy else []
+        values, draws = groups["drawn"][: len(problem.start)], groups["drawn"][len(problem.start) :]
+        theta, row = self.variation.parameters(draws), self._row(ZERO, rest)
+        inputs = [row[source] for source in eq.sources]
+        drawn = eq.at(state_of(eq, dict(zip(problem.start, values, strict=True))), ZERO, eq.x, inputs)
+        x = [where(starting - 1, given, fresh) for given, fresh in zip(groups["x"], drawn, strict=True)]
         updates = self._set(
             outcome=[],
-            balance=energy,
-            observation=self._observe(ZERO, x, rest),
+            balance=eq.at([eq.energy], ZERO, x, inputs) if eq.energy else [],
+            violation=[],
+            observation=self._at(problem.steady(self._observations()), ZERO, x, inputs),
             x=x,
-            u=rest,
+            u=row,
             theta=theta,
             count=[],
             moving=[ZERO, *x],
             last=rest,
             pending=rest * problem.task.delay,
+            earlier=row * self.variation.depth,
             worst=groups["settings"][2:],
         )
         values = substitute(list(updates.values()), dict(zip(eq.theta, theta, strict=True)))
-        return self._program(
-            {old: apply("where", starting, new, old) for old, new in zip(updates, values, strict=True)}
-        )
+        return self._program({old: where(starting, new, old) for old, new in zip(updates, values, strict=True)})
 
     def substep(self) -> tuple[list[Node], list[Node]]:
-        """One RK4 step of the state and of the work, as one field."""
-        eq, (t, *moving), h = self.problem.equations, self.groups["moving"], self.groups["settings"][0]
-        powers = list(power_of(eq)) if self.has_energy else []
-        field = Field(eq.t, [*eq.x, *variables("work", len(powers))], eq.u, eq.theta, [*eq.rates, *powers])
-        return self._program(self._set(moving=[t + h, *explicit_step(field, t, moving, self._actuate()[0], h)]))
+        """One substep of the state and of the work, as one field. Process noise is a force held for a period."""
+        problem, eq, groups = self.problem, self.problem.equations, self.groups
+        gusts = dict(zip(problem.task.process_noise, groups["noise"][len(problem.task.noise) :], strict=True))
+        pushes = [gusts.get(name, ZERO) for name in problem.system.state]
+        field, works = varied(eq, rates=list(np.add(eq.rates, pushes))), variables("work", len(self._works))
+        if eq.energy is not None:
+            *powers, explicit = power_of(eq)[:4]
+            powers += [explicit + dot(gradient(eq.energy, eq.x), pushes), ZERO]
+            events = [
+                event._replace(
+                    reset=[
+                        *event.reset,
+                        *works[:-1],
+                        works[-1] + eq.at([eq.energy], eq.t, event.reset, eq.u)[0] - eq.energy,
+                    ],
+                    push=event.push and [*event.push, *[ZERO] * len(works)],
+                )
+                for event in eq.events
+            ]
+            field = varied(field, x=[*eq.x, *works], rates=[*field.rates, *powers[: len(works)]], events=tuple(events))
+        (index, *moving), (count,) = groups["moving"], groups["count"]
+        step = SampledStep(field, problem.task.dt, self._window(), self.variation.durations)
+        after = step.substep(count * problem.task.dt, moving, index, groups["settings"][0])
+        return self._program(self._set(moving=[index + 1, *after]))
 
     def finish(self) -> tuple[list[Node], list[Node]]:
         """Charge for the step, see whether the episode ends, and observe. A state that diverged stays as it was."""
         problem, task, groups, n = self.problem, self.problem.task, self.groups, len(self.groups["x"])
-        (count,), (worst,), (u, last, pending) = groups["count"], groups["worst"], self._actuate()
-        then, now, after = count * task.dt, (count + 1) * task.dt, groups["moving"][1 : n + 1]
-        left = apply("max", task.steps - (count + 1), 0)
-        (cost,) = problem.at([problem.cost], then, groups["x"], u)
-        ends, ending, terminal = problem.at(
-            [problem.termination, problem.ending(left, worst), problem.terminal_cost], now, after, u
+        (count,), (worst,), (_, last, pending), window = (
+            groups["count"],
+            groups["worst"],
+            self._actuate(),
+            self._window(),
         )
-        due = apply("less", apply("abs", count + 1 - task.steps), 0.5)
-        total = cost + apply("where", ends, ending, apply("where", due, terminal, 0))
-        observation = self._observe(now, after, u)
+        step, left = (
+            SampledStep(problem.field, task.dt, window, self.variation.durations),
+            apply("max", task.steps - (count + 1), 0),
+        )
+        after = groups["moving"][1 : n + 1]
+        start, end = (
+            (count * task.dt, groups["x"], step.inputs(0)),
+            ((count + 1) * task.dt, after, step.inputs(JUST_BEFORE)),
+        )
+        cost, *stakes = self._at([problem.cost, problem.ending(ZERO, ZERO), problem.terminal_cost], *start)
+        ends, ending, terminal = self._at(
+            [problem.termination, problem.ending(left, worst), problem.terminal_cost], *end
+        )
+        due = less(apply("abs", count + 1 - task.steps), 0.5)
+        total = cost + where(ends, ending, where(due, terminal, 0))
+        observation = self._at(self._observations(), *end)
         size = reduce(Node.__add__, (apply("abs", value) for value in (*after, *observation)))
-        sound = apply("less", size, HUGE) * apply("less", apply("abs", total), HUGE**2)
+        sound = less(size, HUGE) * less(apply("abs", total), HUGE**2)
 
-        worst = apply("where", apply("less", worst, cost) * apply("less", cost, HUGE**2), cost, worst)
-        stakes = problem.at([problem.ending(ZERO, ZERO), problem.terminal_cost], then, groups["x"], u)
-        lump = sum((apply("where", apply("less", 0, s) * apply("less", s, HUGE**2), s, 0) for s in stakes), ZERO)
+        worst = where(less(worst, cost) * less(cost, HUGE**2), cost, worst)
+        lump = sum((where(less(0, s) * less(s, HUGE**2), s, 0) for s in stakes), ZERO)
         penalty = PENALTY * (task.steps * worst + lump)
-        terminated = apply("where", sound, apply("where", ends, 1, 0), 1)
-        truncated = groups["settings"][1] * apply("less", left, 0.5)
-        guarded = self._set(x=after, observation=observation, balance=self._balance(then, now, after, u))
-        updates = {old: apply("where", sound, new, old) for old, new in guarded.items()}
-        outcome = [-apply("where", sound, total, penalty), terminated, truncated, 1 - sound]
-        moving = [now, *(updates[node] for node in groups["x"])]
+        terminated, truncated = where(sound, where(ends, 1, 0), 1), groups["settings"][1] * less(left, 0.5)
+        violation = ZERO
+        for excess in problem.constraints:  # One on an input holds as the input is applied; any other, after the step.
+            (value,) = self._at([excess], *(start if problem.steers(excess) else end))
+            violation = apply("max", violation, value)
+        guarded = self._set(x=after, observation=observation, balance=self._balance(start, end), violation=[violation])
+        updates = {old: where(sound, new, old) for old, new in guarded.items()}
         others = self._set(
-            outcome=outcome, u=u, count=[count + 1], moving=moving, last=last, pending=pending, worst=[worst]
+            outcome=[-where(sound, total, penalty), terminated, truncated, 1 - sound],
+            u=window[0],
+            count=[count + 1],
+            moving=[ZERO, *(updates[node] for node in groups["x"])],
+            last=last,
+            pending=pending,
+            earlier=[node for row in window[1:] for node in row],
+            worst=[worst],
         )
         return self._program(updates | others)
 
     def _actuate(self) -> tuple[list[Node], list[Node], list[Node]]:
         """The input that acts in this step, the command within its limits, and the commands that still wait."""
-        problem, groups, allowed = self.problem, self.groups, []
-        for i, (value, last) in enumerate(zip(groups["command"], groups["last"], strict=True)):
-            if np.isfinite(reach := float(problem.reach[i])):
-                value = apply("min", apply("max", value, last - reach), last + reach)
-            allowed.append(apply("min", apply("max", value, problem.low[i]), problem.high[i]))
+        groups = self.groups
+        allowed = self.problem.limited(groups["command"], groups["last"])
         queue = [*groups["pending"], *allowed]
         return queue[: len(allowed)], allowed, queue[len(allowed) :]
 
-    def _observe(self, t: Node, x: Sequence[Node], u: Sequence[Node]) -> list[Node]:
-        """Noise on a variable enters before the formula, so that an angle's cosine and sine share it."""
-        problem, noise = self.problem, dict(zip(self.problem.task.noise, self.groups["noise"], strict=True))
-        readings = []
-        for text in problem.observed:
-            names = names_in(parse_formula(text)) & noise.keys() - {text}
-            noisy = {name: problem.formula(name, "the noise") + noise[name] for name in names}
-            readings.append(problem.formula(text, "an observation", noisy) + noise.get(text, ZERO))
-        return problem.at(readings, t, x, u)
+    def _row(self, t: Node, u: Sequence[Node]) -> list[Node]:
+        """All of the system's inputs. A measured one is held at its value at the time t."""
+        return self.problem.row(u, substitute(self.problem.scheduled, {self.problem.field.t: t}))
 
-    def _balance(self, then: Node, now: Node, after: Sequence[Node], u: Sequence[Node]) -> list[Node]:
+    def _window(self) -> list[list[Node]]:
+        """The system's inputs in this step and in those before it."""
+        groups, width = self.groups, len(self.groups["u"])
+        earlier = [groups["earlier"][i : i + width] for i in range(0, len(groups["earlier"]), width)]
+        now = self._row(groups["count"][0] * self.problem.task.dt, self._actuate()[0])
+        return [now, groups["u"], *earlier][: self.variation.depth + 1]
+
+    def _at(self, nodes: Sequence[Node], t: Node, x: Sequence[Node], u: Sequence[Node]) -> list[Node]:
+        """The problem's nodes at a time, state and input, with the task's own references."""
+        problem = self.problem
+        moves = [(u[i] - self.groups["u"][i]) / problem.task.dt for i in problem.controlled]
+        known = dict(zip(problem.moves, moves, strict=True)) | dict.fromkeys(problem.errors, ZERO)
+        return substitute(problem.field.at(problem.on_schedule(nodes), t, x, u), known)
+
+    def _observations(self) -> list[Node]:
+        noise = dict(zip(self.problem.task.noise, self.groups["noise"], strict=False))
+        return [self.problem.reading(text, noise) for text in self.problem.observed]
+
+    def _balance(self, start: tuple, end: tuple) -> list[Node]:
         eq, groups = self.problem.equations, self.groups
         if eq.energy is None:
             return []
         energy, *sums, error = groups["balance"]
-        (before,), (new,) = eq.at([eq.energy], then, groups["x"], u), eq.at([eq.energy], now, after, u)
-        work_in, lost, learned, explicit = groups["moving"][-4:]
+        (before,), (new,) = eq.at([eq.energy], *start), eq.at([eq.energy], *end)
+        work_in, lost, *others = groups["moving"][-len(sums) :]
         # Where the energy depends on an input, the input does work as it jumps.
-        works = [work_in + (before - energy), lost, learned, explicit]
-        unexplained = new - before - (work_in - lost + learned + explicit)
+        works = [work_in + (before - energy), lost, *others]
+        unexplained = new - before - sum(others, work_in - lost)
         return [new, *(a + b for a, b in zip(sums, works, strict=True)), error + unexplained]
 
     def _set(self, **groups: Sequence[Node]) -> Updates:

@@ -8,11 +8,12 @@ import numpy as np
 from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.jit import jit
 from krl_dynamics.control.compiled import LANES
-from krl_dynamics.control.episode_programs import BALANCE, Record
+from krl_dynamics.control.episode_programs import Record
 from krl_dynamics.control.probe import HUGE, Probe
 from krl_dynamics.control.problem import Problem, TaskSource
 from krl_dynamics.control.randomness import draw, stream
 from krl_dynamics.control.task import Distribution
+from krl_dynamics.control.variation import Variation, with_noise_of_fit
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.simulation.compiled.kernel import call
 
@@ -23,30 +24,37 @@ class Episodes:
     """Each row has its own random stream, so it does not depend on the rows beside it.
 
     `start` and `step` return the observations, shape (rows, observation), and the results, shape (result, rows):
-    the reward, whether it terminated, was truncated and diverged, and then the terms that `balance` names.
+    the reward, whether it terminated, was truncated and diverged, and then the terms that `reported` names.
 
     Args:
         time_limit: Whether the task's number of steps truncates an episode.
+        uncertainty: Whether to draw the parameters from the fit's posterior, and add the noise that it found.
     """
 
-    def __init__(self, model: Model, task: TaskSource, rows: int = 1, time_limit: bool = True) -> None:
-        problem = self.problem = Problem(model, task)
-        self.rows, self.time_limit, self.probe = rows, time_limit, Probe(problem)
-        record, lanes = Record(problem), LANES if rows > 2 else 1
-        self.balance, self._places = BALANCE if record.has_energy else (), record.places
+    def __init__(
+        self, model: Model, task: TaskSource, rows: int = 1, time_limit: bool = True, uncertainty: bool = False
+    ) -> None:
+        problem = Problem(model, task)
+        problem = self.problem = Problem(model, with_noise_of_fit(problem)) if uncertainty else problem
+        self.rows, self.probe, self._options = rows, Probe(problem), (time_limit, uncertainty)
+        variation, task = Variation(problem, uncertainty), problem.task
+        record, lanes = Record(problem, variation), LANES if rows > 2 else 1
+        self.reported, self._places, key = record.reported, record.places, (variation.factor.tobytes(), variation.depth)
         self._programs = [
-            problem.compile(build.__name__, build, lanes) for build in (record.start, record.substep, record.finish)
+            problem.compile((build.__name__, key), build, lanes)
+            for build in (record.start, record.substep, record.finish)
         ]
         self._table = np.zeros((-(-rows // lanes), len(record.fields), lanes))
         self._streams = np.zeros(rows, np.uint64)
-        settings = problem.task.dt / self.probe.accurate, time_limit, self.probe.worst
+        settings = self.probe.accurate, time_limit, self.probe.worst
         self._table[:, record.places["settings"]] = np.array(settings)[:, None]
-        noise = [Distribution(0.0, deviation, normal=True) for deviation in problem.task.noise.values()]
-        self._draws = np.array([*noise, *problem.start.values(), *problem.parameters], dtype=float)
+        deviations = [*task.noise.values(), *(size / task.dt**0.5 for size in task.process_noise.values())]
+        noise = [Distribution(0.0, deviation, normal=True) for deviation in deviations]
+        self._draws = np.array([*noise, *problem.start.values(), *variation.draws], dtype=float)
         starts = [record.places[name].start for name in ("noise", "drawn", "starting", "outcome", "observation")]
         self._layout = np.array([*starts, self.probe.accurate, *(program.address for program in self._programs)])
         self._weights = self._programs[0].weights, self._programs[1].weights, self._programs[2].weights
-        self._shapes = (rows, len(problem.observations)), (4 + len(self.balance), rows)
+        self._shapes = (rows, len(problem.observations)), (4 + len(self.reported), rows)
         self._torch = not problem.model.compilable
 
     def seed(self, generators: Sequence[np.random.Generator | None]) -> None:
@@ -96,7 +104,7 @@ class Episodes:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Machine code cannot be copied, so it is looked up again.
-        arguments = self.problem.model, self.problem.task, self.rows, self.time_limit
+        arguments = self.problem.model, self.problem.task, self.rows, *self._options
         return Episodes, arguments, {"_table": self._table, "_streams": self._streams}
 
 

@@ -10,61 +10,53 @@ from krl_dynamics.control.compiled import Compiled
 from krl_dynamics.control.probe import Probe
 
 STARTS = 4
-NUDGE = 1e-6
 
 
 class Equilibria:
     """Finds states that an input within the limits can hold still."""
 
     def __init__(self, probe: Probe) -> None:
-        self.probe, problem, eq = probe, probe.problem, probe.problem.equations
+        self.probe, problem, eq = probe, probe.problem, probe.problem.field
         self.problem, self.n = problem, len(eq.x)
+        arguments = [*eq.x, *problem.u, eq.t, *problem.references, *eq.theta]
         self._values = Compiled(
             problem.model,
-            ("rest", problem.cost, len(problem.references)),
-            lambda: ([*eq.x, *eq.u, eq.t, *problem.references, *eq.theta], [problem.cost, *eq.rates]),
+            ("rest", problem.cost, *arguments),
+            lambda: (arguments, problem.steady([problem.cost, *eq.rates])),
         )
         self._scale = np.concatenate([probe.spread, np.maximum(problem.high - problem.low, 1e-30)])
         seen = self._values(probe.x, probe.u, 0.0, problem.reference_at(np.zeros(1)), problem.theta)
         sizes = np.abs(np.nan_to_num(seen, posinf=0, neginf=0)).mean(0)
         self._sizes = np.where(sizes > 0, sizes, 1.0)
 
-    def cheapest(self, t: float, references: np.ndarray, near: np.ndarray | None = None) -> np.ndarray | None:
-        """The state and input, side by side, of least cost among those at rest; None if none is found.
-
-        Args:
-            near: Search from this state and input alone.
-        """
+    def cheapest(self, t: float, references: np.ndarray) -> np.ndarray | None:
+        """The state and input, side by side, of least cost among those at rest; None if none is found."""
         problem, coordinates = self.problem, len(self.problem.system.coordinates)
-        if near is None:
-            points = np.column_stack([self.probe.x, np.tile(problem.rest, (len(self.probe.x), 1))])
-            points[:, coordinates : 2 * coordinates] = 0
-            starts = points[np.argsort(self._values(points, t, references, problem.theta)[:, 0])[: 8 * STARTS : 8]]
-        else:
-            starts = near[None]
+        points = np.column_stack([self.probe.x, np.tile(problem.rest, (len(self.probe.x), 1))])
+        points[:, coordinates : 2 * coordinates] = 0
+        starts = points[np.argsort(self._values(points, t, references, problem.theta)[:, 0])[: 8 * STARTS : 8]]
         found = [point for start in starts if (point := self._settle(start, t, references)) is not None]
         if not found:
             return None
         return found[self._values(np.array(found), t, references, problem.theta)[:, 0].argmin()]
 
-    def holding(self, x: np.ndarray, t: float, references: np.ndarray) -> np.ndarray | None:
-        """The input within the limits that holds the state still, or None."""
-        problem, u = self.problem, self.problem.rest
+    def holding(self, x: np.ndarray, given: int, t: float, references: np.ndarray) -> np.ndarray | None:
+        """The state and an input within the limits that holds it still, or None. Only `given` states are fixed."""
+        problem, point = self.problem, np.concatenate([x, self.problem.rest])
         for _ in range(20):
-            values, slopes = self._linear(np.concatenate([x, u]) / self._scale, t, references)
+            values, slopes = self._linear(point / self._scale, t, references)
             if not np.isfinite(slopes).all():
                 return None
-            step = np.linalg.lstsq(slopes[1:, self.n :], values[1:], rcond=None)[0] * self._scale[self.n :]
-            u = np.clip(u - step, problem.low, problem.high)
-        return u if np.abs(values[1:]).max() < 1e-2 else None  # A fitted model's balance is never quite the user's.
+            point[given:] -= np.linalg.lstsq(slopes[1:, given:], values[1:], rcond=None)[0] * self._scale[given:]
+            point[self.n :] = np.clip(point[self.n :], problem.low, problem.high)
+        # A fitted model's balance is never quite the user's.
+        return point if np.abs(values[1:]).max() < 1e-2 else None
 
     def _linear(self, scaled: np.ndarray, t: float, references: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The cost and the rates, and their slopes by central differences, all in units of their usual size."""
-        nudges = NUDGE * np.eye(len(scaled))
-        points = (scaled + np.vstack([0 * scaled, nudges, -nudges])) * self._scale
-        values = self._values(points, t, references, self.problem.theta) / self._sizes
-        ahead, behind = np.split(values[1:], 2)
-        return values[0], (ahead - behind).T / (2 * NUDGE)
+        """The cost and the rates, and their slopes, all in units of their usual size."""
+        point = np.concatenate([scaled * self._scale, [t], references, self.problem.theta])
+        values, slopes = self._values.slopes(point, np.arange(len(scaled)), self._scale)
+        return values / self._sizes, slopes * self._scale / self._sizes[:, None]
 
     def _settle(self, start: np.ndarray, t: float, references: np.ndarray) -> np.ndarray | None:
         problem, scale = self.problem, self._scale

@@ -15,6 +15,7 @@ from krl_dynamics.control.bridge import Bridge
 from krl_dynamics.control.controller import Controller
 from krl_dynamics.control.mpc import MPC
 from krl_dynamics.control.problem import Problem, TaskSource
+from krl_dynamics.control.robots import make_environment, robot_file, task_for
 from krl_dynamics.data.run import Run
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.fitting.fit import fit
@@ -54,14 +55,15 @@ class Learned:
 
 
 def learn(
-    env: gymnasium.Env[Any, Any],
-    system: "System | str | os.PathLike[str]",
-    task: TaskSource,
-    variables: Mapping[str, str],
+    env: gymnasium.Env[Any, Any] | str,
+    system: "System | str | os.PathLike[str] | None" = None,
+    task: TaskSource | None = None,
+    variables: Mapping[str, str] | None = None,
     steps: int = 200,
     rounds: int = 2,
     seed: int = 0,
     *,
+    cost: str | None = None,
     controller: Callable[[Model, TaskSource], Controller] | None = None,
     progress: Callable[[str], None] | None = None,
     **options: Any,
@@ -69,9 +71,13 @@ def learn(
     """Learn to control any Gymnasium environment. The first round acts at random, and later ones on the last fit.
 
     Args:
+        env: An environment, or its id.
+        system: By default, the robot file of a MuJoCo environment.
         task: The cost and limits in the system's names. Its `dt` must be the time that one step stands for.
-        variables: For each variable that is measured, a formula in obs[0], obs[1] and so on.
+        variables: For each variable that is measured, a formula in obs[0], obs[1] and so on. By default, the joints
+            that a MuJoCo environment shows.
         steps: How many steps of the environment each round takes.
+        cost: In place of a task, which then has the environment's period, limits and length.
         controller: Makes a controller from a model and the task. By default, `MPC`.
         progress: Called with a few words as each stage begins.
         options: For `fit`.
@@ -81,7 +87,13 @@ def learn(
             raise KRLError(f"{name} must be a whole number, {least} or more; got {value!r}.")
     if steps * rounds > MAX_STEPS:
         raise KRLError(f"That is {steps * rounds:,} steps, and the limit is {MAX_STEPS:,}. A few hundred often do.")
-    problem, say = Problem(Model(system), task), progress or (lambda text: None)
+    if (task is None) == (cost is None):
+        raise KRLError("Say what to achieve: give either a task or a cost.")
+    env, say = make_environment(env) if isinstance(env, str) else env, progress or (lambda text: None)
+    if not isinstance(env, gymnasium.Env):
+        raise KRLError(f"Expected one Gymnasium environment, or its id; got {type(env).__name__}.")
+    model = Model(robot_file(env) if system is None else system)
+    problem = Problem(model, task_for(env, model.system, str(cost)) if task is None else task)
     bridge, generator = Bridge(env, problem, variables), np.random.default_rng(seed)
     agent, history = None, list[Round]()
     for number in range(1, rounds + 1):
@@ -92,7 +104,7 @@ def learn(
         fitted = fit(problem.system, everything, **{"hold": "zero", "seed": seed, "baseline": False, **options})
         history.append(Round(tuple(runs), tuple(rewards), fitted))
         made = controller(fitted.model, problem.task) if controller else MPC(fitted.model, problem.task, seed)
-        agent = Agent(made, env, variables)
+        agent = Agent(made, env, bridge.variables)
         if fitted.interrupted:
             break
     assert agent
@@ -112,25 +124,27 @@ def collect(
         if agent:
             agent.reset()
         ended = False
+        if problem.depth:  # A fit takes an input to have had its first value all along, and it was at rest.
+            u, held = problem.rest, 1
         while steps and not ended:
             if agent:
-                u = agent.controller.act(agent.sense(values[-1]))
+                u = agent.controller.step_through(agent.observer, values[-1])
                 if generator.random() < EXPLORING:
                     u = agent.controller.override(_random_input(problem, generator))
-                agent.command(u)
             elif held:
                 held -= 1
             else:
                 u, held = _random_input(problem, generator), int(generator.integers(HELD))
-            inputs.append(actuator.push(u))
-            observation, reward, terminated, truncated, _ = env.step(bridge.action(actuator.last))
+            actuator.begin(problem.reference_at(np.array([len(inputs) * problem.task.dt])))
+            observation, reward, terminated, truncated, _ = env.step(bridge.action(actuator.command(u)))
+            inputs.append(actuator.acting)
             values.append(bridge.read(observation))
             steps, total, ended = steps - 1, total + float(reward), terminated or truncated
-        channels = zip(
-            (*bridge.names, *problem.system.inputs), np.column_stack([values, [*inputs, inputs[-1]]]).T, strict=True
-        )
+        channels = dict(zip(problem.system.inputs, np.transpose([*inputs, inputs[-1]]), strict=True))
+        readings = zip(bridge.names, np.transpose(values), strict=True)
+        channels |= {name: column for name, column in readings if name in (*problem.system.measurable, *channels)}
         units = {name: "rad" for name in bridge.names if name in problem.system.angles}  # Even after many turns.
-        runs.append(Run(np.arange(len(values)) * problem.task.dt, dict(channels), units=units))
+        runs.append(Run(np.arange(len(values)) * problem.task.dt, channels, units=units))
         returns.append(total)
     return runs, returns
 

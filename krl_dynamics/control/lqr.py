@@ -5,16 +5,21 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_discrete_are
+from scipy.linalg import expm, solve_discrete_are
 
 from krl_dynamics.base.arrays import to_numpy
 from krl_dynamics.base.errors import KRLError
-from krl_dynamics.base.graph import gradient, jacobian
-from krl_dynamics.control.controller import Controller, Preview
+from krl_dynamics.base.graph import Node, gradient, jacobian, variables
+from krl_dynamics.base.graph.node import substitute
+from krl_dynamics.base.threads import one_thread
+from krl_dynamics.control.controller import Controller
 from krl_dynamics.control.equilibrium import Equilibria
-from krl_dynamics.control.linear import linearize
-from krl_dynamics.control.problem import TaskSource, checked_vector
+from krl_dynamics.control.observer import Observer
+from krl_dynamics.control.problem import TaskSource, difference
+from krl_dynamics.control.target import Target
 from krl_dynamics.dynamics.model import Model
+
+REDESIGN = 0.02  # The share by which a parameter must change before the gain is worked out again.
 
 
 class LQR(Controller):
@@ -22,83 +27,181 @@ class LQR(Controller):
 
     Args:
         goal: That state, shape (state,). By default, the one that the task's cost likes best; it then moves with the
-            task's references, while the gain stays.
+            task's references, while the gain stays. Under `step`, either moves as far as the disturbances require.
         Q, R: Weights on the state and the input: a matrix, its diagonal, or a number. By default, from the cost.
+        filtering: `Observer`'s keywords, for `step`.
 
     Attributes:
-        gain: Shape (input, state).
-        value: Shape (state, state): the cost to go from δx is δxᵀ·value·δx.
+        gain: Shape (input, state). A cost on moves, or a dead time, adds columns for the inputs of earlier periods.
+        value: Shape (state, state), likewise: the cost to go from δx is δxᵀ·value·δx.
         poles: The closed loop's eigenvalues over one control period; all lie within the unit circle.
     """
 
-    def __init__(self, model: Model, task: TaskSource, goal: Any = None, *, Q: Any = None, R: Any = None) -> None:
-        super().__init__(model, task)
-        problem, n = self.problem, len(self.problem.system.state)
-        self._equilibria, self._references = Equilibria(self.probe), problem.reference_at(np.zeros(1))
-        self._follows = goal is None
-        self.goal, self.u_goal = self._first = self._find_goal(goal)
-        A, B = linearize(self.model, self.goal, self.u_goal, self.task.dt)
-        B = B * (problem.high > problem.low)
-        weights = self._curvature()
-        for given, name, part in ((Q, "Q", slice(0, n)), (R, "R", slice(n, None))):
-            if given is not None:
-                weights[:n, n:] = weights[n:, :n] = 0
-                weights[part, part] = _matrix(given, name, len(weights[part]))
-        self.gain, self.value = _solve(A, B, self._regular(weights))
-        self.poles = np.linalg.eigvals(A - B @ self.gain)
+    _memory: tuple[str, ...] = ("target", "constants", "gain", "value", "poles", "_designed")
 
-    def reset(self) -> None:
-        super().reset()
-        (self.goal, self.u_goal), self._references = self._first, self.problem.reference_at(np.zeros(1))
+    @one_thread()
+    def __init__(
+        self, model: Model, task: TaskSource, goal: Any = None, *, Q: Any = None, R: Any = None, **filtering: Any
+    ) -> None:
+        super().__init__(model, task, {"goal": goal, "Q": Q, "R": R}, filtering)
+        problem, n = self.problem, len(self.problem.field.x)
+        if problem.constraints:
+            raise KRLError(
+                f"{type(self).__name__} does not look ahead, so it cannot keep to the task's constraints. Use MPC, or "
+                "task.replace(constraints=[])."
+            )
+        references = problem.reference_at(np.zeros(1))[0]
+        x, u = self._find_goal(goal, references)
+        weights, bowl = self._weights(x, u, Q, R)
+        # The goal stays as near to the first as it can, unless the task's cost can say where it should be.
+        self._distance = variables("distance", n * (n + 1))
+        offset = np.array(problem.field.x) - self._distance[:n]
+        nearness = offset @ np.reshape(self._distance[n:], (n, n)) @ offset
+        self._target = Target(self.probe, problem.cost if goal is None and bowl else nearness, self._distance)
+        self._costs, self._nearness = weights, np.concatenate([x, weights[:n, :n].ravel()])
+        self._rates = problem.compile(
+            "rates",
+            lambda: ([*problem.field.x, *problem.field.u, problem.field.t, *problem.field.theta], problem.field.rates),
+        )
+        self._design(x, u, 0.0, references, problem.theta)
+        self.first_design = {name: getattr(self, name) for name in LQR._memory}
+        self._prepare()
+        self._law = problem.compile((type(self).__name__, goal is None and bowl, *self._variant), self.law, lanes=1)
+        self._warm_up()
 
-    def _decide(self, x: np.ndarray, t: float, preview: Preview) -> np.ndarray:
-        if (
-            self._follows
-            and self.task.reference
-            and ((references := preview(np.zeros(1, int))) != self._references).any()
-        ):
-            moved = self._equilibria.cheapest(t, references, np.concatenate([self.goal, self.u_goal]))
-            if moved is not None:
-                self.goal, self.u_goal, self._references = moved[: len(x)], moved[len(x) :], references
-        return self.u_goal - self.gain @ self.problem.offset(x, self.goal)
+    @property
+    def goal(self) -> np.ndarray:
+        """The state of rest that it now steers to."""
+        return self.target[: len(self.problem.field.x)]
 
-    def _find_goal(self, goal: Any) -> tuple[np.ndarray, np.ndarray]:
-        state = self.problem.system.state
+    @property
+    def u_goal(self) -> np.ndarray:
+        """The input that holds it."""
+        return self.target[len(self.goal) : -len(self.goal)]
+
+    def reset(self, u: Any = None) -> None:
+        super().reset(u)
+        vars(self).update(self.first_design)
+
+    def law(self) -> tuple[list[Node], list[Node]]:
+        """The wanted input and the new target, of (z, t, references, theta, target, `constants`, `settings`)."""
+        problem, target, n = self.problem, self._target.improved(), len(self.problem.field.x)
+        wanted, settings = self._feedback(target[:n], target[n:-n])
+        given = [*self.stage.z, problem.field.t, *problem.references, *problem.field.theta, *self._target.unknowns]
+        return [*given, *self._target.constants, *self._distance, *self._matrices().flat, *settings], [*wanted, *target]
+
+    @property
+    def settings(self) -> np.ndarray:
+        """The last arguments of `law`, which a subclass adds."""
+        return np.zeros(0)
+
+    @property
+    def _variant(self) -> tuple[Any, ...]:
+        return ()
+
+    def _prepare(self) -> None:
+        """A subclass's own set-up, once there is a gain."""
+
+    def _matrices(self) -> np.ndarray:
+        """The variables of the gain, above those of the value."""
+        size = len(self.stage.z)
+        return np.reshape(variables("matrices", size * (len(self.problem.u) + size)), (-1, size))
+
+    def _offset(self, goal: list[Node], u_goal: list[Node]) -> np.ndarray:
+        return np.array(difference(self.problem, self.stage.z, self.stage.holding(goal, u_goal)))
+
+    def _feedback(self, goal: list[Node], u_goal: list[Node]) -> tuple[list[Node], list[Node]]:
+        """The input for a goal, and the variables of `settings`."""
+        return list(u_goal - self._matrices()[: len(u_goal)] @ self._offset(goal, u_goal)), []
+
+    def _decide(
+        self, z: np.ndarray, t: float, theta: np.ndarray, observer: Observer | None, started: float
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        references, count = self._preview(np.array([self.stage.lead]))[0], len(self._designed)
+        if (np.abs(theta[:count] - self._designed) > REDESIGN * np.abs(self._designed)).any():
+            with suppress(KRLError):  # An estimate may pass through values for which there is no gain.
+                self._design(self.goal, self.u_goal, t, references, theta)
+        result = self._law(z, t, references, theta, self.target, self.constants, self.settings)[0]
+        u, self.target = np.split(result, [len(self.problem.u)])
+        return u, {}
+
+    def _design(self, x: np.ndarray, u: np.ndarray, t: float, references: np.ndarray, theta: np.ndarray) -> None:
+        """Work out the gain, and what the target needs, at a state of rest."""
+        self.gain, self.value, self.poles = _solve(*self._linear(x, u, t, references, theta), self._costs)
+        self.target, chord = self._target.design(x, u, np.concatenate([[t], references, theta, self._nearness]))
+        self.constants = np.concatenate([chord, self._nearness, self.gain, self.value], axis=None)
+        self._designed = theta[: len(self.problem.system.parameters)].copy()
+
+    def _linear(
+        self, x: np.ndarray, u: np.ndarray, t: float, references: np.ndarray, theta: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A and B of the stage, exactly sampled from the slopes of the rates."""
+        problem, n, sources = self.problem, len(x), self.problem.equations.sources
+        spans = np.where(problem.high > problem.low, problem.high - problem.low, 1.0)
+        inputs, sizes = (
+            np.array(problem.row(a, b))[sources] for a, b in ((u, references), (spans, 1 + 0 * references))
+        )
+        point = np.concatenate([x, inputs, [t], theta])
+        _, slopes = self._rates.slopes(point, np.arange(n + len(inputs)), np.concatenate([self.probe.spread, sizes]))
+        if not np.isfinite(slopes).all():
+            raise KRLError(f"The model has no finite derivative at the goal {x}. Choose another goal.")
+        generator, table = np.pad(slopes, ((0, len(inputs)), (0, 0))), np.eye(n, len(self.stage.z) + len(u))
+        for share, selection in self.stage.pieces():
+            table = expm(share * self.task.dt * generator)[:n] @ np.vstack([table, selection])
+        table = np.vstack([table, self.stage.shifting()])
+        return table[:, : -len(u)], table[:, -len(u) :] * (problem.high > problem.low)
+
+    def _find_goal(self, goal: Any, references: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        equilibria, n = Equilibria(self.probe), len(self.problem.field.x)
         if goal is None:
-            point = self._equilibria.cheapest(0.0, self._references)
+            point = equilibria.cheapest(0.0, references)
             if point is None:
                 raise KRLError(
                     "LQR cannot stabilise this system: no input within the limits holds any state still. "
                     "Widen the limits, or give goal=."
                 )
-            return point[: len(state)], point[len(state) :]
-        x = checked_vector(goal, "the goal", state).copy()
-        u = self._equilibria.holding(x, 0.0, self._references)
-        if u is None:
+            return point[:n], point[n:]
+        held = equilibria.holding(self.problem.checked_state(goal, "the goal"), np.size(goal), 0.0, references)
+        if held is None:
             raise KRLError(
-                f"No input within the limits holds the goal {x} still. Choose a state of rest, or widen them."
+                f"No input within the limits holds the goal {goal} still. Choose a state of rest, or widen them."
             )
-        return x, u
+        return held[:n], held[n:]
 
-    def _curvature(self) -> np.ndarray:
-        """Half the cost's Hessian in the state and the input."""
-        problem, eq = self.problem, self.problem.equations
-        both = [*eq.x, *eq.u]
-        entries = [entry for row in jacobian(gradient(problem.cost, both), both) for entry in row]
-        return problem.evaluator(entries)(self.goal, 0.0, self.u_goal, problem.theta).reshape(len(both), -1) / 2
+    def _weights(self, x: np.ndarray, u: np.ndarray, Q: Any, R: Any) -> tuple[np.ndarray, bool]:
+        """Those on (z, u), and whether the task's own cost is a smooth bowl.
 
-    def _regular(self, weights: np.ndarray) -> np.ndarray:
-        """The weights, with a trace of cost on whatever has none, so that the Riccati equation has a solution."""
-        span = self.problem.high - self.problem.low
-        scale = np.concatenate([self.probe.spread, np.where(span > 0, span / 2, 1.0)])
-        levels = np.linalg.eigvalsh(np.nan_to_num(weights * np.outer(scale, scale)))
-        if not np.isfinite(weights).all() or levels[0] < -1e-6 * levels[-1] or levels[-1] <= 0:
+        Whatever has no cost gets a trace of one, so that the Riccati equation has a solution.
+        """
+        problem, stage, n, m = self.problem, self.stage, len(x), len(u)
+        both, (cost,) = [*stage.z, *problem.u], stage.at_start([problem.cost])
+        held = dict(zip(stage.z[n:], stage.holding([], problem.u), strict=True))
+        entries = substitute([entry for row in jacobian(gradient(cost, both), both) for entry in row], held)
+        weights = problem.evaluator(entries)(x, 0.0, u, problem.theta).reshape(len(both), -1) / 2
+        halves = np.where(problem.high > problem.low, (problem.high - problem.low) / 2, 1.0)
+        scale = np.concatenate([stage.holding(self.probe.spread, halves), halves])
+        bowl = _largest_level(weights, scale) > 0
+        if Q is not None or R is not None:
+            weights[:n, n:] = weights[n:, :n] = 0
+        if Q is not None:
+            essential = problem.system.essential
+            size = essential if np.shape(Q)[:1] == (essential,) else n
+            weights[:n, :n] = np.pad(_matrix(Q, "Q", size), (0, n - size))
+        if R is not None:
+            weights[n:, n:] = np.pad(_matrix(R, "R", m), (len(both) - n - m, 0))
+        if not (level := _largest_level(weights, scale)):
             raise KRLError(
-                f"LQR needs a cost that is a smooth bowl around the goal {self.goal}, and this one is not. "
+                f"LQR needs a cost that is a smooth bowl around the goal {x}, and this one is not. "
                 "Write the cost with squares, or give Q= and R=, positive semi-definite."
             )
-        share = np.where(np.arange(len(scale)) < len(self.goal), 1e-9, 1e-3)
-        return weights + np.diag(np.where(np.diag(weights) > 0, 0, share * levels[-1] / scale**2))
+        share = np.where(np.arange(len(scale)) < len(stage.z), 1e-9, 1e-3)
+        return weights + np.diag(np.where(np.diag(weights) > 0, 0, share * level / scale**2)), bowl
+
+
+def _largest_level(weights: np.ndarray, scale: np.ndarray) -> float:
+    """The largest eigenvalue of the scaled weights if they are positive semi-definite, and else zero."""
+    levels = np.linalg.eigvalsh(np.nan_to_num(weights * np.outer(scale, scale)))
+    return max(float(levels[-1]), 0.0) if np.isfinite(weights).all() and levels[0] >= -1e-6 * levels[-1] else 0.0
 
 
 def _matrix(given: Any, name: str, size: int) -> np.ndarray:
@@ -108,14 +211,15 @@ def _matrix(given: Any, name: str, size: int) -> np.ndarray:
     return (array + array.T) / 2 if array.ndim == 2 else array * np.eye(size)
 
 
-def _solve(A: np.ndarray, B: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _solve(A: np.ndarray, B: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The gain, the value and the closed loop's poles."""
     n = len(A)
     Q, cross, R = weights[:n, :n], weights[:n, n:], weights[n:, n:]
     with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # A LinAlgError is a ValueError.
         value = solve_discrete_are(A, B, Q, R, s=cross)
         gain = np.linalg.solve(R + B.T @ value @ B, B.T @ value @ A + cross.T)
-        if np.abs(np.linalg.eigvals(A - B @ gain)).max() < 1 - 1e-10:
-            return gain, value
+        if np.abs(poles := np.linalg.eigvals(A - B @ gain)).max() < 1 - 1e-10:
+            return gain, value, poles
     raise KRLError(
         "LQR cannot stabilise this system at its goal: some motion that does not die away by itself is beyond the "
         "inputs' reach. Check that each input acts in a force, with a gain that is not zero, or choose another goal."

@@ -2,43 +2,51 @@
 
 import math
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
 from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.graph import depends_on
-from krl_dynamics.control.compiled import LANES
-from krl_dynamics.control.controller import Controller, Preview
+from krl_dynamics.base.threads import one_thread
+from krl_dynamics.control.controller import Controller
 from krl_dynamics.control.equilibrium import Equilibria
-from krl_dynamics.control.planning.passes import FAR, Passes
-from krl_dynamics.control.planning.proposals import Guide
-from krl_dynamics.control.planning.scan import Sweep, scan, shift
-from krl_dynamics.control.planning.search import DAMPING, Population, improve
+from krl_dynamics.control.observer import Observer
+from krl_dynamics.control.planning.planner import Planner
 from krl_dynamics.control.planning.setup import Setup
 from krl_dynamics.control.problem import TaskSource
-from krl_dynamics.control.randomness import stream
 from krl_dynamics.dynamics.model import Model
 
-FIRST_ROUNDS = 5  # How many times the usual effort the first step of an episode gets.
+WIDENING = 10  # The periods over which a constraint's margin widens, until feedback can undo the estimate's errors.
+TOLERANCE = 1e-6  # A smaller share of a constraint's scale is no violation.
+_CERTAIN = np.zeros((1, 0, 0))
 
 
 class MPC(Controller):
     """Plans ahead at every step, and applies the plan's first input.
 
-    It keeps sixteen plans. Each is refined by iterative LQR, and one that falls behind gives way to a sampled one.
-
     Args:
-        seed: The same seed and the same states give the same inputs, after each `reset`.
-        horizon: How far ahead to plan [s]. By default, two periods of the model's slowest swing, or four to a goal.
-        effort: Rounds of sampling and refinement in each step. The time that a step takes grows with it.
+        seed: The same seed and the same states give the same inputs, after each `reset`, unless there is a `budget`.
+        horizon: How far ahead to plan [s]. By default, two periods of the model's slowest swing, or four to a goal,
+            or as much of that as the control period leaves time for.
+        effort: Rounds of search in each step; the most iterations of refinement are four times as many. By default 2,
+            or what the control period leaves time for.
+        search: Whether to search among sixteen plans, rather than only refine one. By default it does where the
+            problem may have several optima, and the model is small enough.
+        budget: The time [s] by the wall clock within which a step returns its best plan.
+        margin: By how many standard deviations of the estimate `step` backs off from each constraint.
         reserve: The share of the limits that a plan leaves unused after its first interval, against model error.
         clearance: Where a barrier begins before an ending that is to be avoided, as a share of the way to it from
             a typical start.
+        filtering: `Observer`'s keywords, for `step`.
 
     Attributes:
-        horizon: As chosen [s].
+        horizon, effort, search: As chosen.
     """
 
+    _plans_rate_limits = True
+
+    @one_thread()
     def __init__(
         self,
         model: Model,
@@ -46,108 +54,94 @@ class MPC(Controller):
         seed: int = 0,
         *,
         horizon: float | None = None,
-        effort: int = 2,
+        effort: int | None = None,
+        search: bool | None = None,
+        budget: float | None = None,
+        margin: float = 4.0,
         reserve: float = 0.02,
         clearance: float = 0.1,
+        **filtering: Any,
     ) -> None:
-        super().__init__(model, task)
+        arguments: dict[str, Any] = {"seed": seed, "horizon": horizon, "effort": effort, "search": search}
+        arguments |= {"budget": budget, "margin": margin, "reserve": reserve, "clearance": clearance}
+        super().__init__(model, task, arguments, filtering)
         if not self.model.compilable:
             raise KRLError(
                 "MPC runs on the compiled engine, which cannot hold your own module. Use a built-in residual."
             )
-        for name, value, kind, least, most in (
-            ("seed", seed, Integral, 0, math.inf),
-            ("effort", effort, Integral, 1, 10_000),
-            ("horizon", self.task.dt if horizon is None else horizon, Real, self.task.dt, 1e6 * self.task.dt),
-            ("reserve", reserve, Real, 0, 0.9),
-            ("clearance", clearance, Real, 1e-6, 1),
-        ):
-            if not isinstance(value, kind) or not least <= value <= most:
-                what = "a whole number" if kind is Integral else "a number"
-                raise KRLError(f"{name} must be {what} from {least:g} to {most:g}; got {value!r}.")
-        self.seed, self.effort, self.reserve = seed, effort, reserve
-        setup = self._setup = Setup.of(self.probe, horizon, clearance)
-        self.horizon = float(setup.ahead[-1] * self.task.dt)
-        problem, passes = self.problem, Passes(self.problem, setup.substeps)
-        self._limited, self._n = passes.limited, len(passes.z)
-        self._programs = [
-            problem.compile((build.__name__, setup.substeps), build) for build in (passes.forward, passes.backward)
-        ]
-        self._sweeps = [
-            Sweep(each.address, each.weights, np.zeros((each.inputs, LANES)), np.zeros((each.outputs, LANES)))
-            for each in self._programs
-        ]
-        for sweep in self._sweeps:
-            sweep.given[-len(setup.constants) :] = setup.constants[:, None]
-        limits, spread = np.array([problem.low, problem.rest, problem.high]), self.probe.spread
-        self._guide = Guide(limits, self._anchor(), np.where(problem.angles, -spread, spread), np.zeros(1, np.uint64))
-        self.reset()
-        self.act(self.probe.starts[0])  # Compile now, rather than inside the first control period.
-        self.reset()
+        _check(arguments, self.task.dt)
+        self.seed, self.budget, self.margin, self.reserve = seed, budget, margin, reserve
+        setup = Setup.of(self.probe, self.stage, horizon, effort, search, budget, clearance)
+        self.horizon, self.search = float(setup.grid.ahead[-1] * self.task.dt), bool(setup.rounds[1])
+        self.effort = effort or max(setup.rounds[1], 1)
+        self._planner = Planner(self.probe, self.stage, setup, reserve)
+        problem, given = self.problem, self._given(np.zeros(1, int))[0]
+        if depends_on([problem.cost], problem.field.x):
+            rest = Equilibria(self.probe).cheapest(0.0, given[: len(problem.given)])
+            if rest is not None:
+                self._planner.anchor_at(*np.split(rest, [len(problem.field.x)]), given)
+        self._warm_up()
 
-    def reset(self) -> None:
-        super().reset()
-        plans = self._steady(self.probe.starts[0], self.problem.rest)
-        self._population = Population(plans, np.zeros(LANES), np.full(LANES, DAMPING), np.zeros(LANES))
-        self._guide.streams[0] = stream(np.random.default_rng(self.seed))
-        self._best = self._count = 0
+    def reset(self, u: Any = None) -> None:
+        super().reset(u)
+        self._planner.reset(self.seed)
 
     def plan(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The latest plan: times (time,) [s], states (time, state), and the inputs (time − 1, input) between them."""
-        if not self._count:
+        """The latest plan: times (time,) [s], states (time, state), and the inputs (time − 1, input) between them.
+
+        It starts where the delay ends.
+        """
+        planner = self._planner
+        if not planner.count:
             raise KRLError("There is no plan yet. Call act first.")
-        best, system = self._population.plans[:, :, self._best], self.problem.system
-        rows = max(int(best[:, self._n].sum()), 2)  # It stops where the episode would.
-        u = best[: rows - 1, self._n + 1 : self._n + 1 + len(system.inputs)]
-        return self._times[:rows].copy(), best[:rows, : len(system.state)].copy(), u.copy()
+        best, n = planner.population.plans[:, :, planner.best], planner.n
+        rows = max(int(best[:, n].sum()), 2)  # It stops where the episode would.
+        x, u = best[:rows, : len(self.problem.field.x)], best[: rows - 1, n + 1 : n + 1 + planner.m]
+        return planner.times[:rows].copy(), x.copy(), u.copy()
 
-    def _decide(self, x: np.ndarray, t: float, preview: Preview) -> np.ndarray:
-        plans, at_u, m = self._population.plans, self._n + 1, len(self.problem.rest)
-        if self._count:
-            shift(plans, self._setup.ahead)
-        schedule = self._schedule(t, preview)
-        first = np.concatenate([(0.0, FAR, 1.0), x, self._actuator.last[self._limited]])
-        rounds = self.effort * (1 if self._count else FIRST_ROUNDS)
-        forward, backward = self._sweeps
-        self._best = improve(
-            forward, backward, self._population, first, schedule, self._guide, self._setup.scale, rounds, self._best
-        )
-        self._count += 1
-        return plans[0, at_u : at_u + m, self._best]
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_planner": self._planner.memory()}
 
-    def _schedule(self, t: float, preview: Preview) -> np.ndarray:
-        """The rows' times and weights, as `Passes` describes them."""
-        task, ahead = self.task, self._setup.ahead
-        left = task.steps - round(t / task.dt)
-        if task.terminal_cost and 0 < left < ahead[-1]:
-            ahead = np.minimum(ahead, left)
-        schedule = np.zeros((len(ahead), 6 + len(task.reference)))
-        self._times = schedule[:, 0] = t + ahead * task.dt
-        schedule[:-1, 1] = ahead[1:] - ahead[:-1]
-        schedule[ahead.argmax(), 2] = 1
-        schedule[:, 3] = max(task.steps, ahead[-1]) - ahead
-        schedule[:, 4], schedule[0, 4] = 1 - self.reserve, 1
-        # The trapezoid rule: a state stands for half of the interval on each side of it.
-        schedule[1:, 5] = np.minimum(schedule[:-1, 1] - schedule[1:, 1], 0) / 2
-        if task.reference:
-            schedule[:, 6:] = preview(ahead)
-        return schedule
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._planner.restore(state["_planner"])
+        super().__setstate__(state | {"_planner": self._planner})
 
-    def _steady(self, x: np.ndarray, u: np.ndarray) -> np.ndarray:
-        """Plans that expect one state and hold one input throughout, with no feedback."""
-        row = np.concatenate([x, u[self._limited], [1.0], u, np.zeros(len(u) * (1 + self._n))])
-        return np.tile(row[:, None], (len(self._setup.ahead), 1, LANES))
+    def _decide(
+        self, z: np.ndarray, t: float, theta: np.ndarray, observer: Observer | None, started: float
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        planner, constraints, covariances = self._planner, self.problem.constraints, _CERTAIN
+        if observer and constraints:
+            covariances = self.margin**2 * observer.covariances(self.stage.lead, WIDENING + 1)
+        deadline = started + (self.budget or math.inf)
+        iterations, excesses = planner.plan(z, t, theta, self._given, covariances, deadline)
+        violations: dict[str, float] = {}
+        if excesses is not None and constraints:
+            for text, excess, size in zip(constraints.values(), excesses.tolist(), planner.setup.sizes, strict=True):
+                if excess > max(TOLERANCE * size, violations.get(text, 0)):
+                    violations[text] = excess
+        u = planner.population.plans[0, planner.n + 1 : planner.n + 1 + planner.m, planner.best]
+        return u, {
+            "feasible": excesses is not None and not violations,
+            "violations": violations,
+            "iterations": iterations,
+        }
 
-    def _anchor(self) -> np.ndarray:
-        """The first row of the plan that stays at the task's cheapest state of rest: a regulator for that state."""
-        eq, preview = self.problem.equations, self._preview(0.0, {})
-        wanted = depends_on([self.problem.cost], eq.x)
-        rest = Equilibria(self.probe).cheapest(0.0, preview(np.zeros(1, int))) if wanted else None
-        if rest is None:
-            return np.zeros(0)
-        plans, backward, m = self._steady(*np.split(rest, [len(eq.x)])), self._sweeps[1], len(eq.u)
-        nothing = np.zeros(len(backward.got) - plans.shape[1])
-        damping = np.full(LANES, DAMPING * self._setup.scale)
-        scan(backward, nothing, damping, self._schedule(0.0, preview), plans, plans, True)
-        plans[0, self._n + 1 + m : self._n + 1 + 2 * m] = 0
-        return plans[0, :, 0].copy()
+
+def _check(arguments: dict[str, Any], dt: float) -> None:
+    for name, kind, least, most in (
+        ("seed", Integral, 0, math.inf),
+        ("effort", Integral, 1, 10_000),
+        ("horizon", Real, dt, 1e6 * dt),
+        ("budget", Real, 1e-6, 1e6),
+        ("margin", Real, 0, 100),
+        ("reserve", Real, 0, 0.9),
+        ("clearance", Real, 1e-6, 1),
+    ):
+        value = arguments[name]
+        if value is None and name in ("effort", "horizon", "budget"):
+            continue
+        if not isinstance(value, kind) or not least <= value <= most:
+            what = "a whole number" if kind is Integral else "a number"
+            raise KRLError(f"{name} must be {what} from {least:g} to {most:g}; got {value!r}.")
+    if not isinstance(arguments["search"], bool | None):
+        raise KRLError(f"search must be True, False or None; got {arguments['search']!r}.")

@@ -6,32 +6,41 @@ from typing import Any
 
 import numpy as np
 
-from krl_dynamics.base.arrays import to_numpy
-from krl_dynamics.base.errors import KRLError, check_choice
-from krl_dynamics.base.formula import names_in, parse_formula
+from krl_dynamics.base.errors import KRLError
+from krl_dynamics.base.threads import one_thread
 from krl_dynamics.control.actuator import Actuator
+from krl_dynamics.control.estimating import filtering
+from krl_dynamics.control.estimating.sensors import Sensors
+from krl_dynamics.control.estimating.unknowns import Unknowns
+from krl_dynamics.control.preview import Preview
 from krl_dynamics.control.probe import HUGE, Probe
 from krl_dynamics.control.problem import Problem, TaskSource, checked_vector
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.simulation.request import checked_positive
 
-NUDGE = 1e-6
-FIRST_ITERATIONS = 10
+QUIET = 0.01  # The share of `disturbance` that the filter assumes of a model which predicts well.
 
 
 class Observer:
-    """An extended Kalman filter on the model. Call `update` once every control period.
+    """An extended Kalman filter on the model, which also estimates constant disturbances. Call `update` once a period.
 
     Args:
         measures: What the sensors give, as formulas, such as ["q"]. By default, the task's observations.
-        noise: Each sensor's standard deviation, by formula or as one number. By default the task's, or else a
-            thousandth of the reading's usual range.
+        noise: Each sensor's standard deviation, by formula or as one number. By default the task's, or else the fit's,
+            or else a thousandth of the reading's usual range.
         disturbance: How wrong the model's rates may be, as a share of their usual size. More trusts the sensors more.
+            While the model predicts the readings well, the filter lowers this as far as a hundredth of it.
+        process_noise: The random change in each state [its unit per root second]. By default the task's or the fit's.
+        disturbed: The states whose rates carry a constant disturbance; a coordinate stands for the force on it.
+            By default, as many as the sensors can tell apart, and unless parameters are tracked each input's gain too.
+        track: Parameters to estimate as it runs.
+        probe: A controller's own, which spares making another.
 
     Attributes:
-        x, covariance: The estimate, shape (state,), and its covariance.
+        missing, rejected: The sensors whose latest readings were absent, and those that were too wild to use.
     """
 
+    @one_thread()
     def __init__(
         self,
         model: Model,
@@ -39,34 +48,78 @@ class Observer:
         measures: Sequence[str] | None = None,
         noise: float | Mapping[str, float] | None = None,
         disturbance: float = 0.1,
+        *,
+        process_noise: Mapping[str, float] | None = None,
+        disturbed: Sequence[str] | None = None,
+        track: Sequence[str] = (),
+        probe: Probe | None = None,
     ) -> None:
-        problem = self.problem = Problem(model, task)
-        probe = self._probe = Probe(problem)
-        self.measures = (
-            problem.observed if measures is None else (measures,) if isinstance(measures, str) else tuple(measures)
-        )
-        if not self.measures:
+        self._arguments: dict[str, Any] = {"measures": measures, "noise": noise, "disturbance": disturbance}
+        self._arguments |= {"process_noise": process_noise, "disturbed": disturbed, "track": track}
+        self.probe = probe or Probe(Problem(model, task))
+        problem = self.problem = self.probe.problem
+        self.measures, self.tracked = problem.observed if measures is None else _names(measures), _names(track)
+        sensors = self.sensors = Sensors(self.probe, self.measures, noise)
+        if not sensors.names and (probe is None or measures is not None):
             raise KRLError("The observer measures nothing. Name what the sensors give, as in measures=['q'].")
-        self._read = problem.evaluator([problem.formula(text, "a measure") for text in self.measures])
-        self._readings = self._read(probe.x, 0.0, probe.u, problem.theta)
-        self._periodic = np.array([_is_angle(text, problem.system.angles) for text in self.measures])
-        self._variance = self._deviations(noise) ** 2
-        self._nudges = np.vstack([0 * probe.spread, np.diag(NUDGE * probe.spread)])
-
-        dt, n = problem.task.dt, len(problem.system.coordinates)
-        rates = np.nanmean(np.abs(problem.evaluator(problem.equations.rates)(probe.x, 0.0, probe.u, problem.theta)), 0)
-        rates[:n] *= 0.1  # A coordinate's rate is its velocity, whatever is wrong with the forces.
-        # A model's error is not white noise: it lasts for a good part of a swing.
-        lasting = float(np.clip(probe.period / 10, dt, 50 * dt))
-        self._drift = np.diag((checked_positive("disturbance", disturbance) * rates) ** 2 * dt * lasting)
+        share, named = checked_positive("disturbance", disturbance), None if disturbed is None else _names(disturbed)
+        unknowns = self.unknowns = Unknowns(self.probe, sensors.nodes, share, process_noise or {}, named, self.tracked)
+        levels, n, size = ((QUIET * share) ** 2, share**2), len(problem.field.x), len(unknowns.sizes)
+        self.tuning = filtering.Tuning(
+            problem.task.dt, levels, unknowns.known, unknowns.error, unknowns.bounds, sensors.variance, sensors.reach
+        )
+        self._step, self._read = problem.sampled(problem.depth + 1), problem.compile(sensors.names, sensors.program)
+        self._moved = np.r_[:n, self._step.inputs - 2 - len(problem.theta) + unknowns.places]
+        self._sensed = np.r_[:n, self._read.inputs - len(problem.theta) + unknowns.places]
+        self.flat = np.zeros(2 + size * (size + 1) + 3 * len(sensors.names))
+        self._memory, self._n, self._wraps = filtering.Memory.of(self.flat, size), n, sensors.periodic.any()
         self.reset()
+
+    @property
+    def x(self) -> np.ndarray:
+        """The estimated state, shape (state,)."""
+        return (self._memory.estimate if self.ready else self.prior())[: self._n].copy()
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """That of `x`."""
+        return (self._memory.covariance if self.ready else self.unknowns.covariance)[: self._n, : self._n].copy()
+
+    @property
+    def disturbances(self) -> dict[str, float]:
+        """By state, the constant that is estimated to be added to its rate."""
+        return {self.problem.system.state[i]: float(self.theta[i - self._n]) for i in self.unknowns.disturbed}
+
+    @property
+    def gains(self) -> dict[str, float]:
+        """By input, how many times stronger it is estimated to act than the model says."""
+        return dict(zip(self.problem.inputs, (1 + self.theta[len(self.values) :]).tolist(), strict=False))
+
+    @property
+    def values(self) -> dict[str, float]:
+        """The parameters' values, with the tracked ones as estimated."""
+        return dict(zip(self.problem.system.parameters, self.theta.tolist(), strict=False))
+
+    @property
+    def theta(self) -> np.ndarray:
+        """The problem's theta, as estimated."""
+        theta = self.problem.theta.copy()
+        if self.ready:
+            theta[self.unknowns.places] = self._memory.estimate[self._n :]
+        return theta
+
+    @property
+    def ready(self) -> bool:
+        """Whether there is an estimate. There is none before the first reading, or just after it was lost."""
+        return bool(self.flat[0])
 
     def reset(self, x: Any = None) -> None:
         """Start an episode, from a guess at the state if there is one."""
-        state, self._guessed = self.problem.system.state, x is not None
-        self.x = checked_vector(x, "the state", state).copy() if self._guessed else self._probe.starts.mean(0)
-        self.covariance = np.diag(self._probe.spread**2)
-        self._actuator, self._count = Actuator(self.problem), 0
+        self._guess = None if x is None else self.problem.checked_state(x, "the state").copy()
+        self.flat[:], self._count = 0, 0
+        self._slopes, self._error = np.eye(len(self.unknowns.sizes)), self.unknowns.covariance
+        self._actuator, self._preview = Actuator(self.problem), Preview(self.problem)
+        self.missing = self.rejected = tuple[str, ...]()
 
     def update(self, y: Any, u: Any = None) -> np.ndarray:
         """The state, shape (state,), given this step's readings.
@@ -75,69 +128,73 @@ class Observer:
             y: The readings, in the order of `measures` or by name. NaN marks one that is missing.
             u: The input that was commanded since the last readings; None with the first.
         """
-        problem, y = self.problem, self._checked(y)
-        acting, t = problem.rest, self._count * problem.task.dt
-        if self._count:
-            if u is None:
-                raise KRLError("Give the input that was commanded since the last readings, or reset for a new episode.")
-            acting = self._actuator.push(checked_vector(u, "the input", problem.system.inputs))
-            self.x, slopes = self._linear(
-                problem.advance(self.x + self._nudges, t - problem.task.dt, acting, self._probe.accurate)
-            )
-            self.covariance = slopes @ self.covariance @ slopes.T + self._drift
-        if not (np.abs(self.x) < HUGE).all():  # The estimate is lost, so the readings alone must find it again.
-            self.x, self.covariance = self._probe.starts.mean(0), np.diag(self._probe.spread**2)
-        self._correct(y, t, acting)
+        problem, t, (readings, given) = self.problem, self._count * self.problem.task.dt, self.sensors.split(y)
+        if self._count and u is None:
+            raise KRLError("Give the input that was commanded since the last readings, or reset for a new episode.")
+        command = checked_vector(u, "the input", problem.inputs) if self._count else problem.rest
+        problem.follow_model()
+        self._preview.begin(t, given, None)
+        self._actuator.command(command)
+        references = self._preview(np.zeros(1, int))
+        self._actuator.begin(references)
+        self.take(readings, t, self._actuator.tape[: self._actuator.now], references[0])
         self._count += 1
-        return self.x.copy()
+        return self.x
 
-    def _correct(self, y: np.ndarray, t: float, u: np.ndarray) -> None:
-        seen, prior, x = np.isfinite(y), self.x, self.x
-        if not self._count and not self._guessed:  # From the wrong side of a circle, a gradient leads nowhere.
-            misses = np.nan_to_num(self._miss(y, self._readings)[:, seen] ** 2 / self._variance[seen], nan=np.inf)
-            x = np.where(self.problem.angles, self._probe.x[misses.sum(1).argmin()], prior)
-            prior = x
-        for _ in range(1 if self._count else FIRST_ITERATIONS):
-            miss, slopes = self._linear(self._miss(y, self._read(x + self._nudges, t, u, self.problem.theta)))
-            usable = seen & np.isfinite(miss) & np.isfinite(slopes).all(1)
-            slopes, noise = -slopes[usable], np.diag(self._variance[usable])
-            gain = np.linalg.solve(slopes @ self.covariance @ slopes.T + noise, slopes @ self.covariance).T
-            x = prior + gain @ (miss[usable] + slopes @ (x - prior))
-        kept = np.eye(len(x)) - gain @ slopes
-        self.x, self.covariance = x, kept @ self.covariance @ kept.T + gain @ noise @ gain.T
+    def take(self, readings: np.ndarray, t: float, tape: np.ndarray, references: np.ndarray) -> None:
+        """Move the estimate to the time t, after a tape of the inputs until then, and correct it."""
+        problem, memory, n, sizes = self.problem, self._memory, self._n, self.unknowns.sizes
+        point = np.concatenate([memory.estimate[:n], (t,), tape.ravel(), references, problem.theta])
 
-    def _miss(self, y: np.ndarray, readings: np.ndarray) -> np.ndarray:
-        gap = y - readings
-        return gap - math.tau * self._periodic * np.round(gap / math.tau)
+        def sense(estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            point[self._sensed] = estimate
+            values, slopes = self._read.slopes(point, self._sensed, sizes)
+            gaps = readings - values
+            return gaps - math.tau * self.sensors.periodic * np.round(gaps / math.tau) if self._wraps else gaps, slopes
 
-    def _linear(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The value and its slopes, from the values at the nudged states."""
-        return values[0], (values[1:] - values[0]).T / (NUDGE * self._probe.spread)
+        with np.errstate(all="ignore"):
+            if self.ready:
+                substeps, dt = self.probe.accurate, problem.task.dt
+                start = np.concatenate([point[:n], (0, t - dt), tape.ravel(), self.theta, (substeps, dt)])
+                after, slopes = self._step.slopes(start, self._moved, sizes, times=substeps, carried=n + 1)
+                memory.estimate[:n], self._slopes[:n] = after[:n], slopes[:n]
+                filtering.spread(memory.covariance, self._slopes, memory.level[0], self.tuning)
+                innovations, slopes = sense(memory.estimate)
+                filtering.correct(memory, self.tuning, innovations, slopes, gains := np.empty_like(slopes))
+                if problem.constraints:
+                    filtering.follow_error(self._error, memory, self.tuning, self._slopes, slopes, gains)
+            else:
+                angles = np.flatnonzero(problem.angles & (self._guess is None))
+                filtering.start(memory, self.tuning, self.prior(), self.unknowns.covariance, n, angles, sense)
+                memory.age[0] = memory.age[0] or self._guess is not None
+                self._error, self._guess = memory.covariance.copy(), None
+        taken = list(zip(self.sensors.names, readings.tolist(), memory.misses.tolist(), strict=True))
+        self.missing = tuple(name for name, y, _ in taken if math.isnan(y))
+        self.rejected = tuple(name for name, y, misses in taken if abs(y) >= (0 if misses else HUGE))
 
-    def _checked(self, y: Any) -> np.ndarray:
-        if isinstance(y, Mapping):
-            for name in y:
-                check_choice("measure", name, self.measures)
-            y = [y.get(name, math.nan) for name in self.measures]
-        readings = np.atleast_1d(to_numpy(y, "the readings"))
-        if readings.shape != (len(self.measures),):
-            raise KRLError(f"Expected a reading for each of {list(self.measures)}; got shape {readings.shape}.")
-        return readings
+    def covariances(self, first: int, count: int) -> np.ndarray:
+        """Of the state's error, shape (count, state, state), from `first` periods ahead with no further readings."""
+        return filtering.ahead(self._error, self._slopes, self.tuning, self._n, first, count)
 
-    def _deviations(self, noise: float | Mapping[str, float] | None) -> np.ndarray:
-        if noise is not None and not isinstance(noise, Mapping):
-            noise = dict.fromkeys(self.measures, noise)
-        for name in noise or ():
-            check_choice("measure", name, self.measures)
-        stated, ranges, deviations = self.problem.task.noise, np.nanstd(self._readings, 0), []
-        for text, usual in zip(self.measures, ranges, strict=True):
-            inner = math.hypot(*(stated.get(name, 0) for name in names_in(parse_formula(text)) | {text}))
-            deviations.append(
-                checked_positive(f"the noise of {text}", (noise or {}).get(text, inner or 1e-3 * usual or 1e-9))
-            )
-        return np.array(deviations)
+    def prior(self) -> np.ndarray:
+        """The unknowns before the first reading."""
+        x = self.probe.starts.mean(0) if self._guess is None else self._guess
+        return np.concatenate([x, self.problem.theta[self.unknowns.places]])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arguments = Observer, self.problem.model, self.problem.task, self._arguments
+        names = "flat", "_slopes", "_error", "_guess", "_count", "missing", "rejected", "_actuator", "_preview"
+        return rebuild, arguments, {name: getattr(self, name) for name in names}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.flat[:] = state["flat"]
+        vars(self).update(state, flat=self.flat)
 
 
-def _is_angle(text: str, angles: Sequence[str]) -> bool:
-    expression = parse_formula(text)
-    return str(expression) in angles or getattr(expression.func, "__name__", "") in ("wrap", "atan2")
+def rebuild(kind: type, model: Model, task: TaskSource, arguments: dict[str, Any]) -> Any:
+    """What unpickling calls. Machine code cannot be copied, so it is looked up again."""
+    return kind(model, task, **arguments)
+
+
+def _names(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)

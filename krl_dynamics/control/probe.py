@@ -1,12 +1,13 @@
 """What a model is like on a task, found by driving it at random: typical states, a safe step, and its time scale."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from krl_dynamics.base.errors import KRLError
 from krl_dynamics.control.problem import Problem
+from krl_dynamics.simulation.doubling import fewest_steps
 
 ROWS, STEPS, HELD = 32, 24, 6
 MAX_SUBSTEPS = 4096
@@ -18,7 +19,7 @@ class Probe:
 
     Attributes:
         starts: Shape (rows, state), drawn as an episode's are.
-        x, u: Shapes (rows, state) and (rows, input): states on the way, and the inputs that followed them.
+        x, u, after: States on the way, shape (rows, state), the inputs that followed them, and the next states.
         spread: Shape (state,): how far each part of the state ranges.
     """
 
@@ -42,7 +43,7 @@ class Probe:
             if usable.mean() > 0.9 or not problem.model.compilable:
                 break
         usable[0] = True  # Even a model that diverges at once has its starts.
-        self.x, self.u = np.array(path[:-1])[usable], inputs[usable]
+        self.x, self.u, self.after = np.array(path[:-1])[usable], inputs[usable], np.array(path[1:])[usable]
         low, high = np.quantile(self.x, [0.1, 0.9], axis=0)
         spread = np.where(problem.angles, np.minimum(high - low, math.tau), high - low) / 2
         self.spread = np.where(spread > 0, spread, 1.0)
@@ -53,14 +54,8 @@ class Probe:
         The tolerance is relative to `spread`.
         """
         x, u = self.x[:: max(1, len(self.x) // 128)], self.u[:: max(1, len(self.x) // 128)]
-        substeps, coarse = 1, self.problem.advance(x, 0.0, u, 1, steps)
-        while substeps < most:
-            fine = self.problem.advance(x, 0.0, u, 2 * substeps, steps)
-            with np.errstate(all="ignore"):
-                if (np.abs(fine - coarse) <= tolerance * self.spread).all(-1).mean() >= share:
-                    break
-            substeps, coarse = 2 * substeps, fine
-        return substeps
+        advance = partial(self.problem.advance, x, 0.0, u, steps=steps)
+        return fewest_steps(advance, tolerance * self.spread, most // 2, share) or most
 
     @cached_property
     def accurate(self) -> int:
@@ -78,13 +73,21 @@ class Probe:
         x[:, n : 2 * n] = 0
         nudges = np.diag(1e-3 * self.spread)
         points = (x[:, None, None] + np.stack([nudges, -nudges])).reshape(-1, x.shape[1])
-        rates = problem.evaluator(problem.equations.rates)(points, 0.0, problem.rest, problem.theta)
+        rates = problem.evaluator(problem.field.rates)(points, 0.0, problem.rest, problem.theta)
         ahead, behind = rates.reshape(len(x), 2, *nudges.shape).swapaxes(0, 1)
         slopes = np.nan_to_num((ahead - behind).mT / (2 * np.diag(nudges)), posinf=0, neginf=0)
         # Stiffness over mass leaves out friction, whose time scales say nothing about how long a swing takes.
-        squares = slopes[:, :n, n:] @ slopes[:, n:, :n] if n else slopes @ slopes
+        squares = slopes[:, :n, n : 2 * n] @ slopes[:, n : 2 * n, :n] if n else slopes @ slopes
         speeds = np.quantile(np.sqrt(np.sort(np.abs(np.linalg.eigvals(squares)))), 0.9, axis=0)
         return math.tau / speeds[speeds >= 0.2 * speeds[-1]][0] if speeds[-1] > 0 else math.inf
+
+    @cached_property
+    def rates(self) -> np.ndarray:
+        """Shape (state,): the usual size of each rate. One that is always zero gets the size that would matter."""
+        problem = self.problem
+        rates = problem.evaluator(problem.field.rates)(self.x, 0.0, self.u, problem.theta)
+        sizes = np.abs(np.nan_to_num(rates, posinf=0, neginf=0)).mean(0)
+        return np.where(sizes > 0, sizes, self.spread / (problem.task.steps * problem.task.dt))
 
     @property
     def worst(self) -> float:

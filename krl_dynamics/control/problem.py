@@ -12,25 +12,36 @@ import numpy as np
 from krl_dynamics.base.arrays import to_numpy
 from krl_dynamics.base.errors import KRLError, check_choice
 from krl_dynamics.base.formula import names_in, parse_formula
-from krl_dynamics.base.graph import Node, Program, apply, evaluate, variable, variables
+from krl_dynamics.base.graph import Node, constant, depends_on, evaluate, variables
 from krl_dynamics.base.graph.formulas import wrap
-from krl_dynamics.base.graph.node import substitute
+from krl_dynamics.base.graph.node import apply, less, substitute, where
+from krl_dynamics.control import conditions
 from krl_dynamics.control.compiled import LANES, Compiled
-from krl_dynamics.control.states import state_of
+from krl_dynamics.control.states import state_of, varied
 from krl_dynamics.control.task import Distribution, Task
 from krl_dynamics.control.tasks import load_task
+from krl_dynamics.dynamics.equations import ZERO, Field
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.simulation.compiled.steps import explicit_step
+from krl_dynamics.simulation.sampled import SampledStep, dead_times, depth
 
 TaskSource = Task | str | os.PathLike[str]
+JUST_BEFORE = 1 - 1e-6  # As a fraction of the period: a reading is taken before the inputs change.
 
 
 class Problem:
-    """Nodes are in the equations' `t`, `x`, `u` and `theta`, and in `references`.
+    """Nodes are in the `field`'s `t`, `x`, `u` and `theta`, and in `moves` and `references`.
 
     Attributes:
+        errors: What a filter may find wrong with the model: the relative error in each controlled input's gain, then
+            a constant disturbance on each rate.
+        field, theta: The model's field with those errors, which follow the parameters; and the values, with no errors.
+        inputs, controlled, u: The inputs that a controller sets: their names, places among the system's, and nodes.
+        moves: The `_dot` of each of them.
         low, high, rest, reach: By input: its limits, its value nearest to zero, and its greatest change in a step.
         levels: Shape (actions, input): the discrete actions, or None.
+        given, references, scheduled: The references, then the measured inputs: names, nodes, and courses in `t`.
+        constraints: Functions that must be at most zero, each with the text of the constraint that it comes from.
+        dead_times, depth: Each delay of the model [s], and how many periods back the longest reaches.
         start: The distribution of each state or velocity that an episode's start names.
         parameters: The distribution of each of the system's parameters.
     """
@@ -41,124 +52,225 @@ class Problem:
             raise KRLError(f"Expected a Model, such as fit.model or krl.load(path); got {type(model).__name__}.")
         self.model, self.task = model, load_task(task)
         self.equations, self.system, task = model.equations, model.system, self.task
+        eq, system = self.equations, self.system
+        self.inputs = tuple(name for name in system.inputs if name not in task.measured)
         self._check_names()
-        self.theta = np.array(list(model.values.values()))
-        self.low, self.high = np.array([task.limits[name] for name in self.system.inputs]).T.copy()
-        self.rest = np.clip(0.0, self.low, self.high)
-        self.reach = np.array([task.rate_limits.get(name, math.inf) * task.dt for name in self.system.inputs])
-        choices = [task.actions.get(name, task.limits[name][:1]) for name in self.system.inputs]
-        self.levels = np.array(list(itertools.product(*choices))) if task.actions else None
-        self.angles = np.array([name in self.system.angles for name in self.system.state])
+        self.controlled = [system.inputs.index(name) for name in self.inputs]
+        self.measured = [system.inputs.index(name) for name in task.measured]
+        self.errors = variables("error", len(self.inputs) + len(eq.x))
+        self.field = self._disturbed()
+        self.theta = np.array([*model.values.values(), *np.zeros(len(self.errors))])
+        self.dead_times, self.depth = dead_times(self.field, self.theta), depth(self.field, self.theta, task.dt)
+        self.angles = np.array([name in system.angles for name in system.state])
 
-        self.references = variables("reference", len(task.reference))
-        self.scheduled = [
-            evaluate(parse_formula(text, ["t"], f"the reference {name}"), {"t": self.equations.t})
-            for name, text in task.reference.items()
-        ]
+        self.u, self.moves = [eq.u[i] for i in self.controlled], variables("move", len(self.inputs))
+        self.low, self.high = np.array([task.limits[name] for name in self.inputs]).T.copy()
+        self.rest = np.clip(0.0, self.low, self.high)
+        self.reach = np.array([task.rate_limits.get(name, math.inf) * task.dt for name in self.inputs])
+        choices = [task.actions.get(name, task.limits[name][:1]) for name in self.inputs]
+        self.levels = np.array(list(itertools.product(*choices))) if task.actions else None
+
+        targets = [name for name in task.reference if name not in task.measured]
+        self.given = (*targets, *task.measured)
+        self.references = [*variables("reference", len(targets)), *(eq.u[i] for i in self.measured)]
+        self.scheduled = [self._course(name) for name in self.given]
         self.cost = self.formula(task.cost, "the cost")
         self.terminal_cost = self.formula(task.terminal_cost or "0", "the terminal cost")
         self.termination = self.formula(task.termination or "0", "the termination")
         self._termination_cost = self.formula(task.termination_cost or "0", "the termination cost")
-        self.observed = task.observations or (*self._usual_observations(), *task.reference)
-        self.observations = [self.formula(text, "an observation") for text in self.observed]
+        self.constraints = {
+            excess: text
+            for text in task.constraints
+            for excess in conditions.excesses(self.formula(text, "a constraint"), text)
+        }
+        self.observed = task.observations or (*self._usual_observations(), *self.given)
+        self.observations = [self.reading(text) for text in self.observed]
         for name in task.noise:
-            sensed = [name for text in self.observed for name in (text, *sorted(names_in(parse_formula(text))))]
+            sensed = [name for text in self.observed for name in (text, *sorted(mentioned(text)))]
             check_choice("noisy observation or variable", name, dict.fromkeys(sensed))
         self.start = task.start or self._usual_start()
-        self.parameters = [self._parameter(name) for name in self.system.parameters]
+        self.parameters = [self._parameter(name) for name in system.parameters]
+
+    def follow_model(self) -> None:
+        """Take up any values that were assigned to the model since."""
+        if self.model.system is not self.system:
+            theta = np.array([*self.model.values.values(), *np.zeros(len(self.errors))])
+            if (dead_times(self.field, theta) != self.dead_times).any():
+                raise KRLError(
+                    "The model's dead time has changed, which a running controller cannot follow. Make a new one."
+                )
+            self.system, self.theta = self.model.system, theta
 
     def formula(self, text: str, where: str, extra: Mapping[str, Node] | None = None) -> Node:
-        """The node of a formula in the system's names, `energy` and the references."""
-        scope = dict(zip(self.task.reference, self.references, strict=True))
-        if self.equations.energy is not None and "energy" not in self.equations.names:
-            scope.setdefault("energy", self.equations.energy)
-        return self.equations.formula(text, where, {**scope, **(extra or {})})
+        """The node of a formula in the system's names, `energy`, the references and the inputs' `_dot`s."""
+        eq, first = self.equations, 2 * len(self.system.coordinates)
+        scope = {f"{name}_dot": move for name, move in zip(self.inputs, self.moves, strict=True)}
+        scope |= {"energy": eq.energy} if eq.energy is not None else {}
+        scope = {name: node for name, node in scope.items() if name not in eq.names}
+        scope |= zip([f"{name}_dot" for name in self.system.state[first:]], self.field.rates[first:], strict=True)
+        return eq.formula(text, where, scope | dict(zip(self.given, self.references, strict=True)) | dict(extra or {}))
+
+    def reading(self, text: str, noise: Mapping[str, Node] | None = None) -> Node:
+        """The node of an observation, in which a name stands for what its sensor reads.
+
+        Noise on a variable enters before the formula, so that an angle's cosine and sine share it.
+        """
+        noise, system = noise or {}, self.system
+        sensed = {
+            name: self.formula(system.readings.get(name, name), "an observation") + noise.get(name, ZERO)
+            for name in mentioned(text) & {*noise, *system.readings}
+        }
+        return self.formula(text, "an observation", sensed) + (ZERO if text in sensed else noise.get(text, ZERO))
 
     def ending(self, left: Node, worst: Node) -> Node:
         """What it costs to terminate with that many steps left, where a step may cost as much as `worst`."""
         return self._termination_cost if self.task.termination_cost else apply("max", self.cost, worst) * left
 
-    def at(self, nodes: Sequence[Node], t: Node, x: Sequence[Node], u: Sequence[Node]) -> list[Node]:
-        """The nodes at a time, state and input, with the task's own references."""
-        return self.equations.at(substitute(nodes, dict(zip(self.references, self.scheduled, strict=True))), t, x, u)
+    def row(self, u: Sequence[Any], references: Sequence[Any] | np.ndarray) -> list[Any]:
+        """All of the system's inputs, from the controlled ones and the values of what is `given`."""
+        values = [*u, *references[len(references) - len(self.measured) :]]
+        return [values[i] for i in np.argsort([*self.controlled, *self.measured])]
+
+    def steers(self, node: Node) -> bool:
+        """Whether a node depends on the controlled inputs, and not only through the state."""
+        return depends_on([node], [*self.u, *self.moves])
+
+    def limited(self, wanted: Sequence[Node], last: Sequence[Node]) -> list[Node]:
+        """The commands within the limits, and within the rate limits of the last ones."""
+        allowed = []
+        for value, before, reach, low, high in zip(wanted, last, self.reach.tolist(), self.low, self.high, strict=True):
+            if math.isfinite(reach):
+                value = apply("min", apply("max", value, before - reach), before + reach)
+            allowed.append(apply("min", apply("max", value, low), high))
+        return allowed
+
+    def steady(self, nodes: Sequence[Node]) -> list[Node]:
+        """The nodes where the inputs have long been held."""
+        eq = self.equations
+        held = {delay.variable: eq.u[delay.source] for delay in eq.delays}
+        return substitute(nodes, held | dict.fromkeys(self.moves, ZERO))
+
+    def on_schedule(self, nodes: Sequence[Node]) -> list[Node]:
+        """The nodes with the task's own references and measured inputs."""
+        return substitute(nodes, dict(zip(self.references, self.scheduled, strict=True)))
 
     def compile(self, name: Hashable, build: Callable[[], Any], lanes: int = LANES) -> Compiled:
         """The program that `build` gives the inputs and outputs of, compiled once for this task and structure."""
-        return Compiled(self.model, (name, repr(self.task), *self.start), build, lanes)
-
-    def evaluator(self, nodes: Sequence[Node]) -> Compiled:
-        """The nodes as a function of (x, t, u, theta), with the task's own references."""
-        eq = self.equations
         return Compiled(
-            self.model,
-            (tuple(nodes), tuple(self.scheduled)),
-            lambda: ([*eq.x, eq.t, *eq.u, *eq.theta], self.at(nodes, eq.t, eq.x, eq.u)),
+            self.model, (name, repr(self.task), *self.start, *self.scheduled, *self.dead_times), build, lanes
         )
 
-    def advance(self, x: np.ndarray, t: Any, u: np.ndarray, substeps: int, steps: int = 1) -> np.ndarray:
-        """The states, shape (rows, state), some control periods later under held inputs."""
-        h, n = self.task.dt * steps / substeps, x.shape[-1]
-        return self._substep(x, t, u, self.theta, h, times=substeps, carried=n + 1)[:, :n]
+    def evaluator(self, nodes: Sequence[Node]) -> Compiled:
+        """The nodes as a function of (x, t, u, theta), under steady inputs and the task's own references."""
+        field = self.field
+        return Compiled(
+            self.model,
+            (tuple(nodes), *self.u, *self.references, *self.scheduled),
+            lambda: ([*field.x, field.t, *self.u, *field.theta], self.on_schedule(self.steady(nodes))),
+        )
+
+    def sampled(self, rows: int, lanes: int = LANES) -> Compiled:
+        """One substep along a tape of the system's inputs, oldest first, which moves on at the end of each period.
+
+        It takes (x, substep, t, tape, theta, substeps, period), and gives the first four anew. A tape of one row is
+        a steady input, and may be held for any period; a longer one is for the task's.
+        """
+        field, (index, count, period) = self.field, variables("substep", 3)
+        durations = self.dead_times * (rows > 1)
+
+        def build() -> tuple[list[Node], list[Node]]:
+            tape = np.reshape(variables("tape", rows * len(self.system.inputs)), (rows, -1))
+            step = SampledStep(field, self.task.dt if rows > 1 else period, tape[self.depth :: -1], durations)
+            over = less(count, index + 1.5)
+            moved = [where(over, new, old) for new, old in zip([*tape[1:].flat, *tape[-1]], tape.flat, strict=True)]
+            after = [*step.substep(field.t, field.x, index, count), where(over, 0, index + 1), field.t + over * period]
+            return [*field.x, index, field.t, *tape.flat, *field.theta, count, period], [*after, *moved]
+
+        return Compiled(self.model, ("sampled", rows, self.task.dt * (rows > 1), *durations), build, lanes)
+
+    def advance(self, x: np.ndarray, t: float, u: np.ndarray, substeps: int, steps: int = 1) -> np.ndarray:
+        """The states, shape (rows, state), some control periods later under steady inputs, shape (rows, input)."""
+        n, inputs = x.shape[-1], self.row(list(u.T[:, :, None]), self.reference_at(np.array([t]))[0])
+        settings = self.theta, substeps, self.task.dt * steps
+        return self._held(x, 0.0, t, *inputs, *settings, times=substeps, carried=n + 2)[:, :n]
 
     def states(self, names: Sequence[str]) -> Compiled:
         """The state as a function of (those states or velocities, t, u, theta)."""
-        eq, values = self.equations, variables("named", len(names))
-        return Compiled(
-            self.model,
-            ("states", *names),
-            lambda: ([*values, eq.t, *eq.u, *eq.theta], state_of(eq, dict(zip(names, values, strict=True)))),
-        )
+        field, values = self.field, variables("named", len(names))
+
+        def build() -> tuple[list[Node], list[Node]]:
+            x = state_of(self.equations, dict(zip(names, values, strict=True)))
+            return [*values, field.t, *self.u, *field.theta], self.on_schedule(self.steady(x))
+
+        return Compiled(self.model, ("states", *names, *self.u, *self.references, *self.scheduled), build)
 
     def reference_at(self, t: np.ndarray) -> np.ndarray:
-        """The task's references, shape (time, reference)."""
-        return self._schedule(t)
+        """The task's references and measured inputs, shape (time, given)."""
+        return self._schedule(t[:, None]) if self.given else np.empty((len(t), 0))
 
     def nearest(self, u: np.ndarray) -> int:
         """The number of the discrete action that is nearest to an input."""
         return int(np.abs(self.levels - u).sum(-1).argmin())
 
-    def offset(self, x: np.ndarray, origin: np.ndarray) -> np.ndarray:
-        """x − origin, shape (..., state), with each angle the short way round."""
-        gap = x - origin
-        return gap - math.tau * self.angles * np.round(gap / math.tau)
+    def checked_state(self, x: Any, what: str, t: float = 0.0, u: np.ndarray | None = None) -> np.ndarray:
+        """A user's state, shape (state,). Trailing states that it leaves out are at rest."""
+        state, size = self.system.state, to_numpy(x, what).size
+        if not self.system.essential <= size < len(state):
+            return checked_vector(x, what, state)
+        given = checked_vector(x, what, state[:size])
+        return self.states(state[:size])(given, t, self.rest if u is None else u, self.theta)[0]
+
+    @property
+    def motion(self) -> tuple[str, ...]:
+        """The names that settle the state: coordinates and velocities, and the states that have no value at rest."""
+        system = self.system
+        return (*system.coordinates, *system.velocities, *system.state[2 * len(system.coordinates) : system.essential])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Problem, (self.model, self.task)  # Nodes and machine code cannot be copied, but can be made again.
 
     @cached_property
-    def _schedule(self) -> Program:
-        return Program([self.equations.t], self.scheduled)
+    def _schedule(self) -> Compiled:
+        return Compiled(self.model, ("schedule", *self.scheduled), lambda: ([self.field.t], self.scheduled))
 
     @cached_property
-    def _substep(self) -> Compiled:
-        eq, h = self.equations, variable("h")
-        return Compiled(
-            self.model,
-            "substep",
-            lambda: ([*eq.x, eq.t, *eq.u, *eq.theta, h], [*explicit_step(eq, eq.t, eq.x, eq.u, h), eq.t + h]),
-        )
+    def _held(self) -> Compiled:
+        return self.sampled(1)
 
     def _check_names(self) -> None:
         system, task = self.system, self.task
-        if not system.inputs:
+        if not self.inputs:
             raise KRLError(f"The system {system.name!r} has no inputs to control. List some, and use them in a force.")
-        for name in (*task.limits, *task.rate_limits):
+        for name in (*task.limits, *task.rate_limits, *task.measured):
             check_choice("input", name, system.inputs)
-        for name in system.inputs:
+        for name in self.inputs:
             if name not in task.limits:
-                raise KRLError(f"The task has no limits for the input {name!r}. Give some; (0, 0) holds it at zero.")
+                raise KRLError(
+                    f"The task has no limits for the input {name!r}. Give some, or list it as measured; "
+                    "(0, 0) holds it at zero."
+                )
         for name in task.start:
             check_choice("start variable", name, [*system.state, *system.velocities])
+        for name in task.process_noise:
+            check_choice("state with process noise", name, system.state)
         for name in task.randomize:
             check_choice("parameter", name, system.parameters)
         for name in task.reference:
-            if name in self.equations.names:
+            if name in self.equations.names and name not in task.measured:
                 raise KRLError(f"The reference {name!r} has the name of one of the system's variables. Rename it.")
 
-    @property
-    def motion(self) -> tuple[str, ...]:
-        """The names that settle the state: coordinates and velocities, or the state's own."""
-        return (*self.system.coordinates, *self.system.velocities) if self.system.mechanical else self.system.state
+    def _disturbed(self) -> Field:
+        eq, gains = self.equations, dict(zip(self.controlled, self.errors, strict=False))
+        scaled = {u: u * (1 + gains[source]) for u, source in zip(eq.u, eq.sources, strict=True) if source in gains}
+        rates = np.add(substitute(eq.rates, scaled), self.errors[len(gains) :])
+        return varied(eq, theta=[*eq.theta, *self.errors], rates=list(rates))
+
+    def _course(self, name: str) -> Node:
+        """A measured input that the task gives no course stays in the middle of what a fit saw of it."""
+        if name not in self.task.reference:
+            return constant(sum(self.model.region.get(name, (0, 0))) / 2)
+        expression = parse_formula(self.task.reference[name], ["t"], f"the reference {name}")
+        return evaluate(expression, {"t": self.equations.t})
 
     def _usual_observations(self) -> list[str]:
         angles = self.system.angles
@@ -203,3 +315,8 @@ def checked_vector(value: Any, what: str, names: Sequence[str]) -> np.ndarray:
     if not np.isfinite(array).all():
         raise KRLError(f"Expected finite numbers for {what}; got {array}. Check where it comes from.")
     return array.reshape(-1)
+
+
+def mentioned(text: str) -> set[str]:
+    """The names in an observation."""
+    return names_in(parse_formula(text, None, "an observation", None))

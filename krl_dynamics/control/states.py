@@ -1,12 +1,13 @@
 """A state from named values, as graph nodes, so that an episode can start and a sensor be read without torch."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.graph import Node, depends_on, jacobian, variables
 from krl_dynamics.base.graph.node import substitute
-from krl_dynamics.dynamics.equations import ZERO, Equations
-from krl_dynamics.physics.mechanics import solve_symmetric
+from krl_dynamics.dynamics.equations import ZERO, Equations, Field
+from krl_dynamics.physics.elimination import solve_symmetric
 
 NEWTON_STEPS = 12
 
@@ -14,7 +15,7 @@ NEWTON_STEPS = 12
 def state_of(equations: Equations, named: Mapping[str, Node]) -> list[Node]:
     """The state at which states and velocities have the named values; what is left out is zero.
 
-    The nodes may depend on the equations' `t`, `u` and `theta`.
+    A state that has a value at rest takes that instead. The nodes may depend on the equations' `t`, `u` and `theta`.
     """
     system, n = equations.system, len(equations.system.coordinates)
     for momentum, velocity in zip(system.momenta, system.velocities, strict=True):
@@ -33,4 +34,12 @@ def state_of(equations: Equations, named: Mapping[str, Node]) -> list[Node]:
         so_far = speeds | dict(zip(equations.x, x, strict=True))
         for i, value in zip(unknown, substitute(better, so_far), strict=True):
             x[n + i] = value
-    return x
+    given = {i for i, name in enumerate(system.state) if name in named or i < 2 * n}
+    return substitute(equations.completed(given), dict(zip(equations.x, x, strict=True)))
+
+
+def varied(field: Field, **changes: Any) -> Field:
+    """The field with some of its attributes replaced."""
+    result = Field(field.t, field.x, field.u, field.theta, field.rates)
+    vars(result).update({"delays": field.delays, "events": field.events, **changes})
+    return result

@@ -1,6 +1,7 @@
 """Swing-up by energy shaping."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,11 @@ import numpy as np
 from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.graph import Node, apply, constant, gradient, variable, variables
 from krl_dynamics.base.graph.node import substitute
-from krl_dynamics.control.controller import Preview
-from krl_dynamics.control.linear import linearize
 from krl_dynamics.control.lqr import LQR
 from krl_dynamics.control.planning.curvature import clip
-from krl_dynamics.control.problem import TaskSource, difference
 from krl_dynamics.control.states import state_of
 from krl_dynamics.dynamics.equations import ZERO
-from krl_dynamics.dynamics.model import Model
-from krl_dynamics.simulation.compiled.steps import explicit_step
+from krl_dynamics.physics.elimination import dot
 
 TRIALS, TRIAL_STARTS, TRIAL_PERIODS = 256, 8, 20
 
@@ -33,43 +30,53 @@ class SwingUp(LQR):
             that it aims for against friction, and the level of the cost to go below which the regulator takes over.
     """
 
-    def __init__(self, model: Model, task: TaskSource, goal: Any = None, *, Q: Any = None, R: Any = None) -> None:
-        super().__init__(model, task, goal, Q=Q, R=R)
-        problem, system, eq = self.problem, self.problem.system, self.problem.equations
-        if len(system.inputs) != 1 or len(system.coordinates) not in (1, 2) or not self.model.compilable:
+    @property
+    def settings(self) -> np.ndarray:
+        return self.gains
+
+    @property
+    def _variant(self) -> tuple[Any, ...]:
+        return (self._driven,)
+
+    def _prepare(self) -> None:
+        problem, system, n = self.problem, self.problem.system, len(self.problem.system.coordinates)
+        if len(problem.u) != 1 or n not in (1, 2) or not self.model.compilable:
             raise KRLError(
                 "SwingUp is for a mechanical system with one input, one or two coordinates and a built-in residual. "
                 "Use MPC for anything else."
             )
-        n = len(system.coordinates)
-        pushes = np.abs(linearize(self.model, self.goal, self.u_goal).B[n:, 0])
+        slopes = [gradient(rate, problem.u)[0] for rate in self._settled(problem.field.rates[n : 2 * n])]
+        pushes = np.abs(problem.evaluator(slopes)(self.goal, 0.0, self.u_goal, problem.theta)[0])
+        if not pushes.any():
+            raise KRLError(
+                "SwingUp needs an input that acts on a force, directly or through states that have values at rest. "
+                "Give those under the system's rest, or use MPC."
+            )
         self._driven = int(pushes.argmax()) if n == 2 else None
         self._swinging = 1 - int(pushes.argmax()) if n == 2 else 0
         if system.coordinates[self._swinging] not in system.angles or not math.isfinite(self.probe.period):
             raise KRLError(f"SwingUp needs {system.coordinates[self._swinging]!r} to be a swinging angle. Use MPC.")
-        size = len(eq.x)
-        self._gains, self._target = variables("gains", 6), variables("goal", size + 1)
-        self._matrices = np.array(variables("matrices", size * (size + 1))).reshape(size + 1, size)
-        self._fixed = np.concatenate([self.goal, self.u_goal, self.gain[0], self.value.ravel(), problem.theta])
-        self._policy = problem.compile(("swing", self._driven), self._policy_program, lanes=1)
         self.gains = self._tune()
 
-    def _decide(self, x: np.ndarray, t: float, preview: Preview) -> np.ndarray:
-        return self._policy(x, t, self.gains, self._fixed)[0]
-
-    def _arguments(self) -> list[Node]:
+    def _settled(self, nodes: Sequence[Node]) -> list[Node]:
+        """The nodes with each lag and dead time over. The pump takes them to be short beside a swing."""
         eq = self.problem.equations
-        return [eq.t, *self._gains, *self._target, *self._matrices.flat, *eq.theta]
+        resting = eq.completed(range(2 * len(self.problem.system.coordinates)))
+        return self.problem.steady(substitute(nodes, dict(zip(eq.x, resting, strict=True))))
 
-    def _policy_program(self) -> tuple[list[Node], list[Node]]:
-        return [*self.problem.equations.x, *self._arguments()], [self._law()[0]]
-
-    def _law(self) -> tuple[Node, Node]:
-        """The input, and the regulator's cost to go."""
+    def _feedback(self, goal: list[Node], u_goal: list[Node]) -> tuple[list[Node], list[Node]]:
         problem, system, eq = self.problem, self.problem.system, self.problem.equations
-        (u,), (*goal, u_goal), (pump, strength, stiffness, damping, surplus, level) = eq.u, self._target, self._gains
-        offset, i, j = np.array(difference(problem, eq.x, goal)), self._swinging, self._driven
-        value, regulated = offset @ self._matrices[1:] @ offset, u_goal - self._matrices[0] @ offset
+        (u,), (regulated,) = problem.u, super()._feedback(goal, u_goal)[0]
+        pump, strength, stiffness, damping, surplus, level = gains = variables("gains", 6)
+        offset, i, j, rates = (
+            self._offset(goal, u_goal),
+            self._swinging,
+            self._driven,
+            self._settled(problem.field.rates),
+        )
+
+        def rate_of(node: Node) -> Node:
+            return dot(gradient(node, [eq.t, *eq.x]), [constant(1), *rates])
 
         def energy(angle: Node, speed: Node) -> Node:
             named = dict(zip(system.coordinates, goal, strict=False))
@@ -80,8 +87,8 @@ class SwingUp(LQR):
         depth = top - energy(goal[i] + math.pi, ZERO)
         excess = (energy(eq.x[i], speed) - top) / depth
         # The motion is taken as linear in what the law commands: the input, or the driven coordinate's acceleration.
-        rise = eq.rate_of(excess)
-        driven = u if j is None else eq.rate_of(eq.velocities[j])
+        rise = rate_of(excess)
+        driven = u if j is None else rate_of(eq.velocities[j])
         drift, (authority,), (effect,) = driven, gradient(driven, [u]), gradient(rise, [u])
         half = float(problem.high[0] - problem.low[0]) / 2
         # At rest there is no swing to push with, so a slight bias starts one.
@@ -91,18 +98,27 @@ class SwingUp(LQR):
         if j is not None:
             command = command - (drift + stiffness * offset[j] + damping * eq.velocities[j]) / authority
         (command,) = substitute([command], {u: ZERO})
-        chosen = apply("where", apply("less", value, level), regulated, command)
-        return clip(chosen, problem.low[0], problem.high[0]), value
+        chosen = apply("where", apply("less", self._value(goal, u_goal), level), regulated, command)
+        return [clip(chosen, problem.low[0], problem.high[0])], gains
+
+    def _value(self, goal: list[Node], u_goal: list[Node]) -> Node:
+        """The regulator's cost to go."""
+        offset = self._offset(goal, u_goal)
+        return offset @ self._matrices()[1:] @ offset
 
     def _trial_program(self) -> tuple[list[Node], list[Node]]:
-        """One control period of the closed loop. It carries the state, the time, and the share of steps not held."""
-        problem, eq, missed, near = self.problem, self.problem.equations, variable("missed"), variable("near")
-        (u, value), x, substeps = self._law(), eq.x, self._substeps
-        for k in range(substeps):
-            x = explicit_step(eq, eq.t + k * problem.task.dt / substeps, x, [u], constant(problem.task.dt / substeps))
-        (ends,) = problem.at([problem.termination], eq.t, x, [u])
-        miss = 1 - apply("less", value, near) + apply("where", ends, 100, 0)
-        return [missed, *eq.x, *self._arguments(), near], [missed + miss, *x, eq.t + problem.task.dt]
+        """One control period of the closed loop. It carries the number of steps not held, z and the time."""
+        problem, field, missed, near = self.problem, self.problem.field, variable("missed"), variable("near")
+        *goal, u_goal = variables("goal", len(field.x) + 1)
+        (u,), gains = self._feedback(goal, [u_goal])
+        z = substitute(self.stage.next(self._substeps), {problem.u[0]: u})
+        (ends,) = substitute(
+            problem.steady([problem.termination]), {**dict(zip(field.x, z, strict=False)), problem.u[0]: u}
+        )
+        miss = 1 - apply("less", self._value(goal, [u_goal]), near) + apply("where", ends, 100, 0)
+        fixed = [*goal, u_goal, *self._matrices().flat, *field.theta, near]
+        outputs = problem.on_schedule(problem.steady([missed + miss, *z, field.t + problem.task.dt]))
+        return [missed, *self.stage.z, field.t, *gains, *fixed], outputs
 
     def _tune(self) -> np.ndarray:
         """The gains, among some drawn at random, that get the model to the goal soonest and keep it there."""
@@ -120,8 +136,11 @@ class SwingUp(LQR):
         starts[0] = self.goal
         starts[0, self._swinging] += math.pi
         steps = math.ceil(TRIAL_PERIODS * period / self.task.dt)
-        rows = np.tile(starts, (TRIALS, 1)), 0.0, gains.repeat(len(starts), 0), self._fixed
-        result = trial(0.0, *rows, 0.01 * unsaturated, times=steps, carried=len(self.goal) + 2)
+        z = np.tile([self.stage.holding(x, problem.rest) for x in starts], (TRIALS, 1))
+        fixed = np.concatenate(
+            [self.goal, self.u_goal, self.gain, self.value, problem.theta, 0.01 * unsaturated], axis=None
+        )
+        result = trial(0.0, z, 0.0, gains.repeat(len(starts), 0), fixed, times=steps, carried=z.shape[1] + 2)
         missed = np.nan_to_num(result[:, 0], nan=np.inf).reshape(TRIALS, -1)
         best = np.minimum(missed, steps).mean(1) + steps * (missed >= steps).mean(1)
         if (missed[best.argmin()] >= steps).mean() > 0.5:

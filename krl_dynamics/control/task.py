@@ -13,6 +13,7 @@ from krl_dynamics.base.schema import Schema
 
 MAX_DELAY = 200
 MAX_ACTIONS = 10_000
+MAX_CONSTRAINTS = 200
 DEFAULT_STEPS = 200
 
 Positive = Annotated[FiniteFloat, Field(gt=0)]
@@ -41,6 +42,8 @@ class _Fields(Schema):
     terminal_cost: str | None = None
     termination: str | None = None
     termination_cost: str | None = None
+    constraints: Annotated[tuple[str, ...], Field(max_length=MAX_CONSTRAINTS)] = ()
+    measured: tuple[str, ...] = ()
     steps: Annotated[int, Field(ge=1, le=10**9)] | None = None
     delay: Annotated[int, Field(ge=0, le=MAX_DELAY)] = 0
     limits: dict[str, tuple[FiniteFloat, FiniteFloat]] = {}  # noqa: RUF012
@@ -49,6 +52,7 @@ class _Fields(Schema):
     reference: dict[str, str] = {}  # noqa: RUF012
     observations: tuple[str, ...] = ()
     noise: dict[str, Deviation] = {}  # noqa: RUF012
+    process_noise: dict[str, Deviation] = {}  # noqa: RUF012
     start: dict[str, Any] = {}  # noqa: RUF012
     randomize: dict[str, Any] = {}  # noqa: RUF012
 
@@ -60,8 +64,11 @@ class Task:
 
     Args:
         dt: The control period [s].
-        cost: What one step costs, in the state before it and the input during it. It may use `energy` too.
+        cost: What one step costs, in the state before it and the input during it. It may use `energy`, and
+            `u_dot` for an input u: its change since the last step, divided by `dt`.
         limits: The least and greatest value of each input.
+        constraints: Comparisons that must hold at every step, such as "h <= 1.03" or "abs(x) <= 2".
+        measured: Inputs that are known, but not the controller's to set. `reference` may give each one's course.
         terminal_cost: What the state costs at the time limit.
         termination: A condition that ends the episode, such as "abs(x) > 2.4".
         termination_cost: What that costs. By default it is a failure: the worst cost that a step is likely to have,
@@ -71,8 +78,10 @@ class Task:
         rate_limits: How fast each input may change [its unit per second].
         actions: For discrete actions, the values that each input may take.
         reference: Named formulas in `t`, which costs and observations may use and a controller can override.
-        observations: Formulas. By default: coordinates, with an angle as its cosine and sine, velocities, references.
+        observations: Formulas. By default: coordinates, with an angle as its cosine and sine, velocities, references
+            and measured inputs.
         noise: The standard deviation of the sensor noise on a variable or on a whole observation.
+        process_noise: The standard deviation of the random change in each state [its unit per root second].
         start: States or velocities at the start of an episode; what is left out is zero. By default, any angle.
         randomize: Parameters that are drawn anew for each episode.
     """
@@ -89,6 +98,8 @@ class Task:
         self.actions, self.rate_limits = dict(given.actions), dict(given.rate_limits)
         self.limits = {**{name: (min(values), max(values)) for name, values in self.actions.items()}, **given.limits}
         self.reference, self.observations, self.noise = dict(given.reference), given.observations, dict(given.noise)
+        self.constraints, self.measured = given.constraints, tuple(dict.fromkeys(given.measured))
+        self.process_noise = dict(given.process_noise)
         self.start = {name: _distribution(f"start.{name}", value) for name, value in given.start.items()}
         self.randomize = {name: _distribution(f"randomize.{name}", value) for name, value in given.randomize.items()}
         self._check_inputs()
@@ -102,6 +113,9 @@ class Task:
                 raise FormulaError(f"The task has discrete actions, but none for {name!r}. List its values too.")
             if not all(low <= value <= high for value in self.actions.get(name, ())):
                 raise FormulaError(f"An action for {name!r} is beyond its limits [{low:g}, {high:g}]. Change one.")
+        for name in self.measured:
+            if name in self.limits or name in self.rate_limits:
+                raise FormulaError(f"{name!r} is measured, so the controller does not set it. Remove its limits.")
         if self.actions and self.rate_limits:
             raise FormulaError("A task cannot have both discrete actions and rate limits. Remove one of them.")
         if math.prod(map(len, self.actions.values())) > MAX_ACTIONS:
@@ -110,7 +124,9 @@ class Task:
     def _check_formulas(self) -> None:
         for field in ("cost", "terminal_cost", "termination", "termination_cost"):
             if getattr(self, field) is not None:
-                parse_formula(getattr(self, field), None, f"the task's {field}")
+                parse_formula(getattr(self, field), None, f"the task's {field}", None)
+        for text in self.constraints:
+            parse_formula(text, None, "a constraint", None)
         if self.termination_cost is not None and self.termination is None:
             raise FormulaError("The task has a termination_cost but no termination. Say when an episode ends.")
 

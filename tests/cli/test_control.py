@@ -27,7 +27,7 @@ def test_options_alone_make_a_task_and_the_plant_may_differ(run_krl, tmp_path):
     options = "--controller", "lqr", "--episodes", 1, "--no-animate", "--plant", tmp_path / "stiff.krl"
     assert run_krl("control", "spring", *INLINE, *options, "--out", tmp_path).code == 0
     end = pd.read_csv(tmp_path / "episodes.csv").iloc[-2]
-    assert 0.9 < end["q"] < 0.999 and end["u"] == pytest.approx(1.5 * end["q"], rel=1e-3)
+    assert end["q"] == pytest.approx(1, abs=1e-4) and end["u"] == pytest.approx(1.5 * end["q"], rel=1e-3)
 
 
 def test_the_loop_learns_an_environment(run_krl, tmp_path):

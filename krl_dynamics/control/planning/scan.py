@@ -76,3 +76,9 @@ def shift(plans: np.ndarray, ahead: np.ndarray) -> None:
         for field in range(plans.shape[1]):
             for lane in range(LANES):
                 plans[row, field, lane] = (1 - share) * plans[row, field, lane] + share * plans[row + 1, field, lane]
+
+
+@jit
+def beats(cost: float, other: float) -> bool:
+    """Whether a cost is lower by more than round-off, so that a flat cost leaves the inputs at rest."""
+    return cost + 1e-12 * abs(cost) < other

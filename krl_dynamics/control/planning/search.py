@@ -7,7 +7,7 @@ import numpy as np
 from krl_dynamics.base.jit import jit
 from krl_dynamics.control.compiled import LANES
 from krl_dynamics.control.planning.proposals import Guide, catch, propose
-from krl_dynamics.control.planning.scan import Sweep, adopt, scan
+from krl_dynamics.control.planning.scan import Sweep, adopt, beats, scan
 
 DRAWS = 2  # Batches of proposals in each round.
 PATIENCE = 10.0  # A plan is kept while its recent progress would close its gap to the best in this many rounds.
@@ -35,21 +35,24 @@ def improve(
     scale: float,
     rounds: int,
     best: int,
+    moved: bool,
 ) -> int:
-    """Follow every plan from the present state, improve them for some rounds, and return the lane of the best.
+    """Improve the plans for some rounds, and return the lane of the best.
 
     Args:
         first: What the forward pass starts from.
         scale: The typical cost of a step.
         best: The lane that wins a tie.
+        moved: Whether the state is new, so that every plan must first be followed from it.
     """
     plans, costs, damping, progress = population
     trial, stepped, sizes = np.empty_like(plans), np.empty_like(plans), np.zeros(LANES)
     chosen, retired = np.zeros(LANES, np.bool_), np.zeros(LANES, np.bool_)
     nothing, totals = np.zeros(len(backward.got) - plans.shape[1]), forward.got[0]
-    scan(forward, first, sizes, schedule, plans, plans, False)
-    for lane in range(LANES):
-        costs[lane] = totals[lane]
+    if moved:
+        scan(forward, first, sizes, schedule, plans, plans, False)
+        for lane in range(LANES):
+            costs[lane] = totals[lane]
     for _ in range(rounds):
         best = _best(costs, best)
         for lane in range(LANES):
@@ -64,10 +67,10 @@ def improve(
                 propose(trial, plans, best, retired, guide)
             scan(forward, first, sizes, schedule, trial, trial, False)
             for lane in range(LANES):
-                chosen[lane] = retired[lane] and _beats(totals[lane], costs[lane])
+                chosen[lane] = retired[lane] and beats(totals[lane], costs[lane])
                 if chosen[lane]:
                     costs[lane], damping[lane], progress[lane] = totals[lane], DAMPING, 0.0
-                elif _beats(totals[lane], costs[best]):
+                elif beats(totals[lane], costs[best]):
                     costs[best] = totals[lane]
                     _move(trial, lane, plans, best)
             adopt(plans, trial, chosen)
@@ -81,7 +84,7 @@ def improve(
             sizes[:] = length
             scan(forward, first, sizes, schedule, stepped, trial, False)
             for lane in range(LANES):
-                chosen[lane] = _beats(totals[lane], costs[lane])
+                chosen[lane] = beats(totals[lane], costs[lane])
                 if chosen[lane]:
                     costs[lane], lengths[lane] = totals[lane], length
             adopt(plans, trial, chosen)
@@ -93,15 +96,9 @@ def improve(
 
 
 @jit
-def _beats(cost: float, other: float) -> bool:
-    """Whether a cost is lower by more than round-off, so that a flat cost leaves the inputs at rest."""
-    return cost + 1e-12 * abs(cost) < other
-
-
-@jit
 def _best(costs: np.ndarray, best: int) -> int:
     for lane in range(LANES):
-        if _beats(costs[lane], costs[best]):
+        if beats(costs[lane], costs[best]):
             best = lane
     return best
 

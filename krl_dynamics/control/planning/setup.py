@@ -1,33 +1,68 @@
-"""What the planner settles before it starts, from probing the model: how far it looks, how finely, and its scales."""
+"""What the planner settles before it starts, from probing the model: how far it looks, how finely, and how hard.
+
+The work is fitted to the time that there is by counting operations, not by timing, so it is the same on every run.
+"""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from krl_dynamics.base.errors import KRLError
-from krl_dynamics.base.graph import constant
-from krl_dynamics.control.planning import boundary
+from krl_dynamics.base.graph import constant, ordered
+from krl_dynamics.control import conditions
+from krl_dynamics.control.compiled import LANES
 from krl_dynamics.control.probe import Probe
+from krl_dynamics.control.stage import Stage
 
-ROWS = 50  # About how many intervals a long horizon is cut into.
+ROWS = (50, 25, 12)  # About how many intervals a long horizon is cut into; the first for which there is time.
 SHORTEST, LONGEST = 30, 10_000  # The bounds on a default horizon [steps].
+MOST_ROWS = 400  # The bound on a default horizon whose intervals cannot be longer than a period.
 MAX_SUBSTEPS = 64
+ROUNDS, ITERATIONS = 2, 8  # Of search and of refinement in a step, where there is time.
+FIRST = 5  # How many times as many an episode's first step gets, where there is time.
+SHARE = 0.6  # Of the control period or the budget, which planning is expected to take at most.
+MAX_SEARCHED = 400_000  # Operations in a row of the search's backward pass, beyond which it compiles for too long.
+
+# Seconds, about twice what one core of a desktop processor with AVX-512 takes.
+OPERATION = 1.5e-9  # One operation of a kernel, in all its lanes.
+RICCATI = 5e-9  # A row of the quadratic program, over all its iterations, for each cube of the row's size.
+OVERHEAD = 1e-4  # The Python around a step.
+_SLOW = {"sin", "cos", "tanh", "exp", "log", "pow", "atan2", "div", "sqrt"}  # Each is about ten operations.
 
 
-class Setup(NamedTuple):
-    """A plan's grid, and the numbers that its passes read."""
+class Grid(NamedTuple):
+    """A plan's rows."""
 
     ahead: np.ndarray  # (row,) the control periods from now to each row.
     substeps: int  # RK4 steps from one row to the next.
+
+
+class Setup(NamedTuple):
+    """A plan's grid, the effort spent on it, and the numbers that its passes read."""
+
+    grid: Grid
+    rounds: tuple[int, int]  # Of search, in an episode's first step and in a later one.
+    iterations: tuple[int, int]  # Of refinement, at the most, likewise.
     scale: float  # The typical difference between the costs of two steps.
-    constants: np.ndarray  # As `Passes` describes them.
+    sizes: np.ndarray  # (constraint,) the scale of each.
+    constants: np.ndarray  # Those after the parameters, as `Passes` describes them.
 
     @classmethod
-    def of(cls, probe: Probe, horizon: float | None, clearance: float) -> "Setup":
-        """The set-up for a horizon [s], or for the default one."""
+    def of(
+        cls,
+        probe: Probe,
+        stage: Stage,
+        horizon: float | None,
+        effort: int | None,
+        search: bool | None,
+        budget: float | None,
+        clearance: float,
+    ) -> "Setup":
+        """The set-up for `MPC`'s arguments."""
         problem, task, costs = probe.problem, probe.problem.task, probe.costs
-        nodes = [problem.ending(constant(0), constant(0)), *boundary.comparisons(problem.termination)]
+        nodes = [problem.ending(constant(0), constant(0)), *conditions.comparisons(problem.termination)]
         ending, *excesses = problem.evaluator(nodes)(probe.starts, 0.0, problem.rest, problem.theta).T
         # An ending is a goal if it costs nothing, and gives up no reward either.
         goal = task.termination_cost is not None and bool(np.median(ending) <= min(task.steps * costs.min(), 0))
@@ -36,23 +71,134 @@ class Setup(NamedTuple):
         else:
             periods = (4 if goal else 2) * probe.period / task.dt
             wanted = max(periods, SHORTEST) if math.isfinite(periods) else task.steps
-            steps = round(min(wanted, LONGEST if task.open_ended else task.steps))
+            wanted = min(wanted, LONGEST if task.open_ended else task.steps, LONGEST if stage.stretches else MOST_ROWS)
+            steps = round(wanted) + (0 if stage.stretches else max(age for _, age in stage.remembered))
         scale = float(np.subtract(*np.quantile(costs, [0.75, 0.25])) or np.abs(costs).max() or 1.0)
-        distances = [np.abs(excess).mean() or 1.0 for excess in excesses]
-        constants = np.array([*problem.theta, scale * (not goal), scale * goal, clearance, probe.worst, *distances])
-        return cls(*_grid(probe, steps), scale, constants)
+        distances, sizes = [np.abs(excess).mean() or 1.0 for excess in excesses], _constraint_sizes(probe)
+        constants = np.array([scale, scale * (not goal), scale * goal, clearance, probe.worst, *distances, *sizes])
+        work = _Work(probe, stage)
+        return cls(*work.fitted(steps, horizon is None, effort, search, budget), scale, sizes, constants)
 
 
-def _grid(probe: Probe, steps: int) -> tuple[np.ndarray, int]:
-    stride = max(round(steps / ROWS), 1)
-    # An interval must stay short beside the fastest motion, or the feedback within a plan could not hold it.
-    while (substeps := probe.substeps(0.01, 0.8, stride)) > 2 and stride > 1 and steps / stride < 2 * ROWS:
-        stride //= 2
-    if substeps > MAX_SUBSTEPS:
-        raise KRLError(
-            f"The model is too stiff, or grows too fast, to plan for: {stride * probe.problem.task.dt:g} s take "
-            f"{substeps} substeps, and the limit is {MAX_SUBSTEPS}. Shorten dt or the horizon, or narrow the limits."
+class _Work:
+    """What a step would take, on each of the grids that could be used."""
+
+    def __init__(self, probe: Probe, stage: Stage) -> None:
+        self.probe, self.stage, self.size = probe, stage, len(stage.z) + len(stage.problem.u)
+        self.operations = sum(
+            math.prod(node.value.shape)
+            if node.op.startswith("matvec")
+            else max(node.size, 1) * (1 + 9 * (node.op in _SLOW))
+            for node in ordered(stage.next(1))
         )
-    # The first intervals double from one period, so that the input which is applied is planned for as long as it acts.
-    first = 2 ** np.arange((stride - 1).bit_length() + 1) - 1
-    return np.r_[first[:-1], np.arange(first[-1], steps + stride, stride)], substeps
+
+    def fitted(
+        self, steps: int, shorten: bool, effort: int | None, search: bool | None, budget: float | None
+    ) -> tuple[Grid, tuple[int, int], tuple[int, int]]:
+        """The best grid for which there is time, and the rounds and iterations that then fit."""
+        problem, grids = self.probe.problem, list(self._grids(steps, shorten))
+        ways = [search]
+        if search is None:
+            large = self._backward(grids[0]) > MAX_SEARCHED
+            ways = [False] if large or _convex(self.probe) else [True, False]
+        plans = [(way, grid) for way in ways for grid in (grids[: len(ROWS)] if way and False in ways else grids)]
+        allowed = SHARE * (budget or problem.task.dt) - OVERHEAD
+
+        def least(searching: bool, grid: Grid) -> float:
+            refining = bool(problem.constraints) or not searching
+            return searching * self._round(grid) + refining * self._iteration(grid)
+
+        fitting = [plan for plan in plans if least(*plan) <= allowed]
+        if effort is not None and budget is None:
+            fitting = []
+        if not fitting and budget is None:  # A period that nothing fits is simulated, and then quality comes first.
+            fitting, allowed = plans, math.inf
+        searching, grid = fitting[0] if fitting else plans[-1]
+        if budget is not None and fitting:  # The clock then says when to stop.
+            allowed = math.inf
+        repeats = max(allowed / least(searching, grid), 1)
+        wanted = effort or ROUNDS
+        rounds = [searching * int(min(repeats, times * wanted)) for times in (FIRST, 1)]
+        iterations = [
+            max(
+                int(
+                    min(
+                        (allowed - count * self._round(grid)) / self._iteration(grid),
+                        times * ITERATIONS * wanted / ROUNDS,
+                    )
+                ),
+                1,
+            )
+            * (bool(problem.constraints) or not searching)
+            for times, count in zip((FIRST, 1), rounds, strict=True)
+        ]
+        return grid, (rounds[0], rounds[1]), (iterations[0], iterations[1])
+
+    def _grids(self, steps: int, shorten: bool) -> Iterator[Grid]:
+        """From the best to the cheapest: fewer rows, and then a shorter horizon."""
+        for rows in ROWS:
+            yield self._grid(steps, rows)
+        while shorten and steps > SHORTEST:
+            steps = max(steps // 2, SHORTEST)
+            yield from (self._grid(steps, rows) for rows in ROWS[1:])
+
+    def _grid(self, steps: int, rows: int) -> Grid:
+        probe, stride = self.probe, max(round(steps / rows), 1) if self.stage.stretches else 1
+        # An interval must stay short beside the fastest motion, or the feedback within a plan could not hold it.
+        while (substeps := probe.substeps(0.01, 0.8, stride)) > 2 and stride > 1 and steps / stride < 2 * rows:
+            stride //= 2
+        if substeps > MAX_SUBSTEPS and rows == ROWS[0]:
+            raise KRLError(
+                f"The model is too stiff, or grows too fast, to plan for: {stride * probe.problem.task.dt:g} s take "
+                f"{substeps} substeps, and the limit is {MAX_SUBSTEPS}. Shorten dt or the horizon, or narrow the "
+                "limits."
+            )
+        if probe.problem.constraints:  # The first period decides whether they hold.
+            substeps = max(substeps, probe.substeps(1e-4, 0.8, most=8))
+        # The first intervals double from one period, so that the applied input is planned for as long as it acts.
+        first = 2 ** np.arange((stride - 1).bit_length() + 1) - 1
+        return Grid(np.r_[first[:-1], np.arange(first[-1], steps + stride, stride)], substeps)
+
+    def _forward(self, grid: Grid) -> float:
+        return grid.substeps * self.operations + 4 * self.size**2
+
+    def _backward(self, grid: Grid) -> float:
+        return grid.substeps * self.operations * (1 + len(self.probe.spread)) + 3 * self.size**3
+
+    def _round(self, grid: Grid) -> float:
+        return len(grid.ahead) * OPERATION * (5 * self._forward(grid) + self._backward(grid))
+
+    def _iteration(self, grid: Grid) -> float:
+        kernels = OPERATION * self._forward(grid) * (2 + (self.size + 1) / LANES)
+        return len(grid.ahead) * (kernels + RICCATI * (self.size + 4) ** 3)
+
+
+def _constraint_sizes(probe: Probe) -> np.ndarray:
+    problem = probe.problem
+    if not problem.constraints:
+        return np.zeros(0)
+    values = problem.evaluator(list(problem.constraints))(probe.x, 0.0, probe.u, problem.theta)
+    values = np.nan_to_num(values, posinf=0, neginf=0)
+    sizes = np.maximum(values.std(0), 0.1 * np.abs(values.mean(0)))
+    return np.where(sizes > 0, sizes, 1.0)
+
+
+def _convex(probe: Probe) -> bool:
+    """Whether the problem has one optimum, so that a search would find nothing: a linear model and convex formulas.
+
+    It is judged on pairs of points, spread far wider than the probe's, and halfway between them.
+    """
+    problem, n = probe.problem, len(probe.spread)
+    if problem.task.termination or problem.field.events or problem.levels is not None or problem.angles.any():
+        return False
+    generator = np.random.default_rng(0)
+    widths = 10 ** generator.uniform(-1, 3, (2, len(probe.x), 1))
+    x = probe.x + widths * probe.spread * generator.normal(size=(2, *probe.x.shape))
+    u = generator.uniform(problem.low, problem.high, (2, *probe.u.shape))
+    evaluate = problem.evaluator([*problem.field.rates, problem.cost, problem.terminal_cost, *problem.constraints])
+    one, other, middle = (
+        evaluate(a, 0.0, b, problem.theta) for a, b in zip([*x, x.mean(0)], [*u, u.mean(0)], strict=True)
+    )
+    with np.errstate(all="ignore"):
+        bulge, noise = middle - (one + other) / 2, 1e-9 * (np.abs(one) + np.abs(other))
+        return bool((bulge <= noise).all() and (bulge[:, :n] >= -noise[:, :n]).all())

@@ -1,0 +1,215 @@
+"""An extended Kalman filter that learns how wrong its model is, and sets wild readings aside.
+
+The process noise is Q = Q_known + λ·Q_error. The innovations of a well-tuned filter are white, so λ rises while their
+running mean is larger than chance allows, and falls otherwise. A load step thus opens the filter up within a few
+samples, and in quiet times it averages the sensors' noise away.
+
+Nothing here branches on a value, so `on_nodes` can run the same code on graph nodes, for an export.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from krl_dynamics.base.graph import apply
+from krl_dynamics.base.jit import jit
+from krl_dynamics.control.probe import HUGE
+from krl_dynamics.estimation.kalman import predict, update
+
+GATE = 6.0  # Standard deviations. Normal noise passes this once in 500 million readings.
+FORGETTING = 0.25  # The weight of the latest innovation in the running means.
+CHANCE = 2.0  # λ is steady where the running mean's square is this many times that of white innovations.
+PACE = 0.25  # The change in log λ for each such multiple.
+FIRST_ITERATIONS = 5
+
+Sense = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class Memory(NamedTuple):
+    """What the filter carries from one period to the next, as views of one flat array."""
+
+    age: np.ndarray  # (1,) the readings since the start; 0 where there is no estimate
+    level: np.ndarray  # (1,) λ
+    estimate: np.ndarray  # (unknown,) the state, then the disturbances and tracked parameters
+    covariance: np.ndarray  # (unknown, unknown)
+    bias: np.ndarray  # (sensor,) the running mean of the standardised innovations
+    scatter: np.ndarray  # (sensor,) the running mean of the squared innovations
+    misses: np.ndarray  # (sensor,) how many readings in a row were rejected
+
+    @classmethod
+    def of(cls, flat: np.ndarray, unknowns: int) -> "Memory":
+        """The views of an array of length 2 + unknowns·(unknowns + 1) + 3·sensors."""
+        age, level, estimate, covariance, rest = np.split(flat, np.cumsum([1, 1, unknowns, unknowns**2]))
+        return cls(age, level, estimate, covariance.reshape(unknowns, -1), *rest.reshape(3, -1))
+
+
+class Tuning(NamedTuple):
+    """The filter's constants."""
+
+    dt: float
+    levels: tuple[float, float]  # The least and the greatest λ. It starts at the greatest.
+    known: np.ndarray  # (unknown,) Q_known, as a variance per second
+    error: np.ndarray  # (unknown,) Q_error
+    bounds: np.ndarray  # (2, unknown)
+    variance: np.ndarray  # (sensor,) of the sensors' noise
+    reach: np.ndarray  # (sensor,) how far the plant itself could move a reading in one period
+
+
+@jit
+def less(a: Any, b: Any) -> Any:
+    """1 where a < b, and 0 elsewhere, as it is if either is NaN."""
+    return 1.0 if a < b else 0.0
+
+
+@jit
+def where(choice: Any, a: Any, b: Any) -> Any:
+    """`a` where the choice is not zero, and else `b`."""
+    return a if choice else b
+
+
+@jit
+def exp(x: Any) -> Any:
+    """eˣ."""
+    return math.exp(x)
+
+
+@jit
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    return where(less(x, low), low, where(less(high, x), high, x))
+
+
+def on_nodes(function: Any) -> Any:
+    """A function of this module for object arrays of graph nodes: its plain Python, with all that it calls."""
+    scope = dict(globals())
+    for name, value in globals().items():
+        plain = getattr(value, "py_func", value)
+        if isinstance(plain, FunctionType):
+            scope[name] = FunctionType(plain.__code__, scope) if plain.__module__ == __name__ else plain
+    scope |= {name: partial(apply, name) for name in ("less", "where", "exp")}
+    return scope[function.__name__]
+
+
+def start(
+    memory: Memory, tuning: Tuning, prior: np.ndarray, covariance: np.ndarray, n: int, angles: Any, sense: Sense
+) -> None:
+    """Fill the memory from the first readings, by an iterated update of a prior.
+
+    Args:
+        n: How many of the unknowns are states.
+        angles: The places of the angles that may lie anywhere.
+        sense: Gives the innovations and their readings' slopes, shape (sensor, unknown), at an estimate.
+    """
+
+    def usable(estimate: np.ndarray) -> list[tuple[Any, np.ndarray, float]]:
+        rows = zip(*sense(estimate), tuning.variance, strict=True)
+        kept = [(less(e * e + h @ h, HUGE**2), e, h, r) for e, h, r in rows]
+        return [(where(ok, e, 0.0), np.array([where(ok, a, 0.0) for a in h]), r) for ok, e, h, r in kept]
+
+    def misfit(estimate: np.ndarray) -> Any:
+        return sum(
+            where(less(e * e, HUGE**2), e * e / r, 0.0)
+            for e, r in zip(sense(estimate)[0], tuning.variance, strict=True)
+        )
+
+    prior, covariance = prior.astype(memory.estimate.dtype), covariance.astype(memory.estimate.dtype)
+    for i in angles:  # From the wrong side of a circle, a gradient leads nowhere.
+        trial, least = prior.copy(), misfit(prior)
+        for _ in range(3):
+            trial[i] = trial[i] + math.pi / 2
+            better = less(value := misfit(trial), least)
+            prior[i], least = where(better, trial[i], prior[i]), where(better, value, least)
+    # A prior that the readings contradict is widened until they no longer do.
+    widening, seen = 1.0, 0.0
+    for e, h, r in usable(prior):
+        widening = _clip(e * e / (h @ covariance @ h + r), widening, HUGE)
+        seen = seen + h @ h
+    covariance[:n, :n] = covariance[:n, :n] * widening
+    estimate = prior
+    for _ in range(FIRST_ITERATIONS):
+        change, memory.covariance[:] = 0 * prior, covariance
+        for e, h, r in usable(estimate):
+            update(change, memory.covariance, h, e + h @ (estimate - prior - change), r, 0 * prior)
+        estimate = prior + change
+    memory.estimate[:], memory.age[0], memory.level[0] = estimate, less(0.0, seen), tuning.levels[1]
+    memory.bias[:] = memory.scatter[:] = memory.misses[:] = 0.0
+
+
+@jit
+def spread(covariance: np.ndarray, slopes: np.ndarray, level: Any, tuning: Tuning) -> None:
+    """Move a covariance one period on, given the slopes of the step, shape (unknown, unknown)."""
+    predict(covariance, slopes, tuning.known + level * tuning.error, tuning.dt, covariance.copy())
+
+
+@jit
+def correct(memory: Memory, tuning: Tuning, innovations: np.ndarray, slopes: np.ndarray, gains: np.ndarray) -> None:
+    """Take in the readings one by one, and note each one's gain. An innovation that is NaN marks a missing one.
+
+    The gate doubles with each reading that it rejects, so a real jump is believed in the end. An estimate that has
+    been contradicted for longer than it was confirmed is given up.
+    """
+    age, level, estimate, covariance, bias, scatter, misses = memory
+    change, h = estimate.copy(), estimate.copy()
+    for i in range(len(h)):
+        change[i] = 0.0
+    age[0] = age[0] + 1
+    evidence, sound = 0.0, 1.0
+    for j in range(len(innovations)):
+        e, variance = innovations[j], tuning.variance[j]
+        for i in range(len(h)):
+            e = e - slopes[j, i] * change[i]
+            for k in range(len(h)):
+                variance = variance + slopes[j, i] * covariance[i, k] * slopes[j, k]
+        gate = (GATE**2 * (variance + scatter[j]) + tuning.reach[j] ** 2) * exp(misses[j] * math.log(4))
+        present = less(e * e, HUGE**2)
+        taken = present * less(e * e, gate)
+        e = where(taken, e, 0.0)
+        for i in range(len(h)):
+            h[i] = where(taken, slopes[j, i], 0.0)
+        variance = update(change, covariance, h, e, tuning.variance[j], gains[j])
+        misses[j] = where(taken, 0.0, misses[j] + present)
+        scatter[j] = scatter[j] + taken * FORGETTING * (e * e - scatter[j])
+        bias[j] = bias[j] + taken * FORGETTING * (_clip(e / variance**0.5, -GATE, GATE) - bias[j])
+        evidence = evidence + taken * (bias[j] * bias[j] * (2 / FORGETTING - 1) - CHANCE)
+        sound = where(less(age[0] - misses[j], misses[j]), 0.0, sound)
+    level[0] = _clip(level[0] * exp(PACE / len(innovations) * evidence), tuning.levels[0], tuning.levels[1])
+    for i in range(len(h)):
+        estimate[i] = _clip(estimate[i] + change[i], tuning.bounds[0, i], tuning.bounds[1, i])
+        sound = sound * less(estimate[i] * estimate[i] + covariance[i, i], HUGE**2)
+    age[0] = age[0] * sound
+
+
+@jit
+def follow_error(
+    error: np.ndarray, memory: Memory, tuning: Tuning, step: np.ndarray, slopes: np.ndarray, gains: np.ndarray
+) -> None:
+    """Move on the covariance of the estimate's real error, under the gains that `correct` used (Joseph's form).
+
+    The filter's own covariance is no measure of that, since λ overstates the model's error in order to catch up with
+    it. Here the process noise is the least, and a sensor's noise is as large as its recent innovations.
+    """
+    spread(error, step, tuning.levels[0], tuning)
+    for j in range(len(slopes)):
+        shared, variance = np.zeros(len(error)), max(tuning.variance[j], memory.scatter[j])
+        for i in range(len(error)):
+            for k in range(len(error)):
+                shared[i] += error[i, k] * slopes[j, k]
+            variance += slopes[j, i] * shared[i]
+        for i in range(len(error) if variance < HUGE**2 else 0):
+            for k in range(len(error)):
+                error[i, k] += gains[j, i] * (variance * gains[j, k] - shared[k]) - shared[i] * gains[j, k]
+
+
+@jit
+def ahead(error: np.ndarray, step: np.ndarray, tuning: Tuning, n: int, first: int, count: int) -> np.ndarray:
+    """That covariance for the first n unknowns, shape (count, n, n), in each period from `first` ahead."""
+    error, result = error.copy(), np.empty((count, n, n))
+    for k in range(first + count):
+        for i in range(n if k >= first else 0):
+            for j in range(n):
+                result[k - first, i, j] = error[i, j]
+        spread(error, step, tuning.levels[0], tuning)
+    return result

@@ -1,0 +1,160 @@
+"""What a filter estimates: the state, constant disturbances, and either the inputs' gains or tracked parameters."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from krl_dynamics.base.errors import KRLError, check_choice
+from krl_dynamics.base.graph import Node, depends_on
+from krl_dynamics.control.probe import HUGE, Probe
+from krl_dynamics.control.problem import Problem
+from krl_dynamics.simulation.request import checked_positive
+
+REACTION = 10  # Periods. A loop is usually sampled about this many times within its response time.
+DOUBT = 0.3  # The first standard deviation of a gain or a tracked parameter, as a share of its size.
+GAINS = 0.75, 1 / 0.75  # A lag that the model lacks looks like a lower gain, so the estimate must not stray far.
+INDEPENDENT = 1e-5  # The least share of a column that lies outside the others; slopes are good to about 1e-9.
+
+
+class Unknown(NamedTuple):
+    """One entry of the estimate."""
+
+    size: float  # Its usual size.
+    doubt: float  # Its first standard deviation, as a share of that.
+    known: float  # The variance that it is known to gain in a second.
+    error: float  # What it would gain if the model's rates were wrong by their whole size.
+    low: float = -HUGE
+    high: float = HUGE
+
+
+class Unknowns:
+    """The arguments are `Observer`'s.
+
+    Attributes:
+        disturbed: The places of the states whose rates carry a disturbance.
+        places: For each unknown after the state, its place in the problem's theta.
+        sizes, known, error, bounds: By unknown, as in `Unknown`.
+        covariance: Before the first reading.
+    """
+
+    def __init__(
+        self,
+        probe: Probe,
+        readings: Sequence[Node],
+        share: float,
+        process_noise: Mapping[str, float],
+        disturbed: Sequence[str] | None,
+        track: Sequence[str],
+    ) -> None:
+        problem, system, dt = probe.problem, probe.problem.system, probe.problem.task.dt
+        tracked = {_parameter(problem, name, readings): system.parameters[name] for name in track}
+        self.disturbed, noise = (
+            _choose_disturbed(probe, readings, list(tracked), disturbed),
+            _noise(problem, process_noise),
+        )
+        # A model's error in a rate lasts about this long. It limits how fast a disturbance's estimate can move.
+        lasting = max(REACTION * dt, 2 * (problem.dead_times.max(initial=0) + problem.task.delay * dt))
+        rates, n = probe.rates, len(system.state)
+        wrong = rates * np.where(np.arange(n) < len(system.coordinates), 0.1, 1)  # Kinematics are seldom wrong.
+        states = [Unknown(probe.spread[i], 1, noise[i] ** 2, wrong[i] ** 2 * lasting) for i in range(n)]
+        others = {
+            len(problem.theta) - n + i: Unknown(
+                rates[i], share, (noise[i] / REACTION / lasting) ** 2, rates[i] ** 2 / lasting
+            )
+            for i in self.disturbed
+        }
+        for place, parameter in tracked.items():
+            size = abs(parameter.value) or 1.0
+            others[place] = Unknown(
+                size, DOUBT, 0, size**2 / lasting, max(parameter.min, -HUGE), min(parameter.max, HUGE)
+            )
+        if disturbed is None and not tracked:
+            for i in np.flatnonzero(problem.high > problem.low).tolist():
+                others[len(system.parameters) + i] = Unknown(1, DOUBT, 0, 0, GAINS[0] - 1, GAINS[1] - 1)
+        table = np.array([*states, *others.values()]).T.copy()
+        self.places, (self.sizes, doubts, self.known, self.error), self.bounds = (
+            np.array(list(others), int),
+            table[:4],
+            table[4:],
+        )
+
+        factor, essential = np.diag(doubts * self.sizes), system.essential
+        if essential < n:  # A state that has a value at rest starts near it, wherever the others are.
+            point = np.concatenate([probe.starts.mean(0)[:essential], [0.0], problem.rest, problem.theta])
+            _, slopes = problem.states(system.state[:essential]).slopes(point, np.arange(essential), probe.spread)
+            factor[essential:n, :essential] = np.nan_to_num(slopes[essential:]) * probe.spread[:essential]
+            factor[essential:n, essential:n] *= 0.1
+        self.covariance = factor @ factor.T
+
+
+def _parameter(problem: Problem, name: str, readings: Sequence[Node]) -> int:
+    field, names = problem.field, list(problem.system.parameters)
+    check_choice("parameter", name, names)
+    node, resets = field.theta[names.index(name)], [node for event in field.events for node in event.reset]
+    if depends_on([delay.duration for delay in field.delays], [node]):
+        raise KRLError(f"{name!r} sets a dead time, which the filter cannot track. Fit the model again instead.")
+    if not depends_on([*field.rates, *readings, *resets], [node]):
+        raise KRLError(f"{name!r} affects neither the motion nor the sensors, so it cannot be tracked.")
+    return names.index(name)
+
+
+def _noise(problem: Problem, given: Mapping[str, float]) -> list[float]:
+    if not isinstance(given, Mapping):
+        raise KRLError(f"process_noise must give a number for each state by name; got {given!r:.60}.")
+    for name, value in given.items():
+        check_choice("state with process noise", name, problem.system.state)
+        if value != 0:
+            checked_positive(f"the process noise of {name}", value)
+    stated = {**problem.model.process_noise, **problem.task.process_noise, **given}
+    return [stated.get(name, 0.0) for name in problem.system.state]
+
+
+def _choose_disturbed(
+    probe: Probe, readings: Sequence[Node], tracked: Sequence[int], named: Sequence[str] | None
+) -> list[int]:
+    """The places of the states whose rates get a disturbance.
+
+    The model is detectable where their columns of [[A, B_d], [C, C_d]] are independent at rest, and with one for each
+    independent sensor control is free of offset. By default, those that an input drives come first, since most loads
+    act as an input does. A tracked parameter that can explain an offset takes a disturbance's place.
+
+    Args:
+        tracked: The places of the tracked parameters.
+        named: The user's own choice, in which a coordinate stands for the force on it.
+    """
+    problem, system = probe.problem, probe.problem.system
+    n, coordinates, m = len(system.state), len(system.coordinates), len(problem.u)
+    x = probe.starts[0].copy()
+    x[coordinates : 2 * coordinates] = 0
+    point = np.concatenate([x, [0.0], 0.3 * problem.low + 0.7 * problem.high, problem.theta])
+    sizes = np.concatenate([probe.spread, [1.0], problem.high - problem.low, np.abs(problem.theta[:-n]), probe.rates])
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    _, slopes = problem.evaluator([*problem.field.rates, *readings]).slopes(point, np.arange(len(point)), sizes)
+    slopes = np.nan_to_num(slopes * sizes, posinf=0, neginf=0)
+    slopes /= np.maximum(np.abs(slopes).max(1, keepdims=True), 1e-300)
+    loads = slopes[:, -n:]
+
+    def seen(column: np.ndarray, others: np.ndarray) -> bool:
+        outside = column - others @ np.linalg.lstsq(others, column, rcond=1e-8)[0]
+        return bool(np.linalg.norm(outside) > INDEPENDENT * np.linalg.norm(column))
+
+    if named is None:
+        driven = np.abs(slopes[:n, n + 1 : n + 1 + m]).max(1) > 1e-8
+        wanted = sorted(range(coordinates, n), key=lambda i: (i >= system.essential, not driven[i]))
+        known = slopes[:, [*range(n), *(n + 1 + m + i for i in tracked)]]
+    else:
+        for name in named:
+            check_choice("disturbed state", name, system.state)
+        places = [system.state.index(name) for name in named]
+        wanted, known = list(dict.fromkeys(i + coordinates * (i < coordinates) for i in places)), slopes[:, :n]
+    chosen: list[int] = []
+    for i in wanted:
+        if seen(loads[:, i], np.column_stack([known, loads[:, chosen]])):
+            chosen.append(i)
+        elif named is not None:
+            raise KRLError(
+                f"A constant disturbance on {system.state[i]!r} cannot be observed: at rest, the sensors cannot tell "
+                "it from a change of the state or from the other disturbances. Measure more, or leave it out."
+            )
+    return chosen
