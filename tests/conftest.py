@@ -12,6 +12,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    listed = tuple(Path(__file__).with_name("quick.txt").read_text().split())
+    for item in items:
+        if item.nodeid.startswith(listed):
+            item.add_marker("quick")
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real data; a test that asks for it is skipped without one."""

@@ -78,7 +78,7 @@ class NumberColumn:
     Attributes:
         absent: Cells that stand for no value.
         strangers: Cells that are neither that nor a number.
-        units: The cells that have each unit typed beside their number. Values are in the first of these.
+        units: The cells that have each unit typed beside their number. Values are in the first, the commonest.
     """
 
     def __init__(self, cells: pa.Array, missing: Iterable[str] = ()) -> None:
@@ -153,8 +153,7 @@ class NumberColumn:
         known = [name for name in written if parse_unit(name)] if len(written) <= _MOST_UNITS else []
         units = {name: matches(unit.fill_null(""), literal(name)) for name in known}
         if len(units) > 1:
-            kinds = {name: (in_base_units(name) or [name])[0] for name in units}
-            usual = kinds[max(units, key=lambda name: units[name].sum())]
-            units = {name: cells for name, cells in units.items() if kinds[name] == usual}
+            kinds = {name: (in_base_units(name) or [name])[0] for name in sorted(units, key=lambda n: -units[n].sum())}
+            units = {name: units[name] for name, kind in kinds.items() if kind == next(iter(kinds.values()))}
         if 2 * sum(cells.sum() for cells in units.values()) > (~self.absent).sum():
             self.text, self.units = pc.if_else(np.any(list(units.values()), axis=0), number, text), units

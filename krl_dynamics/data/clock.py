@@ -25,7 +25,7 @@ _FRACTION = re.compile(r"(?:^|[ _.])(?:(?P<ms>m|milli)|(?P<us>u|micro)|(?P<ns>n|
 def find_clock(frame: pd.DataFrame) -> str | None:
     """The one column that is plainly the time, None if none is, or an error if several are."""
     parts = {name: split_header(name) for name in frame.columns}
-    fractions = {found[0] for name in frame.columns if (found := _fraction(frame, name))}
+    fractions = {pair[0] for name in frame.columns if (pair := _fraction(frame, name))}
     timed = {name: bare for name, (bare, unit) in parts.items() if not unit or unit.si == "s"}
     timed = {name: bare for name, bare in timed.items() if name not in fractions}
     named = [name for name, bare in timed.items() if _NAMES.fullmatch(folded(bare)) and frame[name].notna().any()]
@@ -216,26 +216,29 @@ def _from_stamps(column: pd.Series, name: str, unit: Unit | None) -> Quantity | 
     return None
 
 
-def _counts_days(step: float) -> bool:
-    """Whether a step is a round time if it is in days, and an odd one, shorter than any video's, if in seconds."""
-    rounded = [abs(float(f"{size:.2g}") - size) < 2e-4 * size for size in (step * _DAY, step)]
-    return step < 1 / 250 and rounded == [True, False]
+def _counts_days(step: float, name: str) -> bool:
+    """Whether a step is a round time if it is in days, and an odd one if in seconds. A video's may be both: 1/24."""
+    in_days, in_seconds = (abs(float(f"{size:.2g}") - size) < 2e-4 * size for size in (step * _DAY, step))
+    if step >= 1 / 250 and not in_seconds and "stamp" in folded(name) and abs(step * 1440 - round(step * 1440)) < 1e-3:
+        raise DataError(f"{name!r} may count days or seconds. Say which: {option('units', {'time': 'd'})} or 's'.")
+    return step < 1 / 250 and in_days and not in_seconds
 
 
 def _unlabelled(frame: pd.DataFrame, found: Quantity, name: str) -> Quantity:
     """Numbers with no unit are seconds, unless a wall clock or their look shows them to be something else."""
     for other in frame.columns if frame[name].dtype.kind in "iuf" else ():
-        dated = frame[other].dtype.kind in "mM" or _NAMES.fullmatch(folded(other))
-        if dated and (wall := _wall_clock(frame, other)) and len(fitting := _keeps_time(frame, name, wall)) == 1:
+        timed = frame[other].dtype.kind in "mM" or _NAMES.fullmatch(folded(other))
+        if timed and (wall := _wall_clock(frame, other)) and len(fitting := _keeps_time(frame, name, wall)) == 1:
             note = f"{name!r} has no unit. By {other!r}, it is in {fitting[0]}."
             return Quantity(found.values * _SIZES[fitting[0]], Unit(fitting[0], "s"), [name], [note])
     seen = found.values[~np.isnan(found.values)]
     steps = np.diff(seen)
     step = np.median(steps) if len(steps) else 0
-    if len(seen) and seen.min() > 20_000 and seen.max() < 80_000 and ("date" in folded(name) or _counts_days(step)):
+    dated = len(seen) and seen.min() > 20_000 and seen.max() < 80_000
+    if dated and ("date" in folded(name) or _counts_days(step, name)):
         days = Unit("a spreadsheet's days", "s", _DAY)
         return Quantity((found.values - seen.min()) * _DAY, days, [name], [conversion(repr(name), days)])
-    if step >= 5 and (seen == seen.round()).all():
+    if step >= (5 if _NAMES.fullmatch(folded(name)) else 1) and (seen == seen.round()).all():
         jitter = (steps != step) & (abs(steps - step) <= step / 4)
         if len(steps) >= 30 and jitter.mean() > 0.1:
             raise DataError(

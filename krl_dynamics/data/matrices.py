@@ -74,8 +74,8 @@ def _hdf5(file: IO[bytes], units: dict[str, str]) -> dict[str, Any]:
 def _tdms(file: IO[bytes], units: dict[str, str]) -> dict[str, Any]:
     """Channels, under their group's name if there are several. Waveforms gain their times, once if they share them."""
     tdms = import_extra("nptdms", "tdms", "Reading TDMS").TdmsFile.read(file)
-    groups, variables = [group for group in tdms.groups() if len(group)], {}
-    for group in groups:
+    variables: dict[str, Any] = {}
+    for group in (groups := [group for group in tdms.groups() if len(group)]):
         lead = f"{group.name}." if len(groups) > 1 else ""
         waves = {
             c.name: c.time_track() for c in group.channels() if {"wf_increment", "wf_start_offset"} <= {*c.properties}

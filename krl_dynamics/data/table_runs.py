@@ -13,7 +13,7 @@ from krl_dynamics.base.errors import DataError, listing, suggestion
 from krl_dynamics.base.units import remark, split_header
 from krl_dynamics.data.assembly import assemble, join
 from krl_dynamics.data.clock import find_clock, no_clock
-from krl_dynamics.data.columns import beside, find_column, typed_column
+from krl_dynamics.data.columns import beside, find_column, look_up, typed_column
 from krl_dynamics.data.dates import ANY_DATE
 from krl_dynamics.data.run import Run
 from krl_dynamics.data.selection import TIME_KEYS, Selector, Spec, wildcard_values
@@ -29,8 +29,9 @@ def table_runs(
     codes = [name for name in frame.attrs.get("codes", ()) if name != labels and not _TRIALS.fullmatch(name)]
     frame = frame.assign(**{name: typed_column(frame, name) for name in codes})  # A logger pads its numbers with zeros.
     time, stated = find_clock(frame) if time is None else time, frame.attrs.get("rate")
-    counted = isinstance(time, str) and time in frame and remark(time) and not split_header(time)[1]
-    if rate is None and stated and (time is None or (counted and frame[time].dtype.kind in "iu")):
+    named = isinstance(time, str | int) and stated and look_up(frame, time)
+    counts = named and remark(named) and not split_header(named)[1] and frame[named].dtype.kind in "iu"
+    if rate is None and stated and (time is None or counts):
         rate, frame.attrs["notes"] = stated, (*frame.attrs["notes"], "The lines above the table state its rate.")
     if time is None and rate is None:
         raise no_clock(frame)
@@ -47,7 +48,7 @@ def table_runs(
     runs: list[Run] = []
     empty = []
     starred = set() if columns or time is None else {name for star in stars if (name := whole.at(star).column(time))}
-    for star in [*stars] or [None]:
+    for star in stars or (None,):
         selector = whole.at(star)
         chosen = columns or _every_channel(selector, time, trial, starred)
         for key in units.keys() - {*chosen, *TIME_KEYS}:

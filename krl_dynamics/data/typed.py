@@ -36,13 +36,15 @@ def typed_frame(
     held = {name: native(cells, options.missing) for name, cells in objects.items() if name not in options.text}
     texts = {name: as_text(cells, spell=held.get(name) is None) for name, cells in objects.items()}
     frame = _parsed({**columns, **texts}, lines, options, separator)
+    mixed = {}
     for name, own in ((name, own) for name, own in held.items() if own is not None):
         parsed = frame[name].dropna()
         alike = parsed.dtype.kind == own.dtype.kind or {parsed.dtype.kind, own.dtype.kind} <= set("iuf")
         if len(parsed) and (not alike or name in frame.attrs["units"]):
-            return typed_frame({**columns, name: as_text(objects[name])}, lines, options, separator)
-        frame[name] = pd.concat([own, parsed]) if len(parsed) else own
-    return frame
+            mixed[name] = as_text(objects[name])
+        else:
+            frame[name] = pd.concat([own, parsed]) if len(parsed) else own
+    return typed_frame({**columns, **mixed}, lines, options, separator) if mixed else frame
 
 
 def _parsed(columns: Mapping[str, pa.Array], lines: np.ndarray, options: Options, separator: str) -> pd.DataFrame:

@@ -68,7 +68,8 @@ def test_a_step_that_is_stated_above_the_table_is_the_clock_unless_it_is_in_doub
         with pytest.raises(KRLError, match="--rate HZ"):
             read_runs(path)
     else:
-        assert_allclose(read_runs(path)[0].t, step * np.arange(60), rtol=1e-12)
+        for time in (None, 1) if "Sequence" in top else (None,):
+            assert_allclose(read_runs(path, time)[0].t, step * np.arange(60), rtol=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(5))

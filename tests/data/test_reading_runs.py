@@ -219,6 +219,7 @@ LOG = {"t": np.arange(40) / 10, "angle (deg)": 60 * SWING}
         ("t,x\n0,1 cm\n1,2 kg\n2,3 cm\n", {}, r"'2 kg' \(line 3\)"),
         ("t,x\n0,1 cm\n1,2\n2,3 cm\n", {}, r"'2' \(line 3\)"),
         ("t,x\n2024-01-01T00:00Z,1\n2024-01-01T10:00,2\n", {}, "some dates have an offset"),
+        ({"Timestamp": 45365 + np.arange(40) / 24, "q": SWING}, {}, "days or seconds.*--unit time=d"),
         ("t,x\n08:10,1\n08:11,2\n", {}, "seconds or in minutes"),
         ("date,x\n01/02/2024,1\n02/02/2024,2\n", {}, "--dates"),
         ("t,x\n0,1\n1,oops\n2,3\n", {}, r"'oops' \(line 3\)"),

@@ -54,6 +54,7 @@ _RESPELLINGS = [
     (r"(?i)(?:°|\bdeg(?:rees?|s)?\.?|\bo)[ _]?(?:C|celsius|centigrade)\b", "degC"),
     (r"(?i)(?:°|\bdeg(?:rees?|s)?\.?)[ _]?(?:F|fahrenheit)\b", "degF"),
     (r"(?i)(?:°|\bdeg(?:rees?|s)?)[ .][NSEW]$", "?"),  # A latitude is no product of degrees and newtons.
+    (r"^[KM] [NVAWJ]$", "?"),  # Nor is a prefix that was set apart a kelvin or a metre.
     (r"\b([μumkM]?N)([mc]?m)?(s?)(?![^\W\d])", r"\1 \2 \3"),  # Nm, Ns and Nms are products.
     (r"(?<![^/])([ckm]?m|rad|deg|°|m?[Ll]|[mk]?[VAWJK])(s|min|h)(?=\^?-\d)", r"\1 \2"),  # In ms^-1 the m is a metre.
     (r" per ", "/"),
