@@ -33,6 +33,7 @@ class Sketch:
         texts = [text for points in self.system.drawing.values() for point in points for text in point] or self._names
         equations = model.equations
         nodes = [equations.formula(text, "the [drawing]") for text in texts]
+        self._sources = equations.sources
         self._place, moving = evaluator(model, nodes), {equations.t, *equations.x, *equations.u}
         self._fixed = [not depends_on(nodes[i : i + 2], moving) for i in range(0, len(nodes), 2)]
         # Points share one view, while each bar has a scale of its own that takes in zero.
@@ -50,7 +51,7 @@ class Sketch:
         x = np.asarray(x, dtype=float).reshape(-1, len(self.system.state))
         inputs = np.broadcast_to(0.0 if u is None else u, (len(x), len(self.system.inputs)))
         theta = [np.broadcast_to(value, len(x)) for value in {**self._values, **(parameters or {})}.values()]
-        values = self._place(np.column_stack([np.broadcast_to(t, len(x)), x, inputs, *theta]))
+        values = self._place(np.column_stack([np.broadcast_to(t, len(x)), x, inputs[:, self._sources], *theta]))
         seen = np.where(np.isfinite(values), values, np.nan).reshape(-1, len(self._low))
         self._low, self._high = np.fmin.reduce(np.r_[[self._low], seen]), np.fmax.reduce(np.r_[[self._high], seen])
         return values

@@ -12,6 +12,7 @@ import pytest
 
 import krl_dynamics as krl
 from krl_dynamics.base.graph import gradient
+from krl_dynamics.physics.base_parameters import base_parameters
 
 mujoco = pytest.importorskip("mujoco")
 pytestmark = pytest.mark.filterwarnings("ignore:.*Contacts are left out")
@@ -239,3 +240,27 @@ def test_a_fault_is_named(load, message):
 def test_a_faulty_link_is_named(link, message):
     with pytest.raises(krl.KRLError, match=re.escape(message)):
         krl.System(coordinates=["q"], links=[{"name": "a", "joint": "q", **link}])
+
+
+def test_a_planar_arm_has_the_textbooks_base_parameters():
+    links = [
+        {"name": "a", "joint": "q1", "mass": "m1", "centre": ["c1", 0, 0], "inertia": [1, 1, "I1", 0, 0, 0]},
+        {"name": "b", "joint": "q2", "mass": "m2", "centre": ["c2", 0, 0], "parent": "a", "position": ["l", 0, 0]},
+    ]
+    values = {"m1": 2, "m2": 3, "c1": 0.2, "c2": 0.3, "I1": 0.1, "l": 0.5}
+    base = base_parameters(krl.System(coordinates=["q1", "q2"], links=links, gravity=[0, -9.81, 0], parameters=values))
+    found = dict(zip(base.formulas, base.at(np.array([*values.values()]))[0], strict=True))
+    expected = {"a_Izz + a_Irotor + 0.25*b_m": 0.1 + 0.08 + 0.75, "a_mx + 0.5*b_m": 1.9, "b_Izz": 0.27, "b_mx": 0.9}
+    assert found == pytest.approx(expected | {"a_my": 0, "b_my": 0, "b_Irotor": 0})
+
+
+def test_a_link_is_a_possible_body_for_any_parameters_and_idle_ones_are_fixed(load):
+    system = load(mjcf())
+    free = {name for name, parameter in system.parameters.items() if not parameter.fixed and name.startswith("b_")}
+    assert free == {"b_mass", "b_cx", "b_cy", "b_rxx", "b_ryx", "b_ryy"}  # It turns about the vertical.
+    rows = np.random.default_rng(0).normal(size=(len(system.parameters), 99))
+    values = dict(zip(system.parameters, rows, strict=True)) | {"b_mass": 2}
+    model, texts = krl.Model(system), system.links[0].given.inertia
+    entries = np.array([model.observe(text, [0, 0], parameters=values) for text in texts])
+    small, middle, large = np.linalg.eigvalsh(entries[[[0, 3, 4], [3, 1, 5], [4, 5, 2]]].T).T
+    assert (small > 0).all() and (small + middle >= large).all()
