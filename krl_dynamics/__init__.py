@@ -27,6 +27,7 @@ _PUBLIC = {
     "Rollout": "simulation.rollout",
     "RolloutError": "base.errors",
     "Run": "data.run",
+    "Status": "control.status",
     "SwingUp": "control.swing_up",
     "System": "physics.system",
     "Task": "control.task",
@@ -80,6 +81,7 @@ if TYPE_CHECKING:
     from krl_dynamics.control.mpc import MPC as MPC
     from krl_dynamics.control.observer import Observer as Observer
     from krl_dynamics.control.playing import play as play
+    from krl_dynamics.control.status import Status as Status
     from krl_dynamics.control.swing_up import SwingUp as SwingUp
     from krl_dynamics.control.task import Task as Task
     from krl_dynamics.control.tasks import load_task as load_task

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from krl_dynamics.base.errors import KRLError, StorageError, check_choice
 from krl_dynamics.base.extras import import_extra
@@ -13,6 +14,9 @@ from krl_dynamics.exporters.c_code import PRECISIONS, c_prefix
 from krl_dynamics.exporters.c_model import model_source
 from krl_dynamics.exporters.fmu.archive import fmu_bytes
 from krl_dynamics.exporters.step import Step
+
+if TYPE_CHECKING:
+    from krl_dynamics.control.controller import Controller
 
 FORMATS = {".c": "C", ".onnx": "ONNX", ".fmu": "An FMU"}
 MAX_ONNX_WEIGHTS = 200_000_000  # A protobuf ends at 2 GB.
@@ -30,7 +34,7 @@ class Export:
 
 
 def export(
-    model: Model,
+    model: "Model | Controller",
     path: str | os.PathLike[str],
     dt: float | None = None,
     *,
@@ -38,9 +42,11 @@ def export(
     precision: str = "double",
     force: bool = False,
 ) -> Export:
-    """Write a model as C99, ONNX or an FMU, atomically. Each holds one RK4 step: (x, u) -> next x.
+    """Write a model as C99, ONNX or an FMU, or a controller as C99. The file is replaced atomically.
 
     Args:
+        model: A `Model`, for one RK4 step from (x, u) to the next x. Or an `LQR` or a `SwingUp`, for its `step` from
+            readings to inputs, filter included.
         path: It ends in .c, .onnx or .fmu. The names in C start with the file's own.
         dt: The step [s], over which the input is held. By default, the one that the model was fitted with.
         substeps: Cover `dt` with this many equal RK4 steps.
@@ -58,8 +64,16 @@ def export(
             f"{path} exists and is not an earlier export, or has been edited since. "
             "Choose another name, or pass force=True."
         )
-    step, prefix = Step(model, dt, substeps), c_prefix(target.stem)
+    prefix = c_prefix(target.stem)
     content: bytes | str
+    if not isinstance(model, Model):
+        from krl_dynamics.exporters.c_controller import checked_controller, controller_source  # It is slow to load.
+
+        controller = checked_controller(model, ending, dt, substeps)
+        content, signature = controller_source(controller, prefix, precision)
+        write_file(target, seal.sealed(content))
+        return Export(target, signature, controller.task.dt, controller.model.system.state, controller.problem.inputs)
+    step = Step(model, dt, substeps)
     if ending == ".fmu":
         content, signature, state = fmu_bytes(step, prefix), "fmi2DoStep", model.system.state
     else:
