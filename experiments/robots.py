@@ -1,9 +1,11 @@
 """Robots from their files, beside MuJoCo: the accelerations, the time of a step, and identifying a loaded arm."""
 
+import io
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -31,7 +33,7 @@ FILES = {
 }
 STATES, STEPS, BATCH, SECONDS = 200, 2000, 64, 10.0
 LARGE = 0.05  # A base parameter is scored if it is at least this share of the largest in the same unit.
-PEER_WINDOW, PEER_ITERATIONS = 0.25, 15
+PEER_WINDOW, PEER_ITERATIONS = 0.25, 50
 
 
 def jobs(quick: bool) -> list[Row]:
@@ -61,8 +63,8 @@ def render(rows: list[Row]) -> str:
     return f"""
 {markdown.table(["file", "joints", "largest difference from MuJoCo"], errors)}
 
-The difference is in the accelerations at {STATES} random states and inputs, relative to the largest acceleration at each
-state, with contacts, limits and dry friction off. The files are Gymnasium's and those of `example-robot-data`.
+The difference is in the accelerations at {STATES} random states and inputs, relative to the largest at each state,
+with contacts, limits and dry friction off. The files are Gymnasium's and those of `example-robot-data`.
 
 {markdown.table(["trajectories", "ours [µs]", "MuJoCo [µs]", "MuJoCo's time over ours"], times)}
 
@@ -71,11 +73,12 @@ Both record every step.
 
 {markdown.table(["fitter", "seconds", "worst base parameter", "worst damping", "worst dry friction"], fits)}
 
-A six-joint arm is simulated in MuJoCo with a 2 kg payload, and with damping and dry friction that its file lacks. The log
-is {SECONDS:g} s of angles, with a noise of {arms.NOISE:g} rad, and torques at {1 / arms.PERIOD:g} Hz under PD control.
-Base parameters count if they are at least {LARGE:.0%} of the largest in their unit. `krl.fit` has every parameter of
-every link free, and no residual. `mujoco.sysid` is told more: only the last link's inertia and the losses are free.
-It gets windows of {PEER_WINDOW:g} s that start from the smoothed angles, and {PEER_ITERATIONS} iterations.
+A six-joint arm is simulated in MuJoCo with a 2 kg payload, and with damping and dry friction that its file lacks.
+The log is {SECONDS:g} s of angles, with a noise of {arms.NOISE:g} rad, and torques at {1 / arms.PERIOD:g} Hz under PD
+control. Base parameters count if they are at least {LARGE:.0%} of the largest in their unit.
+`krl.fit` has every parameter of every link free, and no residual. `mujoco.sysid` is told more:
+only the last link's inertia and the losses are free. It gets windows of {PEER_WINDOW:g} s that start from the
+smoothed angles, and runs until it converges.
 """
 
 
@@ -180,5 +183,6 @@ def _peer(log: krl.Run) -> krl.System:
         [sysid.TimeSeries.from_names(t[1:], q[k : k + size - 1], model) for k in firsts],
     )
     residual = sysid.build_residual_fn(models_sequences=[windows])
-    best, _ = sysid.optimize(free, residual, verbose=False, max_iters=PEER_ITERATIONS)
+    with redirect_stdout(io.StringIO()):
+        best, _ = sysid.optimize(free, residual, verbose=False, max_iters=PEER_ITERATIONS)
     return _system(sysid.apply_param_modifiers_spec(best, spec).to_xml())

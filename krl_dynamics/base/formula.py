@@ -236,7 +236,7 @@ class _Walker:
         if self.functions is None:
             return _call(name, *arguments)
         if name not in self.functions:
-            offer = suggestion(name, filter(is_name, self.functions))
+            offer = suggestion(name, (known for known in self.functions if known != SUBSCRIPT))
             raise self.fail(f"unknown function {name[:60]!r}; a product needs a *. {offer}")
         least, most = self.functions[name]
         if not least <= len(arguments) <= most:

@@ -31,7 +31,7 @@ _LOWERED: WeakKeyDictionary[Program, dict[tuple[bool, ...], Program]] = WeakKeyD
 
 def _loop(body: Loop, sources: torch.Tensor) -> torch.Tensor:
     """All of a loop's terms at once, along the last axis."""
-    operations = {**OPERATIONS, "const": partial(sources.new_full, ())}
+    operations: dict[str, Callable[..., Any]] = {**OPERATIONS, "const": partial(sources.new_full, ())}
     columns = sources[..., torch.as_tensor(body.reads, device=sources.device)].unbind(-2)
     result = sources.new_zeros((*sources.shape[:-1], body.size))
     for terms, places in zip(Program(body.inputs, body.outputs).run(columns, operations), body.writes, strict=True):

@@ -1,7 +1,7 @@
 """A system's formulas as nodes, with its functions, subscripts, sums and delays expanded."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
@@ -85,7 +85,7 @@ class Expansion(Evaluator):
         super().__init__(scope, context.x)
         self.context, self.system = context, context.system
         self._bound: dict[str, Node] = {}  # The arguments and indices in force.
-        self._values: dict[tuple[str | Node, ...], Node] = {}
+        self._values: dict[Hashable, Node] = {}
         self._inside = 0  # How many functions and sums hold the item in hand.
         self._repeats = 1  # How often those sums repeat it.
         self._terms: _Terms | None = None  # Those of the sum that is being tried as a loop.

@@ -22,6 +22,8 @@ from krl_dynamics.physics.functions import head_of, parse_functions
 from krl_dynamics.physics.indices import Indices, written_out
 from krl_dynamics.physics.links import parse_links, place_names
 
+_DEEPEST = 20
+
 
 class System:
     """Equations of motion in Hamiltonian, Lagrangian or plain-rates form. The keywords are those of a system file.
@@ -241,12 +243,14 @@ def _check_names(names: list[str]) -> None:
             )
 
 
-def _without_arrays(value: Any) -> Any:
+def _without_arrays(value: Any, depth: int = 0) -> Any:
     """The value with NumPy's arrays and numbers as lists and numbers, so that it can be saved."""
+    if depth > _DEEPEST:
+        raise FormulaError(f"The system has lists or tables nested over {_DEEPEST} deep. Check its brackets.")
     if isinstance(value, Mapping):
-        return {key: _without_arrays(item) for key, item in value.items()}
+        return {key: _without_arrays(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_without_arrays(item) for item in value]
+        return [_without_arrays(item, depth + 1) for item in value]
     return np.asarray(value).tolist() if hasattr(value, "__array__") and hasattr(value, "dtype") else value
 
 

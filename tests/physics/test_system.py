@@ -127,9 +127,10 @@ def test_a_mass_matrix_too_dense_to_solve_is_refused():
         (b"k = " + b"9" * 5_000, "is not valid TOML"),
         (bytes(range(32)), "is not text"),
         (b"[parameters]\nk = 1\nhamiltonian = 'k'", "above the first [table]"),
+        (b"functions.f = " + b"[" * 300 + b"]" * 300, "nested over 20 deep"),
         (b"#" * 2_000_001, "over the limit"),
     ],
-    ids=["unquoted", "digits", "encoding", "order", "size"],
+    ids=["unquoted", "digits", "encoding", "order", "depth", "size"],
 )
 def test_a_faulty_file_is_named(tmp_path, content, message):
     (tmp_path / "rig.toml").write_bytes(content)

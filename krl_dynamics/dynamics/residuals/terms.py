@@ -76,7 +76,7 @@ class Terms(Part):
             for place, text in term:
                 if place in sums:
                     sums[place] += coefficient * mechanics.evaluate(system.parse(text), equations.moving)
-        names, scope, clipped = _bounded(system), mechanics.scope | equations.moving, {}
+        names, scope, clipped = _bounded(system), mechanics.scope | equations.moving, dict[Node, Node]()
         low, high = (stored(Weight(name, (len(names),))).items() if names else [] for name in ("low", "high"))
         for name, a, b in zip(names, low, high, strict=True):
             delayed = [delay.variable for delay in mechanics.delays if system.inputs[delay.source] == name]

@@ -141,7 +141,7 @@ def _couple(robot: Robot) -> None:
         if not plain or drives[follower].leader != follower or drives[leader].leader == follower:
             kind = mujoco.mjtEq(model.eq_type[i]).name.removeprefix("mjEQ_").lower()
             raise FormulaError(
-                f"The <{kind}> constraint {robot.name('equality', i)!r} closes a loop. Remove it. {_ONLY}"
+                f"The <{kind}> constraint {robot.name('equality', int(i))!r} closes a loop. Remove it. {_ONLY}"
             )
         offset += model.qpos0[follower] - ratio * model.qpos0[leader]
         top = drives[leader]

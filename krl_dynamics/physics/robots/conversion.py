@@ -24,11 +24,11 @@ def fields_of(robot: Robot) -> dict[str, Any]:
     mujoco.mj_kinematics(model, data)
     carriers = _carriers(model)
     frames = _Frames(model, data)
-    links, parameters = [], {}
+    links, parameters = list[dict[str, Any]](), dict[str, Any]()
     for j, drive in enumerate(robot.drives):
         body = model.jnt_bodyid[j]
         parent = j - 1 if j > model.body_jntadr[body] else carriers[model.body_parentid[body]]
-        link = {
+        link: dict[str, Any] = {
             "name": names.new(robot.name("body", body) if carriers[body] == j else joints.names[j], forms=["link {}"]),
             "parent": "" if parent < 0 else links[parent]["name"],
             "joint": joints.names[drive.leader],
@@ -113,7 +113,7 @@ def _inertial(
     parameters is that of some real body, and the only bound is that the mass is not negative.
     """
     values, vectors = np.linalg.eigh(covariance)
-    upper = np.linalg.qr((vectors * np.sqrt(values.clip(0))).T, "r")  # Cholesky's method would fail on a thin rod.
+    upper = np.linalg.qr((vectors * np.sqrt(values.clip(0))).T).R  # Cholesky's method would fail on a thin rod.
     radii = (upper.T * np.where(np.diag(upper) < 0, -1, 1))[np.tril_indices(3)]
     m, *rest = (names.new(f"{link}_{key}") for key in ("mass", "cx", "cy", "cz", *(f"r{key}" for key in _GYRATION)))
     xx, yx, yy, zx, zy, zz = rest[3:]
