@@ -29,6 +29,7 @@ def to_casadi(
     parameters: Sequence[str] = (),
     substeps: int = 1,
     pade: int | None = None,
+    events: bool = True,
 ) -> "casadi.Function":
     """The model's field, residual included, as a symbolic function from (x, u) to the rate.
 
@@ -42,18 +43,24 @@ def to_casadi(
         substeps: Cover `dt` with this many equal steps.
         pade: For the continuous field of a model with dead time: the order of the Padé approximant that replaces it.
             Its states follow the model's own, and each equals the input while that is steady.
+        events: False leaves out the model's events, such as joint stops that your own constraints keep away from.
     """
     library = import_extra("casadi", "casadi", "krl.to_casadi")
     check_exportable(model)
     system, equations = model.system, model.equations
     free = _free_parameters(model, parameters)
     signals = [] if outputs is None else output_nodes(equations, listed(outputs))
+    if dt is None and events and equations.events and not signals:
+        raise KRLError(
+            f"A continuous field cannot hold {equations.events[0].name}. Pass events=False for the motion between "
+            "events, or give dt for a step that holds them."
+        )
     if dt is None:
         x, result, signals = _continuous(model, signals, pade, substeps)
     elif pade is not None:
         raise KRLError("With dt the dead time is exact, so it needs no approximant. Leave out pade or dt.")
     else:
-        step = Step(model, dt, substeps)
+        step = Step(model, dt, substeps, events)
         x, result, signals = dict(zip(step.state, step.x, strict=True)), step.after, step.now(signals)
 
     groups = {"x": x, "u": dict(zip(system.inputs, equations.u, strict=False))}
@@ -91,8 +98,6 @@ def _continuous(
     x, rates, delayed = dict(zip(system.state, equations.x, strict=True)), list(equations.rates), {}
     if substeps != 1:
         raise KRLError("substeps divides a step, and the continuous field has none. Give dt too.")
-    if equations.events and not signals:
-        raise KRLError(f"A continuous field cannot hold {equations.events[0].name}. Give dt for a step that does.")
     if order is not None:
         check_pade_order(order)
     elif lasting := [(source, length) for source, length in delays if length]:

@@ -11,6 +11,7 @@ from krl_dynamics.analysis.linearization import delays_of
 from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.graph import Node, depends_on, variable
 from krl_dynamics.base.graph.node import substitute, where
+from krl_dynamics.control.states import varied
 from krl_dynamics.dynamics.equations import Equations
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.simulation.request import checked_positive
@@ -41,14 +42,14 @@ def sets_dead_time(equations: Equations, parameter: Node) -> bool:
 
 
 class Step:
-    """RK4 over `dt` [s] in at least `substeps` steps, with the input held.
+    """RK4 over `dt` [s] in at least `substeps` steps, with the input held. It may leave out the `events`.
 
     Attributes:
         x, state: The variables of the model's states and then of the past inputs that a dead time needs; their names.
         u: The variables of the system's inputs.
     """
 
-    def __init__(self, model: Model, dt: float | None, substeps: int) -> None:
+    def __init__(self, model: Model, dt: float | None, substeps: int, events: bool = True) -> None:
         check_exportable(model)
         if dt is None and model.dt is None:
             raise KRLError("This model was not fitted, so it has no step of its own. Give dt, in seconds.")
@@ -74,7 +75,8 @@ class Step:
         self.x = [*equations.x, *self._past.values()]
         self.state = (*system.state, *(f"{system.inputs[i]}[k-{age}]" for i, age in self._past))
         window = [[self._past.get((i, age), now) for i, now in enumerate(self.u)] for age in (0, *ages)]
-        self._sampled = SampledStep(equations, self.dt, window, [length for _, length in delays])
+        field = equations if events else varied(equations, events=())
+        self._sampled = SampledStep(field, self.dt, window, [length for _, length in delays])
 
     @cached_property
     def after(self) -> list[Node]:

@@ -24,7 +24,8 @@ def _lines(system: System) -> Iterator[str]:
     fields = system.to_dict()
     for field, letter in (("hamiltonian", "H"), ("lagrangian", "L")):
         if field in fields:
-            yield f"{letter} &= {_formula(fields[field])}"
+            parts = [r"L_{\text{links}}"] * bool(system.links) + [_formula(fields[field])] * (fields[field] != "0")
+            yield f"{letter} &= {' + '.join(parts) or 0}"
     sides = {
         "forces": lambda name: f"F_{{{latex.name(name)}}}",
         "rates": lambda name: latex.name(f"{name}_dot"),

@@ -1,10 +1,10 @@
 """The part of an FMU's source that depends on the model."""
 
-import copy
 from collections.abc import Sequence
 
 from krl_dynamics.base.graph import Node, variable, variables
 from krl_dynamics.base.graph.node import substitute, where
+from krl_dynamics.control.states import varied
 from krl_dynamics.exporters.c_code import CCode
 from krl_dynamics.exporters.fmu.variables import Variable
 from krl_dynamics.exporters.motion import momenta_of
@@ -20,9 +20,8 @@ def model_header(step: Step, shown: Sequence[Variable], identifier: str, guid: s
     point: dict[str, Node | list[Node]] = {"t": equations.t, "x": equations.x, "u": equations.u, "p": equations.theta}
 
     # The importer chooses the times, so the interface splits steps at delayed changes, and passes the delayed inputs.
-    undelayed, h = copy.copy(equations), variable("h")
-    undelayed.delays = ()
-    after = SampledStep(undelayed, h, [equations.u]).advance(equations.t, equations.x)
+    h = variable("h")
+    after = SampledStep(varied(equations, delays=()), h, [equations.u]).advance(equations.t, equations.x)
 
     velocities, by_momenta, given = variables("velocities", n), variable("by_momenta"), variables("given", size)
     found = zip(equations.x[n:], momenta_of(equations, velocities) if n else (), strict=False)
