@@ -109,7 +109,7 @@ class MPC(Controller):
     def _decide(
         self, z: np.ndarray, t: float, theta: np.ndarray, observer: Observer | None, started: float
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        planner, constraints, covariances = self._planner, self.problem.constraints, _CERTAIN
+        planner, constraints, covariances = self._planner, self.stage.constraints, _CERTAIN
         if observer and constraints:
             covariances = self.margin**2 * observer.covariances(self.stage.lead, WIDENING + 1)
         deadline = started + (self.budget or math.inf)

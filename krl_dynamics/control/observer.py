@@ -65,9 +65,9 @@ class Observer:
         share, named = checked_positive("disturbance", disturbance), None if disturbed is None else _names(disturbed)
         unknowns = self.unknowns = Unknowns(self.probe, sensors.nodes, share, process_noise or {}, named, self.tracked)
         levels, n, size = ((QUIET * share) ** 2, share**2), len(problem.field.x), len(unknowns.sizes)
-        self.tuning = filtering.Tuning(
-            problem.task.dt, levels, unknowns.known, unknowns.error, unknowns.bounds, sensors.variance, sensors.reach
-        )
+        noises, dt = (unknowns.known, unknowns.error, unknowns.in_motion), problem.task.dt
+        strides = dt * self.probe.rates[: len(problem.system.coordinates)]
+        self.tuning = filtering.Tuning(dt, levels, *noises, strides, unknowns.bounds, sensors.variance, sensors.reach)
         self._step, self._read = problem.sampled(problem.depth + 1), problem.compile(sensors.names, sensors.program)
         self._moved = np.r_[:n, self._step.inputs - 2 - len(problem.theta) + unknowns.places]
         self._sensed = np.r_[:n, self._read.inputs - len(problem.theta) + unknowns.places]
@@ -157,11 +157,11 @@ class Observer:
                 substeps, dt = self.probe.accurate, problem.task.dt
                 start = np.concatenate([point[:n], (0, t - dt), tape.ravel(), self.theta, (substeps, dt)])
                 after, slopes = self._step.slopes(start, self._moved, sizes, times=substeps, carried=n + 1)
-                memory.estimate[:n], self._slopes[:n] = after[:n], slopes[:n]
-                filtering.spread(memory.covariance, self._slopes, memory.level[0], self.tuning)
+                self._slopes[:n] = slopes[:n]
+                filtering.advance(memory, self.tuning, after[:n], self._slopes)
                 innovations, slopes = sense(memory.estimate)
                 filtering.correct(memory, self.tuning, innovations, slopes, gains := np.empty_like(slopes))
-                if problem.constraints:
+                if problem.constraints or problem.stops:
                     filtering.follow_error(self._error, memory, self.tuning, self._slopes, slopes, gains)
             else:
                 angles = np.flatnonzero(problem.angles & (self._guess is None))

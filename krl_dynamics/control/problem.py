@@ -41,6 +41,7 @@ class Problem:
         levels: Shape (actions, input): the discrete actions, or None.
         given, references, scheduled: The references, then the measured inputs: names, nodes, and courses in `t`.
         constraints: Functions that must be at most zero, each with the text of the constraint that it comes from.
+        stops: Likewise for a robot's joint stops.
         dead_times, depth: Each delay of the model [s], and how many periods back the longest reaches.
         start: The distribution of each state or velocity that an episode's start names.
         parameters: The distribution of each of the system's parameters.
@@ -83,6 +84,7 @@ class Problem:
             for text in task.constraints
             for excess in conditions.excesses(self.formula(text, "a constraint"), text)
         }
+        self.stops = {-event.gap: event.name for event in eq.events if event.push is not None and system.links}
         self.observed = task.observations or (*self._usual_observations(), *self.given)
         self.observations = [self.reading(text) for text in self.observed]
         for name in task.noise:

@@ -128,8 +128,8 @@ class _Tracer:
             start(memory, observer.tuning, prior, observer.unknowns.covariance, n, angles, sense)
         else:
             after = self._advance(unknown[:n], t - problem.task.dt, tape, self._theta(unknown))
-            memory.estimate[:], slopes = at(memory.estimate, [*after, *unknown[n:]])
-            filtering.on_nodes(filtering.spread)(memory.covariance, slopes, memory.level[0], observer.tuning)
+            moved, slopes = at(memory.estimate, [*after, *unknown[n:]])
+            filtering.on_nodes(filtering.advance)(memory, observer.tuning, moved, slopes)
             innovations, slopes = sense(memory.estimate)
             filtering.on_nodes(filtering.correct)(memory, observer.tuning, innovations, slopes, slopes.copy())
         return memory.estimate

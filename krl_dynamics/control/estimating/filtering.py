@@ -54,6 +54,8 @@ class Tuning(NamedTuple):
     levels: tuple[float, float]  # The least and the greatest λ. It starts at the greatest.
     known: np.ndarray  # (unknown,) Q_known, as a variance per second
     error: np.ndarray  # (unknown,) Q_error
+    in_motion: np.ndarray  # (unknown,) what is added to Q_error while the coordinates move at their usual speeds
+    strides: np.ndarray  # (coordinate,) how far each then moves in a period
     bounds: np.ndarray  # (2, unknown)
     variance: np.ndarray  # (sensor,) of the sensors' noise
     reach: np.ndarray  # (sensor,) how far the plant itself could move a reading in one period
@@ -139,9 +141,21 @@ def start(
 
 
 @jit
-def spread(covariance: np.ndarray, slopes: np.ndarray, level: Any, tuning: Tuning) -> None:
-    """Move a covariance one period on, given the slopes of the step, shape (unknown, unknown)."""
-    predict(covariance, slopes, tuning.known + level * tuning.error, tuning.dt, covariance.copy())
+def advance(memory: Memory, tuning: Tuning, after: np.ndarray, slopes: np.ndarray) -> None:
+    """Move one period on, to the state `after`, given the slopes of that step, shape (unknown, unknown)."""
+    activity, noise = 0.0, memory.estimate.copy()
+    for i, stride in enumerate(tuning.strides):
+        activity = activity + ((after[i] - memory.estimate[i]) / stride) ** 2 / len(tuning.strides)
+    for i in range(len(noise)):
+        noise[i] = tuning.known[i] + memory.level[0] * (tuning.error[i] + activity * tuning.in_motion[i])
+    for i in range(len(after)):
+        memory.estimate[i] = after[i]
+    predict(memory.covariance, slopes, noise, tuning.dt, slopes.copy())
+
+
+@jit
+def _spread(error: np.ndarray, step: np.ndarray, tuning: Tuning) -> None:
+    predict(error, step, tuning.known + tuning.levels[0] * tuning.error, tuning.dt, step.copy())
 
 
 @jit
@@ -191,7 +205,7 @@ def follow_error(
     The filter's own covariance is no measure of that, since λ overstates the model's error in order to catch up with
     it. Here the process noise is the least, and a sensor's noise is as large as its recent innovations.
     """
-    spread(error, step, tuning.levels[0], tuning)
+    _spread(error, step, tuning)
     for j in range(len(slopes)):
         shared, variance = np.zeros(len(error)), max(tuning.variance[j], memory.scatter[j])
         for i in range(len(error)):
@@ -211,5 +225,5 @@ def ahead(error: np.ndarray, step: np.ndarray, tuning: Tuning, n: int, first: in
         for i in range(n if k >= first else 0):
             for j in range(n):
                 result[k - first, i, j] = error[i, j]
-        spread(error, step, tuning.levels[0], tuning)
+        _spread(error, step, tuning)
     return result

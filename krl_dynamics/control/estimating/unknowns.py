@@ -1,5 +1,6 @@
 """What a filter estimates: the state, constant disturbances, and either the inputs' gains or tracked parameters."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ class Unknowns:
         disturbed: The places of the states whose rates carry a disturbance.
         places: For each unknown after the state, its place in the problem's theta.
         sizes, known, error, bounds: By unknown, as in `Unknown`.
+        in_motion: What is added to `error` while the coordinates move at their usual speeds.
         covariance: Before the first reading.
     """
 
@@ -78,6 +80,12 @@ class Unknowns:
             table[:4],
             table[4:],
         )
+
+        # Friction and inertia that the model lacks change sign within a swing, and are no constant disturbance.
+        coordinates, self.in_motion = len(system.coordinates), np.zeros(len(self.sizes))
+        if math.isfinite(probe.period):
+            momenta = slice(coordinates, 2 * coordinates)
+            self.in_motion[momenta] = (rates[momenta] * probe.period) ** 2 / lasting
 
         factor, essential = np.diag(doubts * self.sizes), system.essential
         if essential < n:  # A state that has a value at rest starts near it, wherever the others are.

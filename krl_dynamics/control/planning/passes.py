@@ -51,10 +51,10 @@ class Passes:
         self.setting, self.price, self.stiffness = variables("setting", 3)
         self.typical, self.barrier, self.lure, self.width, self.worst = weights = variables("constant", 5)
         excesses = conditions.comparisons(problem.termination)
-        scales, self.sizes = variables("scale", len(excesses)), variables("size", len(problem.constraints))
+        scales, self.sizes = variables("scale", len(excesses)), variables("size", len(stage.constraints))
         self.margin = conditions.margin(problem.termination, dict(zip(excesses, scales, strict=True)))
-        self.back_offs = variables("back off", len(problem.constraints))
-        self.excesses = stage.at_start(list(problem.constraints), self.span)
+        self.back_offs = variables("back off", len(stage.constraints))
+        self.excesses = stage.at_start(list(stage.constraints), self.span)
         self.steered = np.array([depends_on([excess], self.u) for excess in self.excesses], bool)
         self._shared = [
             *(problem.field.t, *timing, *stage.given, *self.back_offs),

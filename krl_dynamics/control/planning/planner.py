@@ -102,16 +102,26 @@ class Planner:
                 constants[2 : 2 + len(theta)], self._theta = theta[:, None], theta
         schedule, first = self._schedule(t, given), np.concatenate([(0.0, FAR, 1.0), z, np.full(soft, -np.inf)])
         rounds, iterations = (counts[self.count > 0] for counts in (self.setup.rounds, self.setup.iterations))
-        self.count, clock = self.count + 1, _Clock(deadline, 0.5 if iterations else 1.0)
-        done = self._search(first, schedule, rounds, clock) if rounds else self._follow(first, schedule)
-        result, clock = np.array([self.population.costs[self.best], *first[1:]]), _Clock(deadline, 1.0)
-        for count in range(iterations):
-            arguments = plans, self.best, first, schedule, _AS_THEY_ARE if count else covariances, result
-            done += 1
-            if refine(self._refiner, self._forward, *arguments) or clock.late():
-                break
+        kept = plans[:, :, self.best].copy() if rounds and soft and self.count else None
+        self.count += 1
+        if rounds:
+            done = self._search(first, schedule, rounds, _Clock(deadline, 0.5 if iterations else 1.0))
+        else:
+            done = self._follow(first, schedule)
+        if not iterations:
+            return done, np.zeros(0) if self.population.costs[self.best] < FAILED else None
+        clock = _Clock(deadline, 1.0)
+        count, result = self._refine(first, schedule, covariances, iterations, clock)
+        if kept is not None and (violation := self._violation(result)) > 0 and not clock.late():
+            # The search passes constraints slightly, so it may have left a plan that meets them for one that cannot.
+            found, self.best = self.best, (self.best + 1) % LANES
+            plans[:, :, self.best] = kept
+            scan(self._forward, first, np.zeros(LANES), schedule, plans, plans, False)
+            more, other = self._refine(first, schedule, covariances, iterations, clock)
+            count += more
+            self.best, result = (self.best, other) if self._violation(other) < violation else (found, result)
         self._back_offs = schedule[:, schedule.shape[1] - soft :]
-        return done, result[len(result) - soft :] if result[0] < FAILED else None
+        return done + count, result[len(result) - soft :] if result[0] < FAILED else None
 
     def memory(self) -> tuple[Any, ...]:
         """All that changes as it runs, for `restore`."""
@@ -133,6 +143,24 @@ class Planner:
             if clock.late():
                 break
         return done
+
+    def _refine(
+        self, first: np.ndarray, schedule: np.ndarray, covariances: np.ndarray, iterations: int, clock: "_Clock"
+    ) -> tuple[int, np.ndarray]:
+        """The iterations taken on the best plan, and what its forward pass carried to the end."""
+        plans, result = self.population.plans, np.empty_like(first)
+        for count in range(1, iterations + 1):
+            if (
+                refine(self._refiner, self._forward, plans, self.best, first, schedule, covariances, result)
+                or clock.late()
+            ):
+                break
+            covariances = _AS_THEY_ARE
+        return count, result
+
+    def _violation(self, result: np.ndarray) -> float:
+        """The largest excess as a share of its constraint's scale; negative where there is room."""
+        return (result[-len(self._steered) :] / self.setup.sizes).max() if result[0] < FAILED else math.inf
 
     def _follow(self, first: np.ndarray, schedule: np.ndarray) -> int:
         """Run the last plan from the present state. The anchor's regulator, or inputs at rest, may do better."""

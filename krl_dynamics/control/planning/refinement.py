@@ -150,19 +150,24 @@ def linearise(refiner: Refiner, plans: np.ndarray, lane: int, schedule: np.ndarr
 
 @jit
 def _back_off(program: Quadratic, soft: int, schedule: np.ndarray, covariances: np.ndarray) -> None:
-    periods, at = 0, schedule.shape[1] - soft
-    for row in range(len(schedule)):
-        covariance = covariances[min(periods, len(covariances) - 1)]
-        for j in range(soft):
-            variance = 0.0
+    """Set each constraint's back-off: for the state's uncertainty, and for its bulge between rows that lie far apart."""
+    rows, at = len(schedule), schedule.shape[1] - soft
+    for j in range(soft):
+        periods, before = 0, -np.inf
+        for row in range(rows):
+            covariance, variance, bulge = covariances[min(periods, len(covariances) - 1)], 0.0, 0.0
+            value, left, right = program.c[row, j] - schedule[row, at + j], schedule[row - 1, 1], schedule[row, 1]
+            if right > 1 and before > -np.inf and program.c[row + 1, j] > -np.inf:
+                turn = (value - before) / left - (program.c[row + 1, j] - schedule[row + 1, at + j] - value) / right
+                bulge = max(turn, 0.0) * right**2 / (4 * (left + right))  # A parabola's, h²·|g''|/8.
             for a in range(len(covariance)):
                 for b in range(len(covariance)):
                     variance += program.C[row, j, a] * covariance[a, b] * program.C[row, j, b]
             if program.c[row, j] > -np.inf and variance < np.inf:
-                back_off = CLEARANCE + np.sqrt(max(variance, 0.0))
+                back_off = CLEARANCE + bulge + np.sqrt(max(variance, 0.0))
                 program.c[row, j] += back_off - schedule[row, at + j]
                 schedule[row, at + j] = back_off
-        periods += int(schedule[row, 1])
+            periods, before = periods + int(right), value
 
 
 @jit

@@ -74,7 +74,7 @@ class Setup(NamedTuple):
             wanted = min(wanted, LONGEST if task.open_ended else task.steps, LONGEST if stage.stretches else MOST_ROWS)
             steps = round(wanted) + (0 if stage.stretches else max(age for _, age in stage.remembered))
         scale = float(np.subtract(*np.quantile(costs, [0.75, 0.25])) or np.abs(costs).max() or 1.0)
-        distances, sizes = [np.abs(excess).mean() or 1.0 for excess in excesses], _constraint_sizes(probe)
+        distances, sizes = [np.abs(excess).mean() or 1.0 for excess in excesses], _constraint_sizes(probe, stage)
         constants = np.array([scale, scale * (not goal), scale * goal, clearance, probe.worst, *distances, *sizes])
         work = _Work(probe, stage)
         return cls(*work.fitted(steps, horizon is None, effort, search, budget), scale, sizes, constants)
@@ -105,7 +105,7 @@ class _Work:
         allowed = SHARE * (budget or problem.task.dt) - OVERHEAD
 
         def least(searching: bool, grid: Grid) -> float:
-            refining = bool(problem.constraints) or not searching
+            refining = bool(self.stage.constraints) or not searching
             return searching * self._round(grid) + refining * self._iteration(grid)
 
         fitting = [plan for plan in plans if least(*plan) <= allowed]
@@ -117,19 +117,19 @@ class _Work:
         if budget is not None and fitting:  # The clock then says when to stop.
             allowed = math.inf
         repeats = max(allowed / least(searching, grid), 1)
-        wanted = effort or ROUNDS
+        wanted = effort or (1 if searching and self.stage.constraints else ROUNDS)  # Refinement does a round's work.
         rounds = [searching * int(min(repeats, times * wanted)) for times in (FIRST, 1)]
         iterations = [
             max(
                 int(
                     min(
                         (allowed - count * self._round(grid)) / self._iteration(grid),
-                        times * ITERATIONS * wanted / ROUNDS,
+                        times * ITERATIONS * (effort or ROUNDS) / ROUNDS,
                     )
                 ),
                 1,
             )
-            * (bool(problem.constraints) or not searching)
+            * (bool(self.stage.constraints) or not searching)
             for times, count in zip((FIRST, 1), rounds, strict=True)
         ]
         return grid, (rounds[0], rounds[1]), (iterations[0], iterations[1])
@@ -143,21 +143,26 @@ class _Work:
             yield from (self._grid(steps, rows) for rows in ROWS[1:])
 
     def _grid(self, steps: int, rows: int) -> Grid:
-        probe, stride = self.probe, max(round(steps / rows), 1) if self.stage.stretches else 1
+        probe, constrained = self.probe, bool(self.stage.constraints)
+        rows *= 1 + (constrained and rows == ROWS[0])  # Constraints are checked only where rows meet.
+        stride = max(round(steps / rows), 1) if self.stage.stretches else 1
         # An interval must stay short beside the fastest motion, or the feedback within a plan could not hold it.
         while (substeps := probe.substeps(0.01, 0.8, stride)) > 2 and stride > 1 and steps / stride < 2 * rows:
             stride //= 2
-        if substeps > MAX_SUBSTEPS and rows == ROWS[0]:
+        if substeps > MAX_SUBSTEPS and rows >= ROWS[0]:
             raise KRLError(
                 f"The model is too stiff, or grows too fast, to plan for: {stride * probe.problem.task.dt:g} s take "
                 f"{substeps} substeps, and the limit is {MAX_SUBSTEPS}. Shorten dt or the horizon, or narrow the "
                 "limits."
             )
-        if probe.problem.constraints:  # The first period decides whether they hold.
+        if constrained:  # The first period decides whether they hold.
             substeps = max(substeps, probe.substeps(1e-4, 0.8, most=8))
         # The first intervals double from one period, so that the applied input is planned for as long as it acts.
         first = 2 ** np.arange((stride - 1).bit_length() + 1) - 1
-        return Grid(np.r_[first[:-1], np.arange(first[-1], steps + stride, stride)], substeps)
+        singles = min(rows // 10, steps) * constrained
+        return Grid(
+            np.r_[:singles, singles + first[:-1], np.arange(singles + first[-1], steps + stride, stride)], substeps
+        )
 
     def _forward(self, grid: Grid) -> float:
         return grid.substeps * self.operations + 4 * self.size**2
@@ -173,11 +178,11 @@ class _Work:
         return len(grid.ahead) * (kernels + RICCATI * (self.size + 4) ** 3)
 
 
-def _constraint_sizes(probe: Probe) -> np.ndarray:
+def _constraint_sizes(probe: Probe, stage: Stage) -> np.ndarray:
     problem = probe.problem
-    if not problem.constraints:
+    if not stage.constraints:
         return np.zeros(0)
-    values = problem.evaluator(list(problem.constraints))(probe.x, 0.0, probe.u, problem.theta)
+    values = problem.evaluator(list(stage.constraints))(probe.x, 0.0, probe.u, problem.theta)
     values = np.nan_to_num(values, posinf=0, neginf=0)
     sizes = np.maximum(values.std(0), 0.1 * np.abs(values.mean(0)))
     return np.where(sizes > 0, sizes, 1.0)

@@ -1,0 +1,144 @@
+"""Constraints, costs on moves, dead time and the deadline, against optima that SciPy finds on exact sampled models."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy.linalg import expm
+from scipy.optimize import minimize
+
+import krl_dynamics as krl
+from tests.control.rigs import HOLD, heater, loop
+
+CART = krl.Model(krl.System(inputs=["u"], rates={"x": "v", "v": "u"}))
+RAIL = krl.Task(0.2, "(x - 3)^2 + 0.01*u^2", {"u": (-1, 1)}, constraints=["abs(x) <= 1"], start={"x": 0}, steps=40)
+
+
+def cart_path(u, x=0.0, v=0.0):
+    speeds = v + 0.2 * np.r_[0, np.cumsum(u)]
+    return x + 0.1 * np.r_[0, np.cumsum(speeds[1:] + speeds[:-1])], speeds
+
+
+def least(cost, count, bound, constraint=None):
+    inequalities = [{"type": "ineq", "fun": constraint}] if constraint else []
+    return minimize(
+        cost, np.zeros(count), method="SLSQP", bounds=[bound] * count, constraints=inequalities, tol=1e-12
+    ).fun
+
+
+@pytest.mark.parametrize(
+    ("constraints", "slack"),
+    [
+        (["abs(x) <= 1"], lambda x, v, u: 1 - x),
+        (["x <= 1 and -0.6 <= v <= 0.6"], lambda x, v, u: np.r_[1 - x, 0.6 - v]),
+        (["x^2 + v^2 < 1.2"], lambda x, v, u: 1.2 - x**2 - v**2),
+        (
+            ["u*v <= 0.3", "abs(u_dot) <= 4"],
+            lambda x, v, u: np.r_[0.3 - u * v[:-1], 0.8 - np.abs(np.diff(u, prepend=0))],
+        ),
+    ],
+)
+def test_the_closed_loop_meets_the_constraints_at_the_least_cost(constraints, slack):
+    task = RAIL.replace(constraints=constraints, terminal_cost="(x - 3)^2", steps=20, cost="(x - 3)^2 + 0.01*u_dot^2")
+
+    def cost(u):
+        return np.sum((cart_path(u)[0] - 3) ** 2) + 0.01 * np.sum((np.diff(u, prepend=0) / 0.2) ** 2)
+
+    (episode,) = krl.play(krl.MPC(CART, task, reserve=0))
+    assert slack(*episode.x.T, episode.u[:, 0]).min() > 0 and all(status.feasible for status in episode.statuses)
+    assert -episode.total == pytest.approx(least(cost, 20, (-1, 1), lambda u: slack(*cart_path(u), u)), rel=1e-3)
+
+
+def test_a_constraint_that_cannot_be_met_is_passed_by_the_least_and_reported():
+    mpc = krl.MPC(CART, RAIL.replace(start={"x": 0.5, "v": 1.6}), reserve=0)
+    (episode,) = krl.play(mpc)
+    # Braking in full from the start stops it after v²/2.
+    assert episode.x[:, 0].max() == pytest.approx(0.5 + 1.28, abs=1e-4)
+    assert not episode.statuses[0].feasible and episode.statuses[-1].feasible
+    assert episode.statuses[0].violations == pytest.approx({"abs(x) <= 1": 0.78}, abs=1e-4)
+
+
+def test_constraints_that_contradict_each_other_are_both_named():
+    (episode,) = krl.play(krl.MPC(CART, RAIL.replace(constraints=["x <= -0.2", "x >= 0.2"])))
+    assert not any(status.feasible for status in episode.statuses) and abs(episode.x[-1, 0]) < 0.2
+    assert "x <= -0.2 by" in str(episode.statuses[-1]) and "x >= 0.2 by" in str(episode.statuses[-1])
+
+
+def test_the_margin_follows_the_noise_and_keeps_the_cart_on_its_rail():
+    gaps = []
+    for noise in (0.005, 0.05):
+        episodes = krl.play(
+            krl.MPC(CART, RAIL.replace(observations=["x"], noise={"x": noise}, steps=100)), seeds=range(5)
+        )
+        assert max(episode.x[:, 0].max() for episode in episodes) < 1
+        gaps.append(1 - np.mean([episode.x[50:, 0] for episode in episodes]))
+    assert 3 * gaps[0] < gaps[1] < 0.25
+
+
+@pytest.mark.parametrize("gain", [0.8, 1.2])
+def test_a_limit_above_the_set_point_holds_on_a_heater_with_a_wrong_gain(gain):
+    x, _, _ = loop(krl.MPC(heater(), HOLD.replace(constraints=["T <= 61"])), heater(K=80 * gain, load=-8))
+    assert x[:, 0].max() < 61 and abs(x[-100:, 0].mean() - 60) < 0.05
+
+
+def test_a_search_swings_up_within_a_short_rail():
+    task = krl.load_task("cartpole").replace(constraints=["abs(x) <= 0.5"], steps=80)
+    for episode in krl.play(krl.MPC(krl.Model("cartpole"), task), seeds=range(3)):
+        assert np.abs(episode.x[:, 0]).max() < 0.5 and np.cos(episode.x[-1, 1]) > 0.999
+
+
+@pytest.mark.parametrize("lags", [(0.4, 0.4), (0.5, 0.5), (0.0, 0.7), (0.3, 0.9)])
+@pytest.mark.parametrize("make", [krl.MPC, krl.LQR])
+def test_dead_times_are_planned_for_at_the_least_cost(make, lags):
+    rates = {"x": "0.5*x + delay(u, a) + 0.5*delay(u, b)"}
+    model = krl.Model(krl.System(inputs=["u"], rates=rates, parameters=dict(zip("ab", lags, strict=True))))
+    (a, b), first, second = expm(0.1 * np.array([[0.5, 1], [0, 0]]))[0], *(round(10 * lag) for lag in lags)
+
+    def cost(u):  # In half periods, of which each dead time is a whole number.
+        held = np.r_[np.zeros(10), u.repeat(2)]
+        pushes = held[10 - first :][:80] + 0.5 * held[10 - second :][:80]
+        x = np.array(list(itertools.accumulate(pushes, lambda x, push: a * x + b * push, initial=1.0)))
+        return np.sum(x[:-1:2] ** 2) + 0.1 * u @ u
+
+    task = krl.Task(0.2, "x^2 + 0.1*u^2", {"u": (-20, 20)}, start={"x": 1}, steps=40)
+    assert -krl.play(make(model, task))[0].total == pytest.approx(least(cost, 40, (-20, 20)), rel=1e-4)
+
+
+def test_a_regulator_refuses_constraints_and_a_constraint_must_compare():
+    with pytest.raises(krl.KRLError, match="cannot keep to the task's constraints"):
+        krl.LQR(CART, RAIL)
+    with pytest.raises(krl.KRLError, match="not a comparison"):
+        krl.MPC(CART, RAIL.replace(constraints=["x - 1"]))
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A wall clock that moves on by a millisecond each time it is read."""
+    ticks = itertools.count()
+    monkeypatch.setattr("time.perf_counter", lambda: 1e-3 * next(ticks))
+
+
+@pytest.mark.usefixtures("clock")
+def test_a_budget_cuts_the_work_short_and_overruns_are_counted():
+    def statuses(budget):
+        mpc = krl.MPC(krl.Model("pendulum"), "pendulum", effort=20, budget=budget)
+        return [(mpc.act([0.1, 0]), mpc.status)[1] for _ in range(3)]
+
+    free, tight, impossible = statuses(None), statuses(0.012), statuses(0.002)
+    assert [status.iterations for status in free] == [100, 20, 20]
+    assert all(1 < status.iterations < 20 and not status.overrun for status in tight)
+    assert [(status.iterations, status.overruns) for status in impossible] == [(1, 1), (1, 2), (1, 3)]
+
+
+def test_the_default_work_shrinks_with_the_period_and_is_repeatable():
+    task = krl.load_task("pendulum").replace(steps=20)
+    slow, fast = (krl.MPC(krl.Model("pendulum"), task.replace(dt=dt), horizon=40 * dt) for dt in (0.05, 4e-4))
+    episodes = [krl.play(mpc, seeds=[1, 1]) for mpc in (slow, fast)]
+    assert episodes[0][0].statuses[0].iterations > episodes[1][0].statuses[0].iterations
+    assert all(np.array_equal(one.u, again.u) for one, again in episodes)
+
+
+def test_a_speed_limit_holds_between_the_rows_of_a_coarse_plan():
+    task = krl.load_task("pendulum").replace(dt=0.01, constraints=["abs(q_dot) <= 5"], steps=450)
+    for episode in krl.play(krl.MPC(krl.Model("pendulum"), task), seeds=range(2)):
+        assert np.abs(episode.x[:, 1]).max() <= 5 and np.cos(episode.x[-1, 0]) < -0.99

@@ -1,0 +1,207 @@
+"""`step`: from readings to inputs, on plants that differ from the model."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.linalg import solve_discrete_are
+
+import krl_dynamics as krl
+from tests.control.rigs import HEATER, HOLD, ROOM, heater, loop
+
+PENDULUM = krl.Model("pendulum")
+ANGLE = krl.load_task("pendulum").replace(observations=["cos(q)", "sin(q)"], noise={"q": 0.002})
+
+
+@pytest.mark.parametrize("make", [krl.MPC, krl.LQR])
+@pytest.mark.parametrize("gain", [0.8, 1.2])
+def test_a_wrong_gain_and_a_load_leave_less_offset_than_the_sensor_s_noise(make, gain):
+    controller = make(heater(), HOLD)
+    x, _, _ = loop(controller, heater(K=80 * gain, load=-8))
+    assert abs(x[-100:, 0].mean() - 60) < 0.05
+    assert controller.observer.gains["u"] == pytest.approx(gain, abs=0.05)
+
+
+@pytest.mark.parametrize("make", [krl.MPC, krl.LQR, krl.SwingUp])
+def test_a_steady_torque_does_not_tilt_the_pendulum(make):
+    plant = krl.Model(PENDULUM.system.replace(forces={"q": "b*u - c*q_dot + 0.6"}))
+    task = ANGLE.replace(cost="wrap(q - pi)^2 + 0.1*q_dot^2 + 1e-5*u_dot^2", start={"q": 3.0})
+    controller = make(PENDULUM, task)
+    x, u, _ = loop(controller, plant)
+    assert abs(x[-50:, 0].mean() - np.pi) < 0.002 and u[-50:].mean() == pytest.approx(-0.6, abs=0.02)
+
+
+@pytest.mark.parametrize("make", [krl.MPC, krl.LQR])
+def test_two_coupled_nonlinear_tanks_both_reach_a_new_set_point(make):
+    rates = {"a": "p - k*sqrt(a)", "b": "r + k*sqrt(a) - sqrt(b) - leak"}
+    tanks = krl.System(inputs=["p", "r"], rates=rates, parameters={"k": 0.5, "leak": 0})
+    cost, limits = "(a - level)^2 + (b - 2)^2 + p_dot^2 + r_dot^2", {"p": (0, 2), "r": (0, 2)}
+    task = krl.Task(0.5, cost, limits, reference={"level": "1"}, observations=["a", "b"], start={"a": 1, "b": 1})
+    x, _, _ = loop(
+        make(krl.Model(tanks), task), krl.Model(tanks.with_values({"k": 0.6, "leak": 0.2})), reference={"level": 3}
+    )
+    assert x[-1] == pytest.approx([3, 2], abs=1e-3)
+
+
+def test_with_known_noise_and_a_right_model_the_filter_is_the_kalman_filter():
+    task = krl.Task(0.1, "x^2", {"u": (-1, 1)}, noise={"x": 0.2}, process_noise={"x": 0.5})
+    observer = krl.Observer(
+        krl.Model(krl.System(inputs=["u"], rates={"x": "u - x"})), task, disturbance=1e-6, disturbed=[]
+    )
+    for k in range(60):
+        observer.update([0.0], [0.0] if k else None)
+    a = np.exp(-0.1)
+    before = solve_discrete_are([[a]], [[1]], [[0.25 * (1 - a * a) / 2]], [[0.04]]).item()
+    assert observer.covariance.item() == pytest.approx(1 / (1 / before + 1 / 0.04), rel=2e-3)  # Q is to second order.
+
+
+def test_the_fit_s_noise_levels_are_used_unless_others_are_given():
+    model = heater()
+    model.sensor_noise, model.process_noise = {"T": 0.3}, {"T": 0.02}
+    task = HOLD.replace(noise={}, observations=["2*T"])
+    own, other = krl.MPC(model, task).observer, krl.LQR(model, task, noise=0.1, process_noise={"T": 0.5}).observer
+    assert own.tuning.variance == pytest.approx([0.36]) and own.tuning.known[:2] == pytest.approx([4e-4, 0])
+    assert other.tuning.variance == pytest.approx([0.01]) and other.tuning.known[0] == 0.25
+
+
+def test_missing_and_wild_readings_are_named_and_do_not_upset_the_loop():
+    faults = {100: np.nan, 101: np.inf, 110: 1e300, 120: -999, 121: -999, 122: -999, 130: 75}
+    controller = krl.MPC(heater(), HOLD.replace(steps=150))
+    x, _, statuses = loop(controller, heater(), tamper=lambda k, y: [faults[k]] if k in faults else y)
+    assert [k for k, status in enumerate(statuses) if status.missing == ("T",)] == [100]
+    assert [k for k, status in enumerate(statuses) if status.rejected == ("T",)] == list(faults)[1:]
+    assert np.abs(x[90:, 0] - 60).max() < 0.2 and "rejected: T" in str(statuses[130])
+
+
+@pytest.mark.parametrize("fault", [lambda k, y: y + 1e5 * (k == 0), lambda k, y: y + 30 * (k < 40)])
+def test_a_wild_first_reading_or_a_real_jump_is_overcome(fault):
+    x, _, _ = loop(krl.LQR(heater(), HOLD.replace(steps=250)), heater(), tamper=fault)
+    assert abs(x[-30:, 0].mean() - 60) < 0.05
+
+
+def test_with_no_reading_yet_the_input_is_held():
+    controller = krl.LQR(heater(), HOLD)
+    controller.reset(u=[0.4])
+    assert controller.step({}) == [0.4] and controller.status.blind and controller.status.missing == ("T",)
+    assert controller.step({"T": 52}) > 0.4 and not controller.status.blind
+
+
+@pytest.fixture(scope="module")
+def controllers():
+    task = ANGLE.replace(limits={"u": (-1.5, 4)})
+    limited = krl.MPC(PENDULUM, task.replace(constraints=["abs(q_dot) <= 3"]))
+    return [
+        limited,
+        krl.MPC(PENDULUM, task, search=False),
+        krl.LQR(PENDULUM, task, track=["k"]),
+        krl.SwingUp(PENDULUM, task),
+    ]
+
+
+@pytest.mark.filterwarnings("error")
+@settings(max_examples=60)
+@given(reading=st.lists(st.floats(), min_size=2, max_size=2))
+def test_any_reading_gives_an_input_within_the_limits(controllers, reading):
+    for controller in controllers:
+        assert -1.5 <= controller.step(reading)[0] <= 4
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_a_copy_carries_on_alike_and_apart(controllers, duplicate):
+    readings = [[np.cos(q), np.sin(q)] for q in np.linspace(2.9, 3.1, 6)]
+    for controller in controllers:
+        controller.reset()
+        [controller.step(reading) for reading in readings[:3]]
+        twin = duplicate(controller)
+        ours, theirs = ([each.step(reading) for reading in readings[3:]] for each in (controller, twin))
+        assert np.array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("make", [krl.MPC, krl.LQR])
+def test_a_tracked_parameter_follows_the_plant(make):
+    drifting = HEATER.replace(
+        rates={**HEATER.to_dict()["rates"], "T": "(20 - T + (K + 30*(t > 300))*delay(u, theta))/tau"}
+    )
+    controller = make(heater(), HOLD, track=["K"])
+    x, _, _ = loop(controller, krl.Model(drifting))
+    assert controller.observer.values["K"] == pytest.approx(110, rel=0.01) and controller.observer.disturbances == {}
+    assert abs(x[-100:, 0].mean() - 60) < 0.05
+
+
+def test_a_stiffness_is_tracked_through_a_swing_and_the_gain_follows():
+    task = krl.load_task("spring").replace(noise={"q": 0.001}, observations=["q"])
+    plant, controller = (
+        krl.Model(krl.load_system("spring").with_values({"k": 1.8})),
+        krl.LQR(krl.Model("spring"), task, track="k"),
+    )
+    loop(controller, plant)
+    assert controller.observer.values["k"] == pytest.approx(1.8, rel=0.02)
+    assert controller.gain == pytest.approx(krl.LQR(plant, task).gain, rel=0.02)
+
+
+@pytest.mark.parametrize("make", [krl.MPC, krl.LQR])
+def test_a_running_controller_follows_values_that_are_assigned(make):
+    model = heater()
+    controller = make(model, HOLD)
+    model.values["K"] = 100
+    controller.reset(u=[0.4])
+    assert controller.act([60]) == pytest.approx([0.4], abs=1e-5)
+    model.values["theta"] = 20
+    with pytest.raises(krl.KRLError, match="dead time has changed"):
+        controller.act([60])
+
+
+def test_a_measured_input_may_be_read_or_given_and_is_held():
+    task = krl.Task(0.2, "x^2", {"u": (-2, 2)}, measured=["w"])
+    controller = krl.LQR(krl.Model(ROOM), task, R=1e-3)
+    for call in (
+        lambda: controller.step([0, 0.7]),
+        lambda: controller.step({"x": 0, "w": 0.7}),
+        lambda: controller.step([0], reference={"w": 0.7}),
+        lambda: controller.act([0], reference={"w": lambda t: 0.7}),
+    ):
+        controller.reset()
+        assert call() == pytest.approx([-0.7], abs=1e-5) and controller.act([0]) == pytest.approx([-0.7], abs=1e-5)
+    controller.reset()
+    with pytest.raises(krl.KRLError, match="measured input 'w' has no value"):
+        controller.act([0])
+
+
+@pytest.mark.parametrize("lag", [0, 0.6])
+def test_a_preview_cancels_a_measured_input_despite_a_delay(lag):
+    task = krl.Task(
+        0.2, "x^2", {"u": (-2, 2)}, measured=["w"], reference={"w": "t > 1.1"}, delay=2, start={"x": 0}, steps=30
+    )
+    (episode,) = krl.play(krl.MPC(krl.Model(ROOM.with_values({"lag": lag})), task))
+    assert np.abs(episode.x).max() < 1e-5 and episode.u[-1] == pytest.approx([1, -1], abs=1e-4)
+
+
+def test_an_agent_reads_its_reference_from_the_observation():
+    import krl_envs
+
+    task = krl.Task(0.2, "(q - goal)^2 + 0.001*u_dot^2", {"u": (-2, 2)}, reference={"goal": "0"}, steps=60)
+    env = krl_envs.ModelEnv("spring", task.replace(reference={"goal": "0.8"}))
+    (episode,) = krl.Agent(krl.MPC(krl.Model("spring"), task), env, {"q": "obs[0]", "goal": "obs[2]"}).play()
+    assert episode.x[-1, 0] == pytest.approx(0.8, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"disturbed": ["T", "S"]}, "disturbance on 'S' cannot be observed"),
+        ({"disturbed": ["TT"]}, "Unknown disturbed state"),
+        ({"track": ["theta"]}, "sets a dead time"),
+        ({"track": ["KK"]}, "Did you mean 'K'"),
+        ({"process_noise": {"T": -1}}, "process noise of T"),
+        ({"process_noise": 0.1}, "a number for each state"),
+        ({"trak": ["K"]}, "Did you mean 'track'"),
+        ({"budget": 0}, "budget must be"),
+        ({"search": "yes"}, "search must be"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(krl.KRLError, match=message):
+        krl.MPC(heater(), HOLD, **options)
