@@ -55,6 +55,9 @@ class Terminal:
     @contextmanager
     def progress(self, text: str) -> Iterator[Callable[[str], None]]:
         """Show a spinner and the time, on a terminal only. The function that it yields changes the text."""
+        if self._quiet or not sys.stderr.isatty():  # A disabled display still prints a line end in older Rich.
+            yield lambda text: None
+            return
         with Progress(
             SpinnerColumn(),
             TextColumn("{task.description}", markup=False),
@@ -63,7 +66,6 @@ class Terminal:
             transient=True,
             refresh_per_second=5,
             redirect_stdout=False,
-            disable=self._quiet or not sys.stderr.isatty(),
         ) as bar:
             task = bar.add_task(_literal(text).plain)
             yield lambda text: bar.update(task, description=_literal(text).plain)
