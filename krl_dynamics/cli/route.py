@@ -1,5 +1,6 @@
 """`krl route`: learn from trips on a road graph, and predict new ones."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -68,6 +69,8 @@ def command(
     check_outputs([out / name for name in outputs], force, filter(None, [edges, trips, nodes, predict]))
 
     from krl_dynamics.cli.route_fit import fit, predictions, reader_notes
+    from krl_dynamics.cli.table_columns import echoed
+    from krl_dynamics.data.columns import lines, look_up
     from krl_dynamics.routing import files
     from krl_dynamics.routing.router import KRLRouter
     from krl_dynamics.storage.models import load
@@ -77,24 +80,35 @@ def command(
     contents: dict[str, Any] = {}
     given = {"source": source, "target": target, "cost": cost, "id": id, "node-id": node_id, "path": path}
     given |= {"path-nodes": path_nodes, "trip": trip, "origin": origin, "destination": destination}
-    requests = None if predict is None else reading.table(predict)
-    tables = [reading.table(file) for file in (edges, trips, nodes) if file is not None and trips is not None]
-    timed = next(table for table in [*tables[1:], requests] if table is not None)
-    with files.within(timed):
-        given["departure"] = files.usual(timed, "departure", departure)  # By name, to find it in the requests too.
+    given["departure"] = departure
+
+    def read(file: Path, *options: str) -> Any:
+        return files.read(partial(reading.table, file), given, options)
+
+    tables = []
+    if trips is not None:
+        tables = [read(edges, "source", "target", "id"), read(trips, "path", "path-nodes", "trip", "departure")]
+        tables += [read(nodes, "node-id")] if nodes else []
+        given["departure"] = files.usual(tables[1], "departure", departure)  # By name, to find it in the requests too.
+    requests, asked = None, dict(given)
+    if predict is not None:
+        if trips is not None and given["departure"]:  # The requests need not have the trips' column.
+            asked["departure"] = look_up(reading.table(predict), given["departure"])
+        requests = files.read(partial(reading.table, predict), asked, ("origin", "destination", "departure"))
     if trips is None:
         if not isinstance(router := load(edges), KRLRouter):
             raise KRLError(f"{edges} holds a {type(router).__name__}, not a router. Give a model that krl route wrote.")
     else:
         graph = files.graph_from(tables[0], None if nodes is None else tables[2], given, feature or [])
         if requests is not None:  # A fault in this file should not come to light only after the training.
-            predictions(KRLRouter(graph, residual="none").fit([]), requests, given)
+            predictions(KRLRouter(graph, residual="none").fit([]), requests, requests, asked)
         router = KRLRouter(graph, residual=residual, random_state=seed, n_jobs=jobs)
         summary, contents = fit(terminal, router, tables, given, gps or [], noise, folds)
-    if requests is not None:
+    if predict is not None and requests is not None:
         for note in reader_notes([requests]):
             terminal.warn(note)
-        contents["predictions.csv"] = csv_text(predictions(router, requests, given, terminal))
+        shown = echoed(requests.set_axis(lines(requests)), reading.table(predict, True), [])
+        contents["predictions.csv"] = csv_text(predictions(router, requests, shown, asked, terminal))
         summary["predictions"] = len(requests)
     if trips is not None:
         contents["summary.json"] = json_text(summary)

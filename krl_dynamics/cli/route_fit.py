@@ -8,7 +8,6 @@ import pandas as pd
 from krl_dynamics.base.errors import FitError
 from krl_dynamics.cli.terminal import Terminal
 from krl_dynamics.data import lines
-from krl_dynamics.data.columns import look_up
 from krl_dynamics.report.page import Page
 from krl_dynamics.report.route import SCORE_HEADER, route_page, score_rows, verdict
 from krl_dynamics.routing import comparison, files
@@ -81,18 +80,18 @@ def fit(
 
 
 def predictions(
-    router: KRLRouter, requests: pd.DataFrame, given: Columns, terminal: Terminal | None = None
+    router: KRLRouter, requests: pd.DataFrame, shown: pd.DataFrame, given: Columns, terminal: Terminal | None = None
 ) -> pd.DataFrame:
-    """The requests, each with its route and that route's cost in the edges' own unit."""
+    """The requests as they are to be `shown`, each with its route and that route's cost in the edges' own unit."""
     graph = router.graph_
     with files.within(requests):
-        time = (given["departure"] and look_up(requests, given["departure"])) or files.usual(requests, "departure")
+        time = files.usual(requests, "departure", given["departure"])
         departures = None if time is None else requests[time].set_axis(lines(requests))
         origins, destinations = files.requests_from(requests, graph, given)
         routes = router.predict(origins, destinations, departures)
     if terminal is not None and time is None and router.clock_.terms.shape[1] > 1:
         terminal.warn("The requests have no departures, so costs are those of an average time. See --departure.")
-    between, result = files.separators(graph.labels)[0], requests.copy()
+    between, result = files.separators(graph.labels)[0], shown.copy()
     for name, values in (
         ("predicted route", [between.join(map(str, route)) for route in routes]),
         ("predicted cost", [graph.cost[[graph.edge_position[label] for label in route]].sum() for route in routes]),

@@ -1,5 +1,6 @@
 """`krl table`: fit a formula and a residual to the rows of a file, and predict new rows."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -75,14 +76,17 @@ def command(
     summary: dict[str, Any] = {}
     contents: dict[str, bytes | str] = {}
     if target:
-        columns = Columns(target, feature, ignore or [], category or [], weight, group)
-        fit = TableFit(reading.table(table), columns, formula or [], parameters, drop_empty)
+        columns = Columns(target, feature, ignore or [], category or [], weight, group, classify or bool(loss))
+        read = partial(reading.table, table)
+        fit = TableFit(read(), columns, formula or [], parameters, drop_empty, read)
         model = fit.fit(terminal, classify, loss, residual, seed, jobs)
     elif not isinstance(model := load(table), KRLEstimator):
         raise KRLError(f"{table} holds a {type(model).__name__}, not a table model. Give one that krl table wrote.")
-    if requests is not None:  # Before the comparison, so that a fault in this file comes to light early.
-        rows, notes = new_rows(model, requests, drop_empty)
-        predicted, more = predictions(model, rows, level)
+    if (
+        predict is not None and requests is not None
+    ):  # Before the comparison, so that a fault in this file comes to light early.
+        rows, shown, notes = new_rows(model, requests, reading.table(predict, True), drop_empty)
+        predicted, more = predictions(model, rows, shown, level)
         contents["predictions.csv"] = csv_text(predicted)
         summary = {"predictions": {"rows": len(rows), "notes": notes + more}}
         for note in notes + more:

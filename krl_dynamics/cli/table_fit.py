@@ -1,23 +1,27 @@
 """The steps of `krl table` once its options are read. Importing this loads the numerics."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from krl_dynamics.base.errors import DataError, FitError, KRLError, listing
-from krl_dynamics.cli.table_columns import as_trained, date_notes, in_headers, with_constants, with_one_spelling
+from krl_dynamics.cli.table_columns import as_trained, date_notes, echoed, in_headers, with_constants, with_one_spelling
 from krl_dynamics.cli.terminal import Terminal
 from krl_dynamics.data import find_column
+from krl_dynamics.data import numbers as file_numbers
 from krl_dynamics.report.page import Page
 from krl_dynamics.report.table import PARAMETER_HEADER, parameter_rows, score_table, table_page, verdict
 from krl_dynamics.residual.encoding import is_quantity, numbers
 from krl_dynamics.storage.models import model_bytes
 from krl_dynamics.tabular import files
+from krl_dynamics.tabular.cells import in_units
 from krl_dynamics.tabular.classifier import KRLClassifier
 from krl_dynamics.tabular.comparison import compare
 from krl_dynamics.tabular.estimator import FitWarning, KRLEstimator
+from krl_dynamics.tabular.features import default_features
 from krl_dynamics.tabular.regressor import KRLRegressor
 from krl_dynamics.tabular.rows import need, row_weights
 
@@ -32,6 +36,7 @@ class Columns:
     categories: list[str]
     weight: str | None
     group: str | None
+    classify: bool = False
 
 
 class TableFit:
@@ -44,7 +49,10 @@ class TableFit:
         formulas: list[str],
         parameters: dict[str, dict[str, Any]],
         drop: bool,
+        as_written: Callable[[list[str]], pd.DataFrame] | None = None,
     ) -> None:
+        """`as_written` reads the table again with some columns as text, so that labels such as 1.10 stay whole."""
+
         def find(*names: str | None) -> list[str]:
             return list(dict.fromkeys(find_column(table, name) for name in names if name is not None))
 
@@ -65,9 +73,14 @@ class TableFit:
         self.inputs = list(dict.fromkeys([*seen, *needed]))
         if not self.inputs:
             raise DataError(f"{self.source} has no column to predict {self.targets[0]!r} from. Check the file.")
-        # None lets the estimator leave out columns that only label the rows.
-        self.features = None if given.features is None and len(seen) == len(self.inputs) else seen
-        labelled = [*find(*given.categories), *(name for name in per if not is_quantity(table[name]))]
+        labelled = [*find(*given.categories), *(name for name in per if name not in named)]
+        verbatim = [name for name in (*labelled, *group) if name not in named and table[name].dtype.kind in "if"]
+        # A group's column is an input too, unless it is ignored, and may well be a quantity there.
+        verbatim = [name for name in verbatim if name in labelled or name not in seen]
+        table = as_written(verbatim) if verbatim and as_written else table.copy()
+        codes = table.attrs.get("codes", ())
+        for name in (name for name in (*self.targets, *weight) if name in codes and not given.classify):
+            table[name] = file_numbers(table, name)
         table, respelt = with_one_spelling(table, [*self.inputs, *self.targets, *group])
         optional = [name for name in seen if name not in needed and given.features is None]
         frame, self.notes = files.usable(table, [*self.targets, *needed, *weight, *seen], labelled, optional)
@@ -76,6 +89,15 @@ class TableFit:
         self.notes += (
             respelt + dropped + files.giveaways(self.frame, [name for name in seen if name not in needed], self.targets)
         )
+        self.notes += [
+            f"The column {name!r} holds codes, so it is read as labels. A formula that names it gets numbers."
+            for name in seen
+            if name in codes and name not in {*needed, *labelled}
+        ]
+        self.features = None if given.features is None and len(seen) == len(self.inputs) else seen
+        if self.features and given.features is None:  # The estimator leaves out row labels only if it picks its own.
+            self.features, left_out = default_features(self.frame[seen], self.frame[self.targets], needed)
+            self.notes += left_out
         self.weights = row_weights(numbers(self.frame[weight[0]]) if weight else None, self.frame.index)
         self.groups = self.frame[group[0]] if group else None
 
@@ -156,12 +178,18 @@ class TableFit:
         return summary, {"model.krl": model_bytes(model), "report.html": page.html()}
 
 
-def new_rows(model: KRLEstimator, table: pd.DataFrame, drop: bool) -> tuple[pd.DataFrame, list[str]]:
-    """The rows of a file to predict, and notes on them."""
-    read, physics = model.fitted_.region.encoder.columns, model.fitted_.hybrid.physics
-    table, changes = as_trained(table, read)
+def new_rows(
+    model: KRLEstimator, table: pd.DataFrame, written: pd.DataFrame, drop: bool
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """The rows of a file to predict, the same to be written out again, and notes. `written` is the file as text."""
+    fitted, source = model.fitted_, table.attrs["source"]
+    read, physics = fitted.region.encoder.columns, fitted.hybrid.physics
+    table, changes = as_trained(table, written, read)
     table, filled = with_constants(table, [column for column in read if column.name not in physics.columns])
-    need(table, [column.name for column in read], f"To predict {table.attrs['source']}, the model")
-    frame, notes = files.usable(table, [column.name for column in read if not column.levels], [])
+    need(table, fitted.region.columns, f"To predict {source}, the model")
+    frame, notes = files.usable(table, fitted.quantities, [])
     frame, dropped = files.complete_rows(frame, physics.knowledge.columns, drop)
-    return frame, [f"{table.attrs['source']}: {note}" for note in notes + changes + filled + dropped]
+    rows, converted = in_units(frame, fitted.units, fitted.quantities)
+    rows.attrs = {}
+    notes += changes + filled + dropped + converted
+    return rows, echoed(frame, written, read), [f"{source}: {note}" for note in notes]

@@ -54,8 +54,8 @@ def route_page(
     graph, lines = router.graph_, edge_lines(router.graph_)
     passages = np.bincount(check_routes(graph, routes).edges, minlength=len(lines))
     factors = router.cost_factors().to_numpy()
-    gain, error = comparison.gain() if comparison else (0.0, 0.0)
-    page = Page("Routes", subtitle, verdict(router, comparison), "good" if gain > 2 * error else "neutral")
+    helps = comparison is not None and comparison.clearly_better()
+    page = Page("Routes", subtitle, verdict(router, comparison), "good" if helps else "neutral")
     page.facts(
         {"Routes": len(routes), "Nodes": len(graph.nodes), "Edges": len(lines), "Edges driven": (passages > 0).sum()}
     )

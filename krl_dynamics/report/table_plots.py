@@ -50,10 +50,10 @@ def reliability(comparison: Comparison) -> Figure:
 
 def curve(model: KRLEstimator, frame: pd.DataFrame, targets: Sequence[str], level: float) -> Figure | None:
     """The data, the formula and the hybrid with its interval; None unless the model reads a single number."""
-    read = model.fitted_.region.encoder.columns
-    if not isinstance(model, KRLRegressor) or len(read) != 1 or frame[read[0].name].dtype.kind not in "iuf":
+    read = model.fitted_.region.columns
+    if not isinstance(model, KRLRegressor) or len(read) != 1 or frame[read[0]].dtype.kind not in "iuf":
         return None
-    name, sample = read[0].name, _sample(frame)
+    name, sample = read[0], _sample(frame)
     low, high = sample[name].min(), sample[name].max()
     # The formula may fail just past the data, as a root does below zero.
     for before, after in ((0.1, 0.1), (0, 0.1), (0.1, 0), (0, 0)):

@@ -11,18 +11,24 @@ from pandas.api import types
 from krl_dynamics.base.errors import DataError, listing, suggestion
 
 MAX_LEVELS = 256  # Rarer categories than these share the encoding of one that was never seen.
+_DATES = ("date", "datetime", "datetime64", "timedelta", "timedelta64", "time")
 
 
 def is_quantity(column: pd.Series) -> bool:
     """Whether a column holds numbers, truth values, dates or durations, rather than categories."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return False
-    kinds = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "datetime64", "timedelta64", "empty")
+    kinds = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty", *_DATES)
     return types.infer_dtype(column, skipna=True) in kinds
 
 
 def numbers(column: pd.Series) -> np.ndarray:
     """A column as floats, NaN where empty. Durations are in seconds, and dates in seconds since 1970."""
+    kind = types.infer_dtype(column, skipna=True)
+    if kind in ("date", "datetime", "datetime64"):
+        column = pd.to_datetime(column, utc=True)
+    elif kind in _DATES:
+        column = pd.to_timedelta(column.map(str, na_action="ignore") if kind == "time" else column)
     if types.is_datetime64_any_dtype(column):
         column = column - pd.Timestamp(0, tz=column.dt.tz)
     if types.is_timedelta64_dtype(column):
@@ -46,8 +52,18 @@ def labels(column: pd.Series) -> np.ndarray:
 
 
 def find(column: pd.Series, levels: Sequence[str]) -> np.ndarray:
-    """Each cell's position among `levels`, or -1."""
-    return pd.Index(np.array(levels, dtype=object)).get_indexer(pd.Index(labels(column)))
+    """Each cell's position among `levels`, or -1. Dates, and numbers whose spelling is lost, are found by value."""
+    found = pd.Index(np.array(levels, dtype=object)).get_indexer(pd.Index(labels(column)))
+    if (found >= 0).all():
+        return found
+    texts, known = pd.Series(labels(column)), pd.Series(levels, dtype=object)
+    if types.is_numeric_dtype(column) and not (texts.str.len() > 15).any():  # A float cannot tell longer ones apart.
+        values, known = (pd.to_numeric(own, errors="coerce") for own in (texts, known))
+    else:
+        dated = (own.where(own.str.match(r"\d{4}-\d\d-\d\d")) for own in (texts, known))
+        values, known = (pd.to_datetime(own, format="ISO8601", errors="coerce", utc=True) for own in dated)
+    known = known.dropna().drop_duplicates(keep=False)
+    return np.where(found >= 0, found, np.r_[known.index, -1][pd.Index(known).get_indexer(values)])
 
 
 @dataclass(frozen=True)
@@ -62,10 +78,11 @@ class Column:
     gaps: bool = False  # Some cells were empty.
 
     @classmethod
-    def fit(cls, name: str, column: pd.Series, bins: int) -> "Column":
-        """Describe a training column."""
+    def fit(cls, name: str, column: pd.Series, bins: int, least: int = 1) -> "Column":
+        """Describe a training column. Labels of fewer than `least` rows count as never seen; some must have as many."""
         if not is_quantity(column):
-            return cls(name, levels=list(pd.Series(labels(column)).value_counts().index[:MAX_LEVELS]))
+            counts = pd.Series(labels(column)).value_counts()
+            return cls(name, levels=list(counts.index[counts >= least][:MAX_LEVELS]))
         values = numbers(column)
         values = values[np.isfinite(values)]
         if not len(values):
@@ -81,6 +98,10 @@ class Column:
         if self.levels:
             return find(column, self.levels).astype(float)
         return (numbers(column) - self.mean) / self.spread
+
+    def quantiles(self, standardised: np.ndarray) -> np.ndarray:
+        """Where those numbers rank in the training column, on a scale with a standard deviation of 1."""
+        return np.interp(np.nan_to_num(standardised), self.knots, np.linspace(-(3**0.5), 3**0.5, len(self.knots)))
 
 
 class Encoder:

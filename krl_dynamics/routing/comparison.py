@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from krl_dynamics.base.errors import FitError
+from krl_dynamics.residual.selection import clearly_better
 from krl_dynamics.routing.graph import items_and_rows
 from krl_dynamics.routing.router import LEAST_ROUTES, KRLRouter
-from krl_dynamics.routing.trips import check_routes, edge_f1
+from krl_dynamics.routing.trips import check_routes, edge_f1, fold_losses
 
 METHODS = {"formula": "Dijkstra", "network": "Network alone", "hybrid": "Hybrid"}
 
@@ -31,6 +32,10 @@ class Comparison:
         """The hybrid's mean gain in F1 over Dijkstra, and its standard error, given that a pair's routes are alike."""
         gain = self.f1("hybrid") - self.f1("formula")
         return float(gain.mean()), float(np.linalg.norm(np.bincount(self.pair, gain - gain.mean())) / len(gain))
+
+    def clearly_better(self) -> bool:
+        """Whether the hybrid beats Dijkstra, by the rule that chooses among models everywhere."""
+        return clearly_better(fold_losses(self.f1("hybrid"), self.pair), fold_losses(self.f1("formula"), self.pair))
 
     def scores(self) -> dict[str, dict[str, float]]:
         """For each method, the mean edge F1 and the share of routes whose edges were all right."""

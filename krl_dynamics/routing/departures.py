@@ -17,6 +17,7 @@ SLOTS = 48  # Each hour of a working day, then of a day at the weekend.
 SPACING = 2  # [h] between the peaks of neighbouring terms
 FIRST_STAMP = 1e8  # [s] Unix stamps are later than this, which is in 1973. Smaller numbers carry no date.
 UNITS = {"hours": 3600.0, "seconds": 1.0}
+_COMPACT = r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)(\d{4}|\d{6})?"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,9 @@ def _slots(departures: Any, count: int, unit: str | None) -> tuple[np.ndarray, s
     )
     if len(given) != count:
         raise DataError(f"There are {len(given):,} departures for {count:,} trips. Give one for each.")
+    # A file gives the date 20240604, or 202406040830, as a number.
+    if all(_is_number(value) and re.fullmatch(_COMPACT, f"{value:.0f}") for value in given):
+        given = [f"{value:.0f}" for value in given]
     seconds = np.array([_seconds(value) for value in given], dtype=float)
     if len(bad := np.flatnonzero(~(seconds >= 0) | np.isinf(seconds))):
         raise DataError(
@@ -93,9 +97,13 @@ def _seconds(value: Any) -> float:
         if _is_number(value):
             return float(value)
         if isinstance(value, str):
+            if (compact := re.fullmatch(_COMPACT, value)) and compact[2]:
+                value = f"{compact[1]}T{compact[2]}"
             # Only ISO dates, since 01/02/2024 has two readings.
             clock = re.fullmatch(r"\s*(\d\d?):(\d\d)(:[\d.]+)?\s*", value)
-            value = datetime.time(int(clock[1]), int(clock[2])) if clock else datetime.datetime.fromisoformat(value)
+            value = (
+                datetime.time(int(clock[1]), int(clock[2])) if clock else datetime.datetime.fromisoformat(value.strip())
+            )
         if isinstance(value, datetime.time):
             return 3600.0 * value.hour + 60 * value.minute
         if isinstance(value, datetime.date | np.datetime64):

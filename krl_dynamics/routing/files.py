@@ -1,18 +1,19 @@
 """Graphs, trips and requests from tables as `read_table` gives them. A row is named by its line in the file."""
 
+import datetime
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from krl_dynamics.base.errors import DataError, listing
+from krl_dynamics.base.errors import DataError, at_lines, listing
+from krl_dynamics.base.labels import one_spelling
 from krl_dynamics.data import find_column, lines, numbers
 from krl_dynamics.data.columns import look_up
-from krl_dynamics.data.labels import one_spelling
-from krl_dynamics.data.messages import at_lines
+from krl_dynamics.residual import encoding
 from krl_dynamics.residual.encoding import labels
 from krl_dynamics.routing.departures import FIRST_STAMP
 from krl_dynamics.routing.graph import RoadGraph
@@ -61,8 +62,28 @@ def needed(frame: pd.DataFrame, option: str, given: str | None) -> str:
     return name
 
 
+def read(reader: Callable[..., pd.DataFrame], given: dict[str, str | None], options: Sequence[str]) -> pd.DataFrame:
+    """A table in which the columns of these options are as they were written, and departures keep their offsets.
+
+    Args:
+        reader: Reads the file, with the columns that it is given as text.
+    """
+    frame = reader()
+    with within(frame):
+        found = {option: usual(frame, option, given[option]) for option in options}
+    time = found.pop("departure", None)
+    zoned = [time] if time is not None and isinstance(frame[time].dtype, pd.DatetimeTZDtype) else []
+    parsed = [name for name in found.values() if name is not None and frame[name].dtype.kind != "O"]
+    if not parsed and not zoned:
+        return frame
+    written = reader([*parsed, *zoned])
+    for name in (name for name in zoned if written[name].dtype.kind == "O"):
+        written[name] = _at_own_offsets(frame[name], written[name])
+    return written
+
+
 def names(column: pd.Series) -> list[Hashable]:
-    """Names of nodes or edges, so that they agree between files: whole numbers as such, and the rest as text."""
+    """Names of nodes or edges, so that they agree between files: whole numbers as such, and others, as 007, as text."""
     return list(map(_name, labels(column)))
 
 
@@ -116,7 +137,7 @@ def trips_from(
             raise DataError(f"There is no {trip!r} on {at_lines(bad)}. Give every row the name of its trip.")
         groups = [np.asarray(rows) for rows in frame.groupby(trip, sort=False).indices.values()]
         if time is not None and _dated(frame[time]):
-            stamps = frame[time].to_numpy()
+            stamps = encoding.numbers(frame[time])
             groups = [rows[np.argsort(stamps[rows], kind="stable")] for rows in groups]
     firsts, trips = [rows[0] for rows in groups], []
     if len(columns) == 2:
@@ -172,7 +193,19 @@ def _form(frame: pd.DataFrame, given: dict[str, str | None], gps: Sequence[str])
 
 
 def _dated(column: pd.Series) -> bool:
-    return column.dtype.kind == "M" or (column.dtype.kind in "if" and column.min() >= FIRST_STAMP)
+    return encoding.is_quantity(column) and bool(pd.Series(encoding.numbers(column)).min() >= FIRST_STAMP)
+
+
+def _at_own_offsets(instants: pd.Series, written: pd.Series) -> pd.Series:
+    """Each instant in the offset that its cell gives. One type of column holds only one, and summer time makes two."""
+    parts = written.astype(str).str.extract(r":\d\d(?:[.,]\d+)?\s*(?i:[AP]M)?\s*([-+])(\d\d):?(\d\d)?$").fillna("0")
+    minutes = np.where(parts[0] == "-", -1, 1) * (60 * parts[1].astype(int) + parts[2].astype(int))
+    if minutes.nunique() == 1:
+        return instants
+    result = instants.astype(object)
+    for offset, own in instants.groupby(minutes):
+        result[own.index] = own.dt.tz_convert(datetime.timezone(datetime.timedelta(minutes=offset))).astype(object)
+    return result
 
 
 def _texts(column: pd.Series) -> np.ndarray:
@@ -182,4 +215,4 @@ def _texts(column: pd.Series) -> np.ndarray:
 
 def _name(text: str) -> Hashable:
     text = text.strip()
-    return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else text or None
+    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else text or None

@@ -13,13 +13,14 @@ from torch import Tensor
 from krl_dynamics.base.threads import spread
 from krl_dynamics.residual import folds
 from krl_dynamics.residual.adam import Workers
+from krl_dynamics.residual.selection import averaging_weights
 from krl_dynamics.residual.training import train
 from krl_dynamics.routing.choice import Bundles, surprise
 from krl_dynamics.routing.corrections import Corrections
 from krl_dynamics.routing.features import describe
 from krl_dynamics.routing.graph import Links, RoadGraph
 from krl_dynamics.routing.search import Costs, Tree
-from krl_dynamics.routing.trips import Routes, cheapest, edge_f1
+from krl_dynamics.routing.trips import Routes, cheapest, edge_f1, fold_losses
 
 MEMBERS = 5
 LEAST_BUNDLES = 200  # Bundles are kept small enough to give this many, since it is bundles that are held out.
@@ -44,12 +45,13 @@ class Learned:
 
     @property
     def supported(self) -> bool:
-        """Whether the members beat Dijkstra.
+        """Whether the members beat Dijkstra, by the rule that chooses among models everywhere.
 
-        No margin is asked for: keeping a slightly worse residual costs no more than dropping a slightly better one,
-        and the members, each alone and on four fifths of the routes, understate their mean.
+        Costs are kept or dropped whole, so the greater weight decides. Any gain is worthwhile, since the members, each
+        alone and on four fifths of the routes, understate their mean.
         """
-        return bool(self.hybrid.mean() > self.dijkstra.mean())
+        losses = [fold_losses(f1, np.arange(len(f1))) for f1 in (self.dijkstra, self.hybrid)]
+        return bool(averaging_weights(losses, worthwhile=1.0)[1] > 0.5)
 
 
 def learn(

@@ -11,6 +11,8 @@ from krl_dynamics.base.jit import jit
 from krl_dynamics.routing.graph import Links, RoadGraph, is_sequence, items_and_rows, positions, starts
 from krl_dynamics.routing.search import Costs, Tree, begin, first_edge
 
+FOLDS = 10
+
 
 class Routes(NamedTuple):
     """Several routes, joined."""
@@ -107,3 +109,8 @@ def edge_f1(driven: Sequence[Iterable[Any]], predicted: Sequence[Iterable[Any]])
     """For each pair of routes, the F1 of their edge sets: 1 if they have the same edges, and 0 if they share none."""
     pairs = zip(map(set, driven), map(set, predicted), strict=True)
     return np.array([2 * len(a & b) / (len(a) + len(b)) if a or b else 1.0 for a, b in pairs])
+
+
+def fold_losses(f1: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Routes' F1 as `residual.selection` takes losses, with 1 − F1 as the error. Equal `units` share a fold."""
+    return np.square(np.bincount(units % FOLDS, 1 - f1) / np.bincount(units % FOLDS))

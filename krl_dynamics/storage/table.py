@@ -1,4 +1,4 @@
-"""A fitted table model in a model file. It holds the formula's text, weights, and up to 2,000 scaled training rows."""
+"""A fitted table model in a model file. It holds the formula's text, weights and summaries, and no training row."""
 
 from collections.abc import Mapping
 from numbers import Integral
@@ -11,16 +11,20 @@ from krl_dynamics.base.parameter import Estimate, Parameter
 from krl_dynamics.residual.encoding import Encoder
 from krl_dynamics.residual.network import Network, check_hidden
 from krl_dynamics.storage.container import Contents, weights
+from krl_dynamics.storage.table_format_1 import from_format_1
 from krl_dynamics.tabular.classifier import KRLClassifier
 from krl_dynamics.tabular.estimator import KRLEstimator
 from krl_dynamics.tabular.hybrid import Fitted, Hybrid
 from krl_dynamics.tabular.intervals import Intervals
 from krl_dynamics.tabular.knowledge import Formulas
 from krl_dynamics.tabular.physics import Physics
-from krl_dynamics.tabular.region import MAX_POINTS, Region
+from krl_dynamics.tabular.region import Region
 from krl_dynamics.tabular.regressor import KRLRegressor
+from krl_dynamics.tabular.residual.clusters import MAX_ROWS
 from krl_dynamics.tabular.residual.correction import Correction
-from krl_dynamics.tabular.residual.kernel import Kernel, Shape
+from krl_dynamics.tabular.residual.kernel import Kernel
+
+_PER_OUTPUT = {"line": 4, "shares": 2, "sizes": 2}
 
 
 def pack(model: KRLEstimator) -> Contents:
@@ -36,14 +40,13 @@ def pack(model: KRLEstimator) -> Contents:
             "that column as the formula."
         )
     arrays = {"values": physics.values, "line": correction.line, "shares": correction.shares}
-    arrays |= {"points": fitted.region.points}
-    for i, kernel in enumerate(correction.kernels):
-        parts = {**vars(kernel.shape), "centres": kernel.centres, "matrix": kernel.matrix}
-        arrays |= {f"kernel.{i}.{name}": array for name, array in parts.items()}
+    arrays |= {"sizes": correction.sizes, "points": fitted.region.points}
+    for i, (_, kernel) in enumerate(correction.kernels):
+        arrays |= {f"kernel.{i}.{name}": array for name, array in vars(kernel).items()}
     if correction.network is not None:
         arrays |= weights(correction.network, "network.")
     if fitted.intervals is not None:
-        arrays |= {f"intervals.{name}": array for name, array in vars(fitted.intervals).items()}
+        arrays |= {f"intervals.{name}": np.asarray(value, float) for name, value in vars(fitted.intervals).items()}
     options = model.get_params(deep=False) | {"parameters": {n: p.to_dict() for n, p in physics.parameters.items()}}
     options["random_state"] = model.random_state if isinstance(model.random_state, Integral) else None
     del options["n_jobs"]  # It suits a machine, and does not change the model.
@@ -57,7 +60,11 @@ def pack(model: KRLEstimator) -> Contents:
         "features": fitted.hybrid.features,
         "notes": fitted.notes,
         "encoders": [part.to_dict() for part in (correction.encoder, correction.directions, fitted.region.encoder)],
-        "kernels": len(correction.kernels),
+        "units": fitted.units,
+        "radius": fitted.region.radius,
+        "reach": correction.reach,
+        "ranked": correction.ranked,
+        "kernels": [first for first, _ in correction.kernels],
         "hidden": None if correction.network is None else correction.network.sizes[1:-1],
     }
     if isinstance(model, KRLClassifier):
@@ -72,6 +79,7 @@ def pack(model: KRLEstimator) -> Contents:
 
 def unpack(contents: Contents) -> KRLEstimator:
     """The model again."""
+    contents = from_format_1(contents) if contents.version == 1 else contents
     fields = contents.description
     model: KRLEstimator
     if "classes" in fields:
@@ -91,38 +99,48 @@ def unpack(contents: Contents) -> KRLEstimator:
     values = _finite(contents, "values", len(parameters) + sum(map(len, groups.values())))
     physics = Physics(Formulas(fields["formulas"], list(parameters), model.columns_), parameters, groups, values)
     encoder, directions, everything = map(Encoder.from_dict, fields["encoders"])
-    correction = Correction(
-        encoder, directions, _finite(contents, "line", 4, outputs), _finite(contents, "shares", 2, outputs)
-    )
+    line, shares, sizes = (_finite(contents, name, rows, outputs) for name, rows in _PER_OUTPUT.items())
+    ranked, reach = [*map(int, fields["ranked"])], float(fields["reach"])
+    correction = Correction(encoder, directions, line, shares, sizes, ranked=ranked, reach=reach)
     _read_learners(contents, correction, outputs)
 
-    region = Region(everything, _finite(contents, "points", None, len(everything.axes)))
-    features, count = [*map(str, fields["features"])], len(region.points)
-    if not 0 < count <= MAX_POINTS or not {*physics.columns, *features} <= {c.name for c in everything.columns}:
+    region = Region(everything, _finite(contents, "points", None, len(everything.axes)), float(fields["radius"]))
+    hybrid, count = Hybrid(physics, [*map(str, fields["features"])], correction), len(region.points)
+    inputs = {column.name for column in encoder.columns} - {f"<score {i}>" for i in range(outputs)}
+    if not (
+        0 < count <= MAX_ROWS and inputs <= {*hybrid.features} and {*physics.columns, *inputs} <= {*region.columns}
+    ):
         raise StorageError("its training region does not match its columns")
-    intervals = None
-    if isinstance(model, KRLRegressor):
-        shapes = {"leverages": (count, outputs), "inverse": (len(physics.unknowns()),) * 2, "misfit": (outputs,)}
-        found = {name: _finite(contents, f"intervals.{name}", *shape) for name, shape in shapes.items()}
-        intervals = Intervals(errors=contents.array("intervals.errors", (count, outputs)), **found)
+    intervals = _intervals(contents, count, outputs, len(physics.unknowns())) if "outputs" in fields else None
     estimates = {name: _estimate(fields["estimates"][name]) for name in parameters}
-    model.fitted_ = Fitted(
-        Hybrid(physics, features, correction), estimates, region, intervals, [*map(str, fields["notes"])]
-    )
+    units = fields["units"] and {str(name): str(unit) for name, unit in fields["units"].items()}
+    model.fitted_ = Fitted(hybrid, estimates, region, intervals, [*map(str, fields["notes"])], units)
     return model
 
 
+def _intervals(contents: Contents, points: int, outputs: int, unknowns: int) -> Intervals:
+    errors, ranks = contents.array("intervals.errors", (points, outputs)), _finite(contents, "intervals.ranks", None)
+    nearby, usual = (float(_finite(contents, f"intervals.{name}")) for name in ("neighbours", "usual"))
+    if not (len(ranks) and 1 <= nearby <= np.isfinite(errors).all(axis=1).sum()):
+        raise StorageError("its intervals do not match its training region")
+    shapes = {"ratios": (len(ranks), outputs), "inverse": (unknowns, unknowns), "misfit": (outputs,)}
+    arrays = {name: _finite(contents, f"intervals.{name}", *shape) for name, shape in shapes.items()}
+    return Intervals(errors, int(nearby), usual, ranks, **arrays)
+
+
 def _read_learners(contents: Contents, correction: Correction, outputs: int) -> None:
-    kernels, hidden, encoder = contents.description["kernels"], contents.description["hidden"], correction.encoder
-    if kernels not in (0, 1, outputs):
-        raise StorageError("its kernels do not match its outputs")
-    for name in (f"kernel.{i}." for i in range(kernels)):
-        shape = Shape(
-            _finite(contents, name + "rates", 2, len(encoder.axes)), _finite(contents, name + "amplitudes", 2)
-        )
-        centres = _finite(contents, name + "centres", None, len(encoder.axes))
-        matrix = _finite(contents, name + "matrix", len(centres) + len(correction.groups()), outputs // kernels)
-        correction.kernels.append(Kernel(shape, centres, matrix))
+    hidden, encoder = contents.description["hidden"], correction.encoder
+    axes = correction.positions(np.zeros((1, len(encoder.columns)))).shape[1]
+    for i, first in enumerate(contents.description["kernels"]):
+        steps, powers = _finite(contents, f"kernel.{i}.steps", None, 3), _finite(contents, f"kernel.{i}.powers", None)
+        centres = _finite(contents, f"kernel.{i}.centres", None, axes)
+        width = len(centres) + len(steps) + encoder.width + 1 + correction.directions.width
+        shapes = {"rates": (2, len(steps) + axes), "amplitudes": (2,), "matrix": (width, None)}
+        arrays = {name: _finite(contents, f"kernel.{i}.{name}", len(powers), *shape) for name, shape in shapes.items()}
+        placed = np.isin(steps[:, 0], range(axes)).all() and (steps[:, 2] > 0).all()
+        if not (placed and len(centres) and first in range(outputs - arrays["matrix"].shape[-1] + 1)):
+            raise StorageError("its kernels do not match its columns and outputs")
+        correction.kernels.append((int(first), Kernel(steps, powers=powers, centres=centres, **arrays)))
     if hidden is not None:
         members = len(contents.array("network.biases.0", (None, None)))
         contents.check_layers([*check_hidden(hidden), outputs], members)

@@ -12,10 +12,12 @@ from sklearn.base import clone
 
 from krl_dynamics.base.errors import DataError, FitError, listing
 from krl_dynamics.residual.encoding import labels
+from krl_dynamics.residual.selection import clearly_better
 from krl_dynamics.tabular.classifier import KRLClassifier, every_class
 from krl_dynamics.tabular.estimator import FitWarning, KRLEstimator
 from krl_dynamics.tabular.regressor import KRLRegressor
-from krl_dynamics.tabular.residual.losses import Logistic, probabilities
+from krl_dynamics.tabular.residual.blending import fold_losses, worthwhile
+from krl_dynamics.tabular.residual.losses import Logistic, Squared, probabilities
 from krl_dynamics.tabular.rows import shuffled
 
 ENOUGH = 2000  # Once this many rows have been held out, further folds would add little but time.
@@ -31,6 +33,7 @@ class Comparison:
     predictions: dict[str, np.ndarray]  # (rows, outputs) for "formula", "network" and "hybrid", as far as they exist
     covered: np.ndarray | None  # (outputs,) the share of rows inside their prediction interval
     classes: bool
+    units: np.ndarray  # (rows,) a number from 0 for each row, or for each group of rows that were held out together
 
     def losses(self, model: str, output: int = 0) -> np.ndarray:
         """Each row's squared error or log loss."""
@@ -39,9 +42,13 @@ class Comparison:
         return np.square(self.predictions[model] - self.targets)[:, output]
 
     def clearly_better(self, model: str, other: str, output: int = 0) -> bool:
-        """Whether `model` beats `other` by more than twice the standard error of their difference."""
-        gains = self.weights * (self.losses(other, output) - self.losses(model, output))
-        return bool(gains.sum() > 2 * len(gains) ** 0.5 * gains.std())
+        """Whether `model` beats `other`, by the rule that chooses among models everywhere."""
+        loss, own = (Logistic(), slice(None)) if self.classes else (Squared(np.ones(1)), slice(output, output + 1))
+        losses = [
+            fold_losses(loss, self.predictions[name][:, own], self.targets[:, own], self.weights, self.units)
+            for name in (model, other)
+        ]
+        return clearly_better(losses[0], losses[1], worthwhile(len(self.rows)))
 
     def scores(self, output: int = 0) -> dict[str, dict[str, float]]:
         """Each model's scores by name. The first is the one to go by, and lower is better."""
@@ -88,7 +95,7 @@ def compare(
     classes = isinstance(model, KRLClassifier)
     targets = y.to_numpy().reshape(len(y), -1)
     targets = (targets == model.classes_ if classes else targets).astype(float)
-    read = [column.name for column in model.fitted_.region.encoder.columns]
+    read = list(dict.fromkeys([*model.features_, *model.fitted_.hybrid.physics.columns]))
     rows, weights = shuffled(frame[read], targets, weights)
     fold = _deal(targets[rows].argmax(axis=1) * classes, None if groups is None else groups.iloc[rows], folds)
     hybrid = clone(model).set_params(features=model.features_)
@@ -119,7 +126,8 @@ def compare(
             break
     order, covered = np.concatenate(tested), np.concatenate(inside).mean(axis=0) if inside else None
     predictions = {name: np.concatenate(parts) for name, parts in found.items()}
-    return Comparison(rows[order], targets[rows[order]], weights[order], predictions, covered, classes)
+    units = np.arange(len(order)) if groups is None else pd.factorize(labels(groups.iloc[rows[order]]))[0]
+    return Comparison(rows[order], targets[rows[order]], weights[order], predictions, covered, classes, units)
 
 
 def _held_out(hybrid: KRLEstimator, alone: KRLEstimator | None, frame: pd.DataFrame) -> dict[str, np.ndarray]:

@@ -17,12 +17,16 @@ from krl_dynamics.base.errors import DataError, KRLError, check_choice
 from krl_dynamics.base.parameter import Estimate
 from krl_dynamics.base.threads import one_thread
 from krl_dynamics.base.workers import checked_jobs
+from krl_dynamics.residual.encoding import is_quantity
 from krl_dynamics.residual.network import check_hidden
 from krl_dynamics.tabular import setup
+from krl_dynamics.tabular.cells import as_in_training, typed
+from krl_dynamics.tabular.features import default_features, named_features
 from krl_dynamics.tabular.hybrid import INTERRUPTED, Fitted, Hybrid, fit_hybrid
+from krl_dynamics.tabular.knowledge import Formulas
 from krl_dynamics.tabular.residual.learning import KINDS, Recipe
 from krl_dynamics.tabular.residual.losses import Loss
-from krl_dynamics.tabular.rows import Rows, as_frame, check_finite, has_names, need, row_weights, shuffled, typed
+from krl_dynamics.tabular.rows import Rows, as_frame, check_finite, has_names, need, row_weights, shuffled
 
 Watch = Callable[[int, Callable[[Any], np.ndarray]], bool | None]
 LIMITS = {"members": (1, 64), "bins": (0, 256), "epochs": (0, 10**6)}
@@ -100,21 +104,31 @@ class KRLEstimator(BaseEstimator):
         start = setup.physics(
             self.knowledge, parameters, frame, named, self._outputs(), getattr(self, "classes_", None)
         )
-        features, notes = setup.features(self.features, frame, y) if recipe.kind != "none" else ([], [])
-        read = list(dict.fromkeys([*start.columns, *features, *(p.per for p in parameters.values() if p.per)]))
-        grouping = {parameter.per for parameter in parameters.values()} - set(start.knowledge.columns)
-        frame = typed(frame[read], [name for name in read if name in grouping])
+        offered = named_features(self.features, frame) if recipe.kind != "none" else []
+        grouping, written = [p.per for p in parameters.values() if p.per], isinstance(start.knowledge, Formulas)
+        named_columns = start.knowledge.columns if written else []
+        frame = frame[list(dict.fromkeys([*offered, *start.columns, *grouping]))]
+        frame = typed(frame, set(grouping) - set(start.knowledge.columns), named_columns, written)
+        features, notes = offered, list[str]()
+        if self.features is None and offered:
+            features, notes = default_features(frame[offered], y, [*named_columns, *grouping])
+        units, frame = frame.attrs["units"], frame[list(dict.fromkeys([*start.columns, *features, *grouping]))]
+        frame.attrs = {}
         check_finite(frame)
         order, summed = shuffled(frame, targets, weights)
         rows = Rows.of(frame.iloc[order], targets[order], summed)
         if self.knowledge is None:
             start = setup.constant(loss.constant(rows.targets, rows.weights))
 
+        def current(X: Any) -> pd.DataFrame:
+            return as_in_training(self._frame(X), units, [n for n in frame.columns if is_quantity(frame[n])], written)
+
         def report(epoch: int, hybrid: Hybrid) -> bool | None:
-            return watch(epoch, lambda X: self._predictions(np.add(*hybrid(self._frame(X))))) if watch else None
+            return watch(epoch, lambda X: self._predictions(np.add(*hybrid(current(X))))) if watch else None
 
         fitted = fit_hybrid(start, features, Rows.of(frame, targets, weights), rows, loss, recipe, watch and report)
-        self.fitted_ = replace(fitted, notes=[*notes, *fitted.notes])
+        units = {name: units[name] for name in fitted.region.columns if name in units}
+        self.fitted_ = replace(fitted, notes=[*notes, *fitted.notes], units=units)
         for note in setup.warnings(self.fitted_):
             warnings.warn(note, FitWarning, stacklevel=3)
         return self
@@ -193,8 +207,11 @@ class KRLEstimator(BaseEstimator):
                 )
             frame = frame.set_axis(self.columns_, axis=1)
         if "fitted_" in vars(self):
-            needed = [column.name for column in self.fitted_.region.encoder.columns] if needed is None else needed
+            fitted = self.fitted_
+            needed = fitted.region.columns if needed is None else needed
             need(frame, needed, "The model")
+            written = isinstance(fitted.hybrid.physics.knowledge, Formulas)
+            frame = as_in_training(frame, fitted.units, [name for name in fitted.quantities if name in needed], written)
             check_finite(frame[list(needed)])
         return frame
 

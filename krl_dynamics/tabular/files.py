@@ -28,7 +28,7 @@ def usable(
             leave = " To do without it, use --ignore, or name the columns to see with --feature." * (name in optional)
             raise DataError(f"{problems[name]} If its values are labels, give it as --category.{leave}")
     frame = table.set_axis(pd.Index(lines(table), name="line"))
-    frame.attrs = {}
+    frame.attrs = {key: table.attrs[key] for key in ("units", "unnamed") if key in table.attrs}
     idle = {note for name, note in table.attrs.get("remarks", {}).items() if name not in used or name in problems}
     notes = [note for note in table.attrs["notes"] if note not in idle]
     return frame.astype({name: "category" for name in categories if name in frame.columns}), notes
@@ -65,8 +65,10 @@ def giveaways(frame: pd.DataFrame, features: Collection[str], targets: Sequence[
         ]
 
 
-def predictions(model: KRLEstimator, frame: pd.DataFrame, level: float) -> tuple[pd.DataFrame, list[str]]:
-    """The rows with their predictions as further columns, and notes on them."""
+def predictions(
+    model: KRLEstimator, frame: pd.DataFrame, shown: pd.DataFrame, level: float
+) -> tuple[pd.DataFrame, list[str]]:
+    """The rows as they are to be `shown`, with their predictions as further columns, and notes on them."""
     added: dict[str, np.ndarray] = {}
     notes = []
     if isinstance(model, KRLRegressor):
@@ -86,7 +88,7 @@ def predictions(model: KRLEstimator, frame: pd.DataFrame, level: float) -> tuple
             f"{outside.sum():,} of {len(frame):,} new rows lie outside the training data (line "
             f"{listing(frame.index[outside], 8)}). The column 'outside' marks them."
         )
-    result = frame.copy()
+    result = shown.copy()
     for name, values in added.items():
         while name in result.columns:  # Such as an earlier prediction, which stays.
             name += " (new)"

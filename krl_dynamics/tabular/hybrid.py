@@ -1,7 +1,7 @@
 """A fitted table model, and the order in which its parts are fitted."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,17 @@ import pandas as pd
 
 from krl_dynamics.base.errors import listing
 from krl_dynamics.base.parameter import Estimate
-from krl_dynamics.residual.encoding import labels
+from krl_dynamics.residual.encoding import Column, Encoder, labels
 from krl_dynamics.tabular.calibration import Calibration
 from krl_dynamics.tabular.estimates import Errors
 from krl_dynamics.tabular.intervals import Intervals, leverage
+from krl_dynamics.tabular.knowledge import Formulas
 from krl_dynamics.tabular.missing_term import pull_variance
 from krl_dynamics.tabular.physics import Physics
-from krl_dynamics.tabular.region import MAX_POINTS, Region
+from krl_dynamics.tabular.region import Clustering, Region
+from krl_dynamics.tabular.residual.clusters import MAX_ROWS
 from krl_dynamics.tabular.residual.correction import Correction, Known
+from krl_dynamics.tabular.residual.inputs import LEAST_LABELLED
 from krl_dynamics.tabular.residual.learning import LEAST_ROWS, Learner, Recipe
 from krl_dynamics.tabular.residual.losses import Loss, Squared
 from krl_dynamics.tabular.rows import Rows
@@ -27,6 +30,7 @@ WIDENED = (
     "With the residual 'none' they are the textbook ones."
 )
 NOT_CONVERGED = "The parameters were still moving when the fit ended. Give better starting values, or bounds."
+CLUSTERS = 400, 40  # The most that describe the training rows, with a residual and without.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +38,17 @@ class Hybrid:
     """ρ(x) plus the learned correction. Scores have the shape (rows, outputs), and are logits for classes."""
 
     physics: Physics
-    features: Sequence[str]
+    features: Sequence[str]  # The columns that the residual could see.
     correction: Correction
+
+    @property
+    def read(self) -> list[str]:
+        """Those that it does use."""
+        return [column.name for column in self.correction.encoder.columns if column.name in self.features]
 
     def __call__(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """The knowledge's scores, and what is added to them."""
-        known = _known(self.physics, self.features, frame, bool(self.correction.directions.columns))
+        known = _known(self.physics, self.read, frame, bool(self.correction.directions.columns))
         return known.scores, self.correction(known)
 
 
@@ -52,6 +61,14 @@ class Fitted:
     region: Region
     intervals: Intervals | None  # None for classes.
     notes: Sequence[str]
+    units: Mapping[str, str] | None = None  # Of the columns that had one in their cells; None if that is not known.
+
+    @property
+    def quantities(self) -> list[str]:
+        """The columns that are read as numbers or dates."""
+        knowledge = self.hybrid.physics.knowledge
+        named = knowledge.columns if isinstance(knowledge, Formulas) else []
+        return [column.name for column in self.region.encoder.columns if not column.levels or column.name in named]
 
 
 def fit_hybrid(
@@ -81,7 +98,8 @@ def fit_hybrid(
         widened, learner.interrupted = False, True
     estimates = errors.estimates({p.per: _keys(given.frame[p.per]) for p in physics.parameters.values() if p.per})
     notes = list(dict.fromkeys(estimate.note for estimate in estimates.values() if estimate.note))
-    if (gains := learner.correction.line[0]).any():
+    # Where the formula and the learner alone are about as good, the weight is no news.
+    if (np.abs(gains := learner.correction.line[0]) > 0.9 * learner.weighed).any():
         notes.append(
             f"The formula does not fit as it stands: the model weighs it by {listing(f'{1 + g:.3g}' for g in gains)}, "
             "not 1. Check its form, signs and units."
@@ -94,17 +112,25 @@ def fit_hybrid(
         reason = f"It needs {LEAST_ROWS} distinct rows" if few else "Held-out rows did not support one"
         notes.append(f"No residual was kept. {reason}.")
 
-    intervals = None
+    correction = learner.correction
+    if not correction.shares.any():
+        correction = replace(Correction.nothing(len(correction.line.T)), line=correction.line * correction.kept)
+    hybrid, first, intervals = Hybrid(physics, features, correction), slice(MAX_ROWS), None
+    least = dict.fromkeys(hybrid.read, LEAST_LABELLED) | dict.fromkeys(physics.columns, 1)
+    encoder = Encoder(
+        [Column.fit(name, column, 0, least[name]) for name, column in rows.frame.items() if name in least]
+    )
+    positions = encoder.positions(encoder.compact(rows.frame.iloc[first]))
+    clustering = Clustering.of(positions, CLUSTERS[not correction.shares.any()])
     if isinstance(loss, Squared):
-        first, misfit, inverse = slice(MAX_POINTS), errors.misfit.loss.scale, errors.curvature.inverse
+        misfit, inverse = errors.misfit.loss.scale, errors.curvature.inverse
         leverages = leverage(physics, inverse, rows.frame.iloc[first]) / misfit**2
         # The formula was fitted on the held-out rows too. This is the error had each been left out of that as well.
         unseen = (rows.targets[first] - learner.held_out[first]) / np.maximum(
             1 - leverages * rows.weights[first, None], 0.1
         )
-        intervals = Intervals(unseen, leverages, inverse, misfit)
-    region = Region.fit(rows.frame[list(dict.fromkeys([*physics.columns, *features]))])
-    return Fitted(Hybrid(physics, features, learner.correction), estimates, region, intervals, notes)
+        intervals = Intervals.of(clustering, unseen, leverages, inverse, misfit)
+    return Fitted(hybrid, estimates, Region.of(encoder, clustering), intervals, notes)
 
 
 def _known(physics: Physics, features: Sequence[str], frame: pd.DataFrame, slopes: bool) -> Known:

@@ -30,16 +30,15 @@ def pull_variance(physics: Physics, rows: Rows, learner: Learner) -> np.ndarray:
     # Each (rows, outputs, unknowns): how a change in a score moves the fit, and how the fit moves the scores.
     influence, jacobian = np.concatenate(influences), np.concatenate(jacobians)
     correction, scores = learner.correction, learner.known.scores[:_ROWS]
-    cells, moves = learner.cells[:_ROWS], learner.moves[:_ROWS]
-    shown = correction.linear(scores) + (correction.shares[:, None] * correction.terms(cells, moves)).sum(axis=0)
+    encoded = learner.encoded.take(slice(_ROWS))
+    shown = correction.linear(scores) + (correction.shares[:, None] * correction.terms(encoded)).sum(axis=0)
 
-    learner.choose_priors()
-    inputs, variance = correction.inputs(cells, moves), np.zeros(len(values))
-    inputs = inputs._replace(features=inputs.features * (correction.groups()[:, 0] >= 0))  # Not the formula's slopes.
-    for prior, (part, _) in zip(learner.priors, misfit.loss.parts(), strict=False):
-        variance += (
-            prior.variances(inputs, influence[:, part].reshape(len(cells), -1)).reshape(-1, len(values)).sum(axis=0)
-        )
+    inputs, variance = correction.inputs(encoded), np.zeros(len(values))
+    for mode, (part, _) in zip(learner.modes(), misfit.loss.parts(), strict=False):
+        own = inputs[part][0]
+        own = own._replace(plain=own.plain * np.eye(1, own.plain.shape[1]))  # Not the formula's slopes.
+        mixes = influence[:, part].reshape(len(scores), -1)
+        variance += mode.prior().variances(own, mixes).reshape(-1, len(values)).sum(axis=0)
     # The data hardly limit the size of a very smooth draw.
     most = HIDDEN**2 * np.square(shown).sum(axis=0) @ np.square(influence).sum(axis=0)
     return np.minimum(variance, most) + _plain_pull(_plain_terms(learner), shown, influence, jacobian)
@@ -47,7 +46,7 @@ def pull_variance(physics: Physics, rows: Rows, learner: Learner) -> np.ndarray:
 
 def _plain_terms(learner: Learner) -> np.ndarray:
     """A constant, and each of the user's numbers and its square, shape (rows, terms)."""
-    cells, terms = np.nan_to_num(learner.cells[:_ROWS]), []
+    cells, terms = np.nan_to_num(learner.encoded.cells[:_ROWS]), []
     for column, standard in zip(learner.correction.encoder.columns, cells.T, strict=True):
         if len(column.knots) > 1 and column.name in learner.known.frame.columns:
             value = standard + column.mean / column.spread

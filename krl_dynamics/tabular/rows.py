@@ -59,25 +59,6 @@ def refuse_rows(bad: np.ndarray, index: pd.Index, problem: str, remedy: str) -> 
         raise DataError(f"{problem} in {bad.sum():,} of {len(bad):,} rows ({word} {listing(index[bad], 8)}). {remedy}")
 
 
-def typed(frame: pd.DataFrame, categories: Collection[str]) -> pd.DataFrame:
-    """Training columns with their kinds settled. Text that is mostly numbers is numbers, or else an error."""
-    settled = {}
-    for name, column in frame.items():
-        if name in categories:
-            settled[name] = column.astype("category")
-        elif column.dtype != "category" and not is_quantity(column):
-            filled = column.dropna()
-            if filled.map(np.isscalar).all() and pd.to_numeric(filled, errors="coerce").notna().mean() > 0.5:
-                try:
-                    settled[name] = pd.Series(numbers(column), column.index)
-                except DataError as error:
-                    raise DataError(f"{error} If its values are labels, make it a category.") from None
-    frame = frame.copy(deep=False)
-    for name, column in settled.items():
-        frame[name] = column.array
-    return frame
-
-
 def check_finite(frame: pd.DataFrame) -> None:
     """Raise if a cell is infinite."""
     for name, column in frame.items():

@@ -1,20 +1,17 @@
 """An estimator's options, checked against the table and turned into the parts of a fit."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from krl_dynamics.base.errors import DataError, FormulaError, KRLError, listing
+from krl_dynamics.base.errors import FormulaError, listing
 from krl_dynamics.base.formula import names_in, parse_formula
 from krl_dynamics.base.parameter import Parameter
-from krl_dynamics.residual.encoding import is_quantity, labels
 from krl_dynamics.tabular.hybrid import INTERRUPTED, NOT_CONVERGED, Fitted
 from krl_dynamics.tabular.knowledge import Formulas, Function, Knowledge
 from krl_dynamics.tabular.physics import Physics
-from krl_dynamics.tabular.residual.learning import MAX_INPUTS
 from krl_dynamics.tabular.rows import need
 
 
@@ -66,29 +63,6 @@ def constant(scores: np.ndarray) -> Physics:
     return Physics(Formulas([repr(float(score)) for score in scores], [], []), {}, {}, np.zeros(0))
 
 
-def features(given: Any, frame: pd.DataFrame, y: Any) -> tuple[list[str], list[str]]:
-    """The columns that the residual sees, and a note on each that is left out unasked."""
-    if given is not None:
-        if isinstance(given, str) or not np.iterable(given):
-            raise KRLError(f"features must be a list of column names, and is {given!r}.")
-        names = list(dict.fromkeys(map(str, given)))
-        need(frame, names, "features")
-        return names, []
-    if frame.shape[1] > MAX_INPUTS:
-        raise DataError(f"There are {frame.shape[1]:,} columns; the limit is {MAX_INPUTS:,}. Name fewer as features.")
-    targets = dict(y.items()) if isinstance(y, pd.DataFrame) else {getattr(y, "name", None): y}
-    reasons = {}
-    for name, column in frame.items():
-        if name in targets and np.array_equal(labels(column), labels(pd.Series(targets[name]))):
-            reasons[name] = "it is the target"
-        elif column.isna().all():
-            reasons[name] = "it is empty"
-        elif len(column) > 20 and _is_identifier(str(name), column):
-            reasons[name] = "it only labels the rows"
-    notes = [f"The residual does not see the column {name!r}: {reason}." for name, reason in reasons.items()]
-    return [name for name in frame.columns if name not in reasons], notes
-
-
 def warnings(fitted: Fitted) -> list[str]:
     """The notes that should not wait to be read. A start of ±1 is a placeholder, so ending far from it is no news."""
     given = fitted.hybrid.physics.parameters
@@ -98,15 +72,6 @@ def warnings(fitted: Fitted) -> list[str]:
         if abs(given[name].value) != 1 or estimate.at_bound or np.isinf(estimate.stderr)
     }
     return [note for note in fitted.notes if note in {*urgent, INTERRUPTED, NOT_CONVERGED}]
-
-
-def _is_identifier(name: str, column: pd.Series) -> bool:
-    if is_quantity(column):  # A row number gives the target away in a table that is sorted by it.
-        return (
-            bool(re.fullmatch(r"(?i)id|index|row|unnamed: 0", name)) and column.is_unique and column.dtype.kind == "i"
-        )
-    texts = pd.Series(labels(column))
-    return bool(texts.nunique() > 0.9 * len(texts) and pd.to_numeric(texts, errors="coerce").notna().mean() <= 0.5)
 
 
 def _texts(knowledge: Any, outputs: list[Any], classes: Any) -> Sequence[str]:

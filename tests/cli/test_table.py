@@ -66,7 +66,7 @@ def test_new_rows_need_no_column_that_was_empty_or_constant_unless_the_formula_d
     (folder / "new.csv").write_text("t,scale,site\n1.0,1,North\n")
     options = "--target y --formula scale*a*exp(-t) -p a=4 --residual kernel --folds 0 --predict new.csv"
     err = run_krl("table", "wide.csv", *options.split()).err
-    assert "'site': it is empty" in err and "no column 'remarks'. It is taken as 'checked'" in err
+    assert "'site': it is empty" in err and b"checked" not in (folder / "table/model.krl").read_bytes()
     (row,) = pd.read_csv("table/predictions.csv").to_dict("records")
     assert row["predicted y"] == pytest.approx(5 * np.exp(-1) + 0.5 * np.sin(6), abs=0.05) and not row["outside"]
     assert "needs the column 'scale'" in run_krl("table", "table/model.krl", "--predict", "rows.csv", "-o", "new").err

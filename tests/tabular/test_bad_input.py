@@ -85,6 +85,6 @@ def test_faults_in_new_rows_are_named():
 
 def test_too_many_inputs_are_refused():
     with pytest.raises(krl.KRLError, match="make 4,096 inputs; the limit is 4,000"):
-        krl.KRLRegressor().fit({f"c{j}": [f"v{i % 256}" for i in range(300)] for j in range(16)}, np.arange(300))
+        krl.KRLRegressor().fit({f"c{j}": [f"v{i % 256}" for i in range(600)] for j in range(16)}, np.arange(600))
     with pytest.raises(krl.KRLError, match="4,001 columns; the limit is 4,000"):
         krl.KRLRegressor().fit(np.random.default_rng(0).normal(size=(12, 4001)), np.arange(12))

@@ -1,53 +1,116 @@
 import numpy as np
 import pytest
-import torch
+from scipy import optimize, stats
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern
 
-from krl_dynamics.tabular.residual.evidence import _blocks, _Gaussian, choose_prior
-from krl_dynamics.tabular.residual.kernel import Inputs, Prior, Shape, covariance, solve
+from krl_dynamics.tabular.residual import hyperparameters
+from krl_dynamics.tabular.residual.evidence import Evidence, Layout, _blocks
+from krl_dynamics.tabular.residual.hyperparameters import Mode
+from krl_dynamics.tabular.residual.kernel import Inputs, Posterior, Prior, Regression, solve
 from krl_dynamics.tabular.residual.losses import Exponential, Logistic, Squared
+from krl_dynamics.tabular.residual.steps import HEIGHTS, NO_STEPS, add_steps, propose
 
 RANDOM = np.random.default_rng(0)
 X, NEW = RANDOM.normal(size=(30, 2)), RANDOM.normal(size=(5, 2))
 Y, WEIGHTS = np.sin(2 * X[:, :1]) + 0.1 * RANDOM.normal(size=(30, 1)), RANDOM.uniform(0.5, 2, 30)
-PRIOR = Prior(1.0, Shape(np.array([[1.0, 0.5], [0.3, 2.0]]), np.array([0.7, 1.2])), np.full(2, 0.4), 0.1)
+RATES, AMPLITUDES = np.array([[[1.0, 0.5], [0.3, 2.0]]]), np.array([[0.7, 1.2]])
+PRIOR = Prior(1.0, NO_STEPS, RATES, AMPLITUDES, np.array([[0.4, 0.4, 0]]), np.array([0.1]), np.zeros((1, 2)))
+KERNEL = 0.49 * Matern([1, 2], nu=1.5) + 1.44 * RBF([1 / 0.3, 0.5]) + 0.16 * DotProduct(0, "fixed")
+LAYOUT = Layout(np.arange(2), np.arange(2), np.zeros(2, int))
+
+
+def inputs(x):
+    return Inputs(x, x, np.ones((len(x), 1)), 0.3 * x[:, 1])
 
 
 def reference(rows):
-    kernel = 0.49 * Matern([1, 2], nu=1.5) + 1.44 * RBF([1 / 0.3, 0.5]) + 0.16 * DotProduct(0, "fixed")
-    return GaussianProcessRegressor(kernel, alpha=0.01 / WEIGHTS[rows], optimizer=None).fit(X[rows], Y[rows, 0])
+    return GaussianProcessRegressor(KERNEL, alpha=0.01 / WEIGHTS[rows], optimizer=None).fit(X[rows], Y[rows, 0])
 
 
 def test_the_posterior_and_its_leave_one_out_values_match_scikit_learn():
-    kernel, unseen = solve(PRIOR, Inputs(X, X), Y, WEIGHTS)
+    kernel, unseen = solve(PRIOR, Regression(inputs(X), Y, WEIGHTS), X)
     # The jitter that keeps the centres' covariance positive limits the agreement.
-    assert kernel(Inputs(NEW, NEW))[:, 0] == pytest.approx(reference(slice(None)).predict(NEW), abs=1e-5)
+    assert kernel(inputs(NEW))[:, 0] == pytest.approx(reference(slice(None)).predict(NEW), abs=1e-5)
     for row in (0, 17):
         assert unseen[row] == pytest.approx(reference(np.arange(30) != row).predict(X[[row]]), abs=1e-5)
 
 
-def test_the_evidence_has_the_right_gradient():
-    def evidence(rates, amplitudes, spreads, noise):
-        at = torch.tensor(X[:8])
-        return _Gaussian.apply(covariance(at, at, rates, amplitudes), at * spreads, noise, torch.tensor(X[8:16]))
+def dense_covariance(prior, at, weights):
+    """From scikit-learn's kernels, with the residual and the noise scaled by their powers of the formula's size."""
+    (rough, smooth), (gain, loudness) = 1 / prior.rates[0], np.exp(prior.powers[0, :, None] * at.level)
+    curved = prior.amplitudes[0, 0] ** 2 * Matern(rough, nu=1.5) + prior.amplitudes[0, 1] ** 2 * RBF(smooth)
+    linear = np.c_[at.features * gain[:, None], at.plain] * prior.spreads[0]
+    noise = np.diag((prior.noise * loudness) ** 2 / weights)
+    return prior.size**2 * (np.outer(gain, gain) * curved(at.positions) + linear @ linear.T + noise)
 
-    arrays = (PRIOR.shape.rates, PRIOR.shape.amplitudes, PRIOR.spreads, WEIGHTS[:8])
-    assert torch.autograd.gradcheck(evidence, [torch.tensor(array, requires_grad=True) for array in arrays])
+
+def test_the_evidence_is_the_normal_density_and_the_posterior_is_its_conditional_mean():
+    steps = np.array([[0, 0.2, 0.3]])
+    evidence = Evidence(Regression(inputs(X), 7 * Y, WEIGHTS), LAYOUT, steps)
+    point = 0.3 * RANDOM.normal(size=(1, len(evidence.names)))
+    prior = evidence.prior(point)
+    covariance = dense_covariance(prior, inputs(X).stepped(steps), WEIGHTS)
+    expected = -stats.multivariate_normal(cov=covariance).logpdf(7 * Y[:, 0]) - 15 * np.log(2 * np.pi)
+    assert evidence(point)[0] == pytest.approx(expected + np.square(point).sum() / 2)
+    inverse = np.linalg.inv(covariance)
+    left_out = 7 * Y - inverse @ (7 * Y) / inverse.diagonal()[:, None]
+    assert solve(prior, evidence.problem, X)[1] == pytest.approx(left_out, abs=1e-5)
+
+
+@pytest.mark.parametrize("layout", [LAYOUT, Layout(np.arange(2), np.arange(2), np.arange(2), (1,), False)])
+def test_the_evidence_has_the_right_gradient(layout):
+    at = inputs(X)._replace(plain=np.c_[np.ones(30), X[:, 0] ** 2])
+    evidence = Evidence(Regression(at, np.c_[Y, X[:, 1]], WEIGHTS), layout, np.array([[1, 0.0, 0.1]]))
+    points = 0.3 * RANDOM.normal(size=(2, len(evidence.names)))
+    for point, gradient in zip(points, evidence(points)[1], strict=True):
+        differences = optimize.approx_fprime(point, lambda moved: evidence(moved[None])[0][0], 1e-7)
+        assert gradient == pytest.approx(differences, abs=1e-3)
 
 
 def test_the_evidence_finds_the_noise_and_the_column_that_matters():
     x = RANDOM.normal(size=(120, 2))
     y = np.sin(2 * x[:, :1]) + 0.1 * RANDOM.normal(size=(120, 1))
-    prior, _ = choose_prior(Inputs(x, np.ones((120, 1))), np.arange(2), np.zeros((1, 2), int), y, np.ones(120))
+    prior = Mode.of(Evidence(Regression(inputs(x), y, np.ones(120)), LAYOUT, NO_STEPS)).prior()
     assert prior.size * prior.noise == pytest.approx(0.1, rel=0.2)
-    assert (prior.shape.rates[:, 0] > 5 * prior.shape.rates[:, 1]).all()
+    assert prior.rates[0, 1, 0] > 5 * prior.rates[0, 1, 1]
+
+
+def test_the_draws_follow_a_normal_posterior(monkeypatch):
+    monkeypatch.setattr(hyperparameters, "CHAINS", 2000)
+    deviations = np.array([1.0, 0.5, 0.1])
+    found = hyperparameters.draws(lambda u: (np.square(u / deviations).sum(axis=1) / 2, u / deviations**2), np.zeros(3))
+    # Chains that are short and still adapting are only close to their target.
+    assert found.std(axis=0) == pytest.approx(deviations, rel=0.15)
+
+
+def test_the_support_for_a_step_is_the_mean_of_dense_bayes_factors():
+    y, places = Y + (X[:, 1:] > 0.3), np.sort(X[:, 1])[1:-1]
+    covariance = KERNEL(X) + np.diag(0.01 / WEIGHTS)
+
+    def density(added):
+        return stats.multivariate_normal(cov=covariance + np.outer(added, added)).pdf(y[:, 0])
+
+    factors = [np.mean([density(h * ((X[:, 1] > place) - 0.5)) for h in HEIGHTS]) for place in places[:-1]]
+    found = propose(Posterior(PRIOR, 0, Regression(inputs(X), y, WEIGHTS), X), X, np.array([1]))
+    assert found.support == pytest.approx(
+        np.log(np.average(factors, weights=np.diff(places)) / density(0 * Y)), abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("height", [0, 1])
+def test_a_step_is_found_only_where_there_is_one(height):
+    x = RANDOM.uniform(-2, 2, size=(150, 2))
+    y = np.sin(x[:, :1]) + height * (x[:, 1:] > 0.7) + 0.1 * RANDOM.normal(size=(150, 1))
+    mode = Mode.of(Evidence(Regression(inputs(x), y, np.ones(150)), LAYOUT, NO_STEPS))
+    steps = add_steps(mode, np.arange(2)).evidence.steps
+    assert len(steps) == height and all(axis == 1 and abs(middle - 0.7) <= half for axis, middle, half in steps)
 
 
 def test_a_long_table_is_scored_in_blocks_of_neighbours():
     x = RANDOM.uniform(size=(3000, 1))
     spans = np.ptp(x[_blocks(x), 0], axis=1)
-    assert (spans[:6] < 0.15).all() and (spans[6:] > 0.9).all()
+    assert (spans[:5] < 0.15).all() and (spans[5:] > 0.9).all()
 
 
 @pytest.mark.parametrize("outputs", [1, 3])

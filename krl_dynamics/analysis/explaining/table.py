@@ -33,7 +33,7 @@ def explain_table(
     frame, physics, outputs = sample.rows.frame, model.fitted_.hybrid.physics, sample.outputs
     columns = {str(name): numbers(column) for name, column in frame.items() if is_quantity(column)}
     columns = {name: values for name, values in columns.items() if (np.abs(values) < 1e30).all()}
-    seen = dict.fromkeys([*physics.knowledge.columns, *(model.features_ or model.features or frame.columns)])
+    seen = [name for name in frame.columns if frame[name].dtype != "category" or name not in physics.columns]
     # A table may carry its own target, which would explain everything.
     varied = {n: v for n, v in columns.items() if n in seen and np.ptp(v) and (v != sample.rows.targets.T).any(1).all()}
     known: dict[str, Any] = {**columns, **{name: item.value for name, item in model.parameters_.items()}}

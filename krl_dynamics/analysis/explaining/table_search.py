@@ -14,12 +14,14 @@ from krl_dynamics.base.parameter import Parameter
 from krl_dynamics.base.terms import Term, added
 from krl_dynamics.residual.subsets import Survey
 from krl_dynamics.tabular.calibration import Misfit
+from krl_dynamics.tabular.cells import in_units, typed
 from krl_dynamics.tabular.classifier import KRLClassifier
 from krl_dynamics.tabular.estimator import KRLEstimator
+from krl_dynamics.tabular.features import default_features
 from krl_dynamics.tabular.knowledge import Formulas
 from krl_dynamics.tabular.physics import Physics
 from krl_dynamics.tabular.residual.losses import Logistic, Loss, Squared
-from krl_dynamics.tabular.rows import Rows, as_frame, has_names, need, refuse_rows, row_weights, shuffled, typed
+from krl_dynamics.tabular.rows import Rows, as_frame, has_names, need, refuse_rows, row_weights, shuffled
 
 LEAST_ROWS = 12
 ROUNDS = 4
@@ -58,8 +60,11 @@ class Sample:
         targets = to_numpy(table, "the target y") if classes is None else 1.0 * (table == classes)
         usable = np.isfinite(targets).all(axis=1) if classes is None else targets.any(axis=1)
         refuse_rows(~usable & (weights > 0), frame.index, "The target is empty or unknown", "Remove those rows.")
-        read = [column.name for column in model.fitted_.region.encoder.columns if not column.levels]
-        frame = frame.assign(**typed(frame[read], []))
+        used = model.features_ or (default_features(frame, y, ())[0] if model.features is None else model.features)
+        physics = model.fitted_.hybrid.physics
+        frame = frame[list(dict.fromkeys([*physics.columns, *used]))]
+        frame = typed(frame, set(physics.columns) - set(physics.knowledge.columns), physics.knowledge.columns)
+        frame = in_units(frame, model.fitted_.units, model.fitted_.quantities)[0]
         order, summed = shuffled(frame, targets, weights)
         if len(order) < LEAST_ROWS:
             raise DataError(

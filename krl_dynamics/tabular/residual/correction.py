@@ -1,6 +1,7 @@
 """All that is added to the knowledge's scores for rows of a table: a line in the scores, kernels and a network."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ CHUNK = 4096  # Rows expanded at a time.
 MAX_SLOPES = 64
 # The kernels carry their trend this many standard deviations past the data, and then hold. Further out they would
 # drift back to their mean.
-REACH = 0.5
+REACH = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,18 @@ class Known:
         return pd.DataFrame(self.slopes.reshape(len(self.slopes), -1)[:, :MAX_SLOPES])
 
 
+class Encoded(NamedTuple):
+    """The same in the compact form of each encoder."""
+
+    cells: np.ndarray  # (rows, columns)
+    moves: np.ndarray  # (rows, directions)
+    scores: np.ndarray  # (rows, outputs)
+
+    def take(self, rows: slice) -> "Encoded":
+        """Some of the rows."""
+        return Encoded(*(part[rows] for part in self))
+
+
 @dataclass(eq=False)
 class Correction:
     """The learned part of a model. Each term is bounded for any input."""
@@ -43,8 +56,16 @@ class Correction:
     # (4, outputs): gain, offset, low and high of gain·clip(ρ, low, high) + offset. 1 + gain is the paper's w.
     line: np.ndarray
     shares: np.ndarray  # (2, outputs) how much is kept of the kernels and of the network
-    kernels: list[Kernel] = field(default_factory=list)  # Their outputs, side by side, are the model's.
+    sizes: np.ndarray  # (2, outputs) the formula's root mean square, and the most that the kernels take it to be
+    kernels: list[tuple[int, Kernel]] = field(default_factory=list)  # Each with the first output that it adds to.
     network: Network | None = None
+    ranked: list[int] = field(default_factory=list)  # Skewed columns, whose quantile is a further axis.
+    reach: float = REACH
+
+    @classmethod
+    def nothing(cls, outputs: int) -> "Correction":
+        """One that adds nothing, and holds nothing of any column."""
+        return cls(Encoder([]), Encoder([]), np.zeros((4, outputs)), np.zeros((2, outputs)), np.ones((2, outputs)))
 
     @property
     def kept(self) -> bool:
@@ -55,10 +76,10 @@ class Correction:
         """What to add to the scores, shape (rows, outputs)."""
         total = self.linear(known.scores)
         if self.shares.any():
-            cells, moves = self.cells(known)
+            encoded = self.encode(known)
             for start in range(0, len(total), CHUNK):
                 rows = slice(start, start + CHUNK)
-                total[rows] += (self.shares[:, None] * self.terms(cells[rows], moves[rows])).sum(axis=0)
+                total[rows] += (self.shares[:, None] * self.terms(encoded.take(rows))).sum(axis=0)
         return total
 
     def linear(self, scores: np.ndarray) -> np.ndarray:
@@ -66,29 +87,30 @@ class Correction:
         gain, offset, low, high = self.line
         return gain * np.clip(scores, low, high) + offset
 
-    def cells(self, known: Known) -> tuple[np.ndarray, np.ndarray]:
-        """The rows in the compact form of each encoder."""
-        return self.encoder.compact(known.columns()), self.directions.compact(known.directions())
+    def encode(self, known: Known) -> Encoded:
+        """The rows as the encoders see them."""
+        return Encoded(self.encoder.compact(known.columns()), self.directions.compact(known.directions()), known.scores)
 
-    def terms(self, cells: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    def terms(self, rows: Encoded) -> np.ndarray:
         """The kernels' and the network's outputs before their shares, shape (2, rows, outputs)."""
-        terms = np.zeros((2, len(cells), self.shares.shape[1]))
-        if self.kernels:
-            inputs = self.inputs(cells, moves)
-            terms[0] = np.hstack([kernel(inputs) for kernel in self.kernels])
+        terms = np.zeros((2, *rows.scores.shape))
+        inputs = self.inputs(rows) if self.kernels else []
+        for first, kernel in self.kernels:
+            terms[0, :, first : first + kernel.matrix.shape[-1]] += kernel(inputs[first])
         if self.network is not None:
             with torch.no_grad():
-                terms[1] = self.network(torch.from_numpy(self.encoder.expand(cells))).mean(dim=0).numpy()
+                terms[1] = self.network(torch.from_numpy(self.encoder.expand(rows.cells))).mean(dim=0).numpy()
         return terms
 
-    def inputs(self, cells: np.ndarray, moves: np.ndarray) -> Inputs:
-        """What the kernels see. The features are the encoder's, a constant, and the formula's slopes."""
-        features = np.hstack(
-            [self.encoder.expand(cells, REACH), np.ones((len(cells), 1)), self.directions.expand(moves, REACH)]
-        )
-        return Inputs(self.encoder.positions(cells, REACH), features)
+    def inputs(self, rows: Encoded) -> list[Inputs]:
+        """What the kernel of each output sees."""
+        plain = np.hstack([np.ones((len(rows.cells), 1)), self.directions.expand(rows.moves, self.reach)])
+        shared = self.positions(rows.cells), self.encoder.expand(rows.cells, self.reach), plain
+        # The floor keeps the residual from vanishing where the formula crosses zero.
+        levels = np.log(np.square(np.minimum(np.abs(rows.scores), self.sizes[1]) / self.sizes[0]) + 0.1) / 2
+        return [Inputs(*shared, level) for level in levels.T]
 
-    def groups(self) -> np.ndarray:
-        """The kind and the column of each of those features, as `choose_prior` takes them."""
-        kinds = np.unique(self.encoder.kinds, return_inverse=True)[1] + 1
-        return np.array([*zip(kinds, self.encoder.source, strict=True), (0, 0), *[(-1, 0)] * self.directions.width])
+    def positions(self, cells: np.ndarray) -> np.ndarray:
+        """The kernels' coordinates."""
+        quantiles = [self.encoder.columns[i].quantiles(cells[:, i]) for i in self.ranked]
+        return np.column_stack([self.encoder.positions(cells, self.reach), *quantiles])

@@ -1,110 +1,182 @@
-"""The kernel's prior, chosen to make the training rows most probable."""
+"""The evidence for a kernel's hyperparameters: the probability of the training rows under them, and their own prior."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from scipy import sparse
+from scipy.linalg import lapack
 
-from krl_dynamics.residual.training import train
-from krl_dynamics.tabular.residual.kernel import Inputs, Prior, Shape, covariance
+from krl_dynamics.tabular.residual.kernel import Inputs, Prior, Regression, correlations
 
-ONE_BLOCK = 450  # More rows than this are scored as independent blocks, which bounds the cost.
-BLOCK, NEAR_BLOCKS, RANDOM_BLOCKS = 300, 6, 4
+ONE_BLOCK = 400  # More rows than this are scored as independent blocks, which bounds the cost.
+BLOCK, NEAR_BLOCKS, RANDOM_BLOCKS = 200, 5, 3
 FREE_SIZE = 3.0  # The prior size of a coefficient that is left free, against targets of size 1.
 _LEAST_NOISE = 3e-4
+_FARTHEST = 6.0  # Standard deviations of the hyperparameters' prior.
+# That prior is normal in the logarithms. These are its standard deviations, and its means for the first family.
+_WIDTHS = {"overall": 2.0, "power": 0.5, "column": 1.5, "term": 0.7, "kind": 2.0, "group": 1.0}
+_OVERALL = (0.0, 0.0, -0.7, -0.5, -1.0)  # Two rates, two amplitudes and the noise.
 
 
-def choose_prior(
-    inputs: Inputs, axes: np.ndarray, groups: np.ndarray, targets: np.ndarray, weights: np.ndarray
-) -> tuple[Prior, bool]:
-    """The most probable prior for targets (rows, outputs) in random order, and whether Ctrl-C cut the search short.
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where the kernel's inputs come from."""
 
-    Args:
-        axes: For each axis of the positions, its column. A column has one length scale.
-        groups: For each feature, (kind, column), shape (features, 2). Those of kind -1 are left free. The others
-            have one prior size for each kind and column, which is drawn towards that of the kind.
+    axes: np.ndarray  # (axes,) the column of each axis. A column has one length scale in each term.
+    columns: np.ndarray  # (features,) the column of each feature
+    kinds: np.ndarray  # (features,) a number from 0. Each kind and column has a prior size, drawn towards the kind's.
+    unseen: tuple[int, ...] = ()  # The columns that this kernel is blind to.
+    knowledge: bool = True  # False: it is also blind to the formula's slopes and size, and its constant is free.
+
+
+class Evidence:
+    """The negative log-posterior of the hyperparameters, which are scaled so that their prior is standard normal.
+
+    Each method takes several points at once, shape (draws, count).
     """
-    size = max(float(np.sqrt(np.average(np.square(targets).mean(axis=1), weights=weights))), 1e-100)
-    blocks = torch.as_tensor(_blocks(inputs.positions))
-    positions, features, wanted, precision = (
-        torch.tensor(array)[blocks] for array in (inputs.positions, inputs.features, targets / size, weights)
-    )
-    search = _Search(axes, groups)
 
-    def surprise(_: Tensor) -> Tensor:
-        rates, amplitudes, spreads, noise = search()
-        total = search.penalty()
-        for at, linear, values, trust in zip(positions, features * spreads, wanted, precision, strict=True):
-            total = total + _Gaussian.apply(covariance(at, at, rates, amplitudes), linear, noise**2 / trust, values)
-        return total
+    def __init__(self, problem: Regression, layout: Layout, steps: np.ndarray) -> None:
+        self.problem, self.layout, self.steps = problem, layout, steps
+        self.size = max(float(np.average(np.square(problem.targets).mean(axis=1), weights=problem.weights)), 1e-200)
+        self.size **= 0.5
+        inputs, blocks = problem.inputs.stepped(steps), _blocks(problem.inputs.positions)
+        self.count = blocks.size * problem.targets.shape[1]
+        self._blocks = [
+            (inputs.take(rows), problem.targets[rows] / self.size, problem.weights[rows]) for rows in blocks
+        ]
 
-    with torch.no_grad():
-        # A search that starts too smooth takes fine structure for noise, and stays there.
-        starts = [(0.0, -0.7), (1.3, -1.0), (2.6, -1.0)]
-        scores = [float(surprise(search.start(*start))) for start in starts]
-        search.start(*starts[int(np.argmin(scores))])
-    ended = train(
-        search, surprise, np.arange(1), optimizer="lbfgs", epochs=40, patience=4, tolerance=0.2 / blocks.numel()
-    )
-    rates, amplitudes, spreads, noise = (value.detach().numpy() for value in search())
-    return Prior(size, Shape(rates, amplitudes), spreads, float(noise)), ended.interrupted
-
-
-class _Search(nn.Module):
-    """The prior's numbers as logarithms of their ratios to a first guess, with a weak prior of their own."""
-
-    def __init__(self, axes: np.ndarray, groups: np.ndarray) -> None:
-        super().__init__()
+        # A step counts as a column of its own, and as a kind. The constant is a kind too.
+        own = -1 - np.arange(len(steps))
+        axes, sources = np.r_[own, layout.axes], np.r_[own, layout.columns, 0]
+        kinds = np.r_[np.full(len(steps), -1), layout.kinds, -2]
         columns, axis = np.unique(axes, return_inverse=True)
-        _, group = np.unique(groups, axis=0, return_inverse=True)
-        _, kind, counts = np.unique(groups[:, 0], return_inverse=True, return_counts=True)
-        self.axis, self.group, self.kind = map(torch.as_tensor, (axis, group, kind))
-        self.free = torch.as_tensor(groups[:, 0] < 0)
-        self.rate, self.spread = 0.5 / max(len(columns), 1) ** 0.5, torch.as_tensor(0.3 / np.sqrt(counts[kind]))
-        self.overall, self.by_column, self.by_term, self.by_kind, self.by_group = (
-            nn.Parameter(torch.zeros(shape, dtype=torch.float64))
-            for shape in (5, len(columns), (2, len(columns)), len(counts), int(group.max()) + 1)
+        groups, group = np.unique(np.c_[kinds, sources], axis=0, return_inverse=True)
+        sorts, kind, counts = np.unique(kinds, return_inverse=True, return_counts=True)
+        self.names: list[tuple] = [
+            *(("overall", i) for i in range(len(_OVERALL))),
+            *(("power", i) for i in range(2)),
+            *(("column", c) for c in columns),
+            *(("term", t, c) for t in range(2) for c in columns),
+            *(("kind", k) for k in sorts),
+            *(("group", *g) for g in groups),
+        ]
+        # The logarithms of the rates, the spreads, the amplitudes and the noise, and the powers, are linear in a point.
+        first = np.cumsum([len(_OVERALL) + 2, len(columns), 2 * len(columns), len(sorts)])
+        sums: list[tuple] = [(t, first[0] + a, first[1] + t * len(columns) + a) for t in range(2) for a in axis]
+        sums += [(first[2] + k, first[3] + g) for k, g in zip(kind, group, strict=True)]
+        sums += [(i,) for i in range(2, len(_OVERALL) + 2)]
+        places, widths = np.concatenate(sums), np.array([_WIDTHS[name[0]] for name in self.names])
+        self._map = sparse.csr_array(
+            (widths[places], places, np.cumsum([0, *map(len, sums)])), (len(sums), len(widths))
+        )
+        self._back = self._map.T.tocsr()
+        self._ends = np.cumsum([2 * len(axes), len(kinds), 2, 1])
+
+        seen = len(np.setdiff1d(layout.axes, layout.unseen))
+        self._rates = 0.5 / max(seen, 1) ** 0.5 * ~np.isin(axes, layout.unseen)
+        self._spreads = np.where(kinds == -1, 0.5, 0.3 / np.sqrt(counts[kind])) * ~np.isin(sources, layout.unseen)
+        self._spreads[-1] = 0.3 if layout.knowledge else 0.0
+        self._free = np.zeros(inputs.features.shape[1] + inputs.plain.shape[1])
+        self._free[slice(len(kinds), None) if layout.knowledge else len(kinds) - 1] = FREE_SIZE
+
+    def point(self, values: Mapping[tuple, float]) -> np.ndarray:
+        """The point with these values by name, and the prior's mean for the rest."""
+        return np.array([values.get(name, 0.0) for name in self.names])
+
+    def starts(self) -> np.ndarray:
+        """Points from smooth to fine. A search that starts too smooth takes fine structure for noise, and stays."""
+        return np.array(
+            [self.point({("overall", 0): rate + 0.15, ("overall", 1): rate / 2}) for rate in (0, 0.65, 1.3)]
         )
 
-    def start(self, rate: float, noise: float) -> Tensor:
-        return self.overall.copy_(self.overall.new_tensor([rate + 0.3, rate / 2, -0.7, -0.5, noise]))
+    def prior(self, points: np.ndarray) -> Prior:
+        """The kernel's prior at each point."""
+        logs = (self._map @ points.clip(-_FARTHEST, _FARTHEST).T).T
+        rates, learned, amplitudes, noise, powers = np.split(logs, self._ends, axis=1)
+        spreads = np.tile(self._free, (len(points), 1))
+        spreads[:, : learned.shape[1]] += self._spreads * np.exp(learned)
+        return Prior(
+            self.size,
+            self.steps,
+            self._rates * np.exp(rates).reshape(len(points), 2, -1),
+            np.exp(amplitudes + _OVERALL[2:4]),
+            spreads,
+            np.exp(noise[:, 0] + _OVERALL[4]) + _LEAST_NOISE,
+            powers * self.layout.knowledge,
+        )
 
-    def forward(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        rates, amplitudes, noise = self.overall.exp().split(2)
-        rates = self.rate * rates[:, None] * (self.by_column + self.by_term)[:, self.axis].exp()
-        spreads = self.spread * (self.by_kind[self.kind] + self.by_group[self.group]).exp()
-        return rates, amplitudes, torch.where(self.free, FREE_SIZE, spreads), noise[0] + _LEAST_NOISE
+    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The value in the targets' own units, shape (draws,), and its gradient."""
+        prior = self.prior(points)
+        found = [_surprise(prior, *block) for block in self._blocks]
+        value, rates, spreads, amplitudes, noise, powers = (np.sum(own, axis=0) for own in zip(*found, strict=True))
+        slopes = [
+            rates.reshape(len(points), -1),
+            spreads[:, : len(self._spreads)] * (self._spreads > 0),
+            amplitudes,
+            (noise * (1 - _LEAST_NOISE / prior.noise))[:, None],
+            powers * self.layout.knowledge,
+        ]
+        gradient = (self._back @ np.hstack(slopes).T).T * (np.abs(points) < _FARTHEST) + points
+        return value + np.square(points).sum(axis=1) / 2 + self.count * np.log(self.size), gradient
 
-    def penalty(self) -> Tensor:
-        widths = ((self.overall, 2), (self.by_column, 1.5), (self.by_term, 0.7), (self.by_kind, 2), (self.by_group, 1))
-        return torch.cat([value.flatten() / width for value, width in widths]).square().sum() / 2
 
+def _surprise(prior: Prior, inputs: Inputs, targets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    """½ yᵀK⁻¹y + ½ log det K for each draw, and its derivatives ½ tr(W·dK), where W = K⁻¹ − K⁻¹y·yᵀK⁻¹.
 
-class _Gaussian(torch.autograd.Function):
-    """The negative log-density of the columns of `values` under the covariance curved + linear·linearᵀ + diag(noise).
-
-    The derivative is by hand, as autograd through a Cholesky factor takes three times as long.
+    They are by the logarithms of the rates, the spreads, the amplitudes and the noise, and by the powers.
     """
+    at, scaled, diagonal = inputs.positions, inputs.features.shape[1], np.arange(len(targets))
+    gain, loudness = np.exp(prior.powers.T[..., None] * inputs.level)
+    decay, rough, smooth = correlations(at, at, prior.rates)
+    first, second = (gain * amplitude[:, None] for amplitude in prior.amplitudes.T)
+    pairs = first[:, :, None] * first[:, None]
+    decay *= pairs
+    rough *= pairs
+    smooth *= second[:, :, None] * second[:, None]
+    linear = np.hstack([inputs.features, inputs.plain]) * prior.spreads[:, None]
+    linear[..., :scaled] *= gain[..., None]
+    noise = np.square(prior.noise[:, None] * loudness) / weights
+    total = linear @ linear.mT
+    total += rough
+    total += smooth
+    total[:, diagonal, diagonal] += noise
 
-    @staticmethod
-    def forward(context: Any, curved: Tensor, linear: Tensor, noise: Tensor, values: Tensor) -> Tensor:
-        total = torch.addmm(curved, linear, linear.T)
-        total.diagonal().add_(noise)
-        root, failed = torch.linalg.cholesky_ex(total)
-        root = torch.eye(len(root), dtype=root.dtype) if failed else root
-        solved = torch.cholesky_solve(values, root)
-        context.save_for_backward(root, solved, linear)
-        density = (values * solved).sum() / 2 + values.shape[1] * root.diagonal().log().sum()
-        return density + (torch.inf if failed else 0)
+    half_determinant = _invert(total)
+    solved = total @ targets
+    total *= targets.shape[1]
+    total -= solved @ solved.mT
+    decay *= total
+    smooth *= total
+    rows = np.stack([np.einsum("sij,sij->si", rough, total), smooth.sum(axis=-1)], axis=1)
+    # Σ V_ij (a_i − a_j)² / 2 along each axis, as matrix products.
+    apart = [term.sum(axis=-1) @ at**2 - ((term @ at) * at).sum(axis=1) for term in (decay, smooth)]
+    by_feature, by_noise = (total @ linear) * linear, total[:, diagonal, diagonal] * noise
+    by_gain = rows.sum(axis=1) + by_feature[..., :scaled].sum(axis=-1)
+    return (
+        (solved * targets).sum(axis=(1, 2)) / 2 + targets.shape[1] * half_determinant,
+        -(prior.rates**2) * np.stack([3 * apart[0], apart[1]], axis=1),
+        by_feature.sum(axis=1),
+        rows.sum(axis=-1),
+        by_noise.sum(axis=-1),
+        np.stack([by_gain, by_noise], axis=1) @ inputs.level,
+    )
 
-    @staticmethod
-    def backward(context: Any, *seeds: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        root, solved, linear = context.saved_tensors
-        slope = (
-            torch.cholesky_inverse(root).mT.addmm_(solved, solved.T, beta=solved.shape[1], alpha=-1).mul_(seeds[0] / 2)
-        )
-        return slope, 2 * (slope @ linear), slope.diagonal(), None
+
+def _invert(matrices: np.ndarray) -> np.ndarray:
+    """Invert each in place, and give half its log-determinant. Where round-off makes one indefinite, that is huge."""
+    halves = np.full(len(matrices), 1e10)
+    for i, matrix in enumerate(matrices):
+        root, failed = lapack.dpotrf(matrix.T, lower=True)
+        matrix[:] = 0
+        if not failed:
+            halves[i] = np.log(root.diagonal()).sum()
+            lower = lapack.dpotri(root, lower=True, overwrite_c=True)[0]
+            matrix += lower
+            matrix += lower.T
+            np.fill_diagonal(matrix, lower.diagonal())
+    return halves
 
 
 def _blocks(positions: np.ndarray) -> np.ndarray:

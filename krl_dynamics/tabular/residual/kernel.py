@@ -1,124 +1,164 @@
 """A residual M·G(x) whose features G come from a kernel, so that M and its leave-one-out errors have a closed form.
 
-This is a Gaussian process. Its prior has a rough and a smooth term in the rows' positions, and a linear term in bounded
-features.
+This is a Gaussian process on inducing points (FITC). Its prior has a rough and a smooth term in the rows' positions,
+and linear terms in bounded features. The residual and the noise may each grow as a power of the formula's size.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
-import torch
-from torch import Tensor
+from scipy.special import softmax
 
-MAX_CENTRES = 2000
-_SOLVE_BUDGET = 2e10  # Rows times centres squared: a second or two.
+_PAIRS = 30_000  # Slices that stay in the cache are several times faster than one pass.
 
 
 class Inputs(NamedTuple):
     """What the kernel sees of some rows."""
 
     positions: np.ndarray  # (rows, axes)
-    features: np.ndarray  # (rows, features)
+    features: np.ndarray  # (rows, features) whose effects may grow with the formula's size
+    plain: np.ndarray  # (rows, 1 + slopes) a constant, and the formula's slopes in its parameters
+    level: np.ndarray  # (rows,) the logarithm of the formula's size
+
+    def take(self, rows: np.ndarray | slice) -> "Inputs":
+        """Some of the rows."""
+        return Inputs(*(part[rows] for part in self))
+
+    def stepped(self, steps: np.ndarray) -> "Inputs":
+        """With each step as a further axis and feature, ahead of the others."""
+        sides = _sides(self.positions, steps)
+        return self._replace(positions=np.hstack([sides, self.positions]), features=np.hstack([sides, self.features]))
 
 
-def covariance(left: Tensor, right: Tensor, rates: Tensor, amplitudes: Tensor) -> Tensor:
-    """The rough (Matérn 3/2) plus the smooth (Gaussian) term for each pair of positions, shape (left, right)."""
-    left, right = left * rates[:, None], right * rates[:, None]
-    # |a − b|² for both terms as one matrix product.
-    left = torch.cat([-2 * left, left.square().sum(-1, keepdim=True), torch.ones_like(left[..., :1])], dim=-1)
-    right = torch.cat([right, torch.ones_like(right[..., :1]), right.square().sum(-1, keepdim=True)], dim=-1)
-    return _Terms.apply(left @ right.mT, amplitudes.square())
+class Regression(NamedTuple):
+    """Rows to learn from, in random order."""
+
+    inputs: Inputs
+    targets: np.ndarray  # (rows, outputs)
+    weights: np.ndarray  # (rows,)
 
 
-class _Terms(torch.autograd.Function):
-    """The terms from squared distances. The derivative is by hand, as that of the root is infinite at zero."""
-
-    @staticmethod
-    def forward(context: Any, squared: Tensor, variances: Tensor) -> Tensor:
-        distance = squared[0].clamp(0, 3000).mul_(3).sqrt_()
-        decay = distance.neg().exp_()
-        rough, smooth = distance.add_(1).mul_(decay), squared[1].clamp(0, 200).mul_(-0.5).exp_()
-        context.save_for_backward(decay, rough, smooth, variances)
-        return (rough * variances[0]).add_(smooth, alpha=float(variances[1]))
-
-    @staticmethod
-    def backward(context: Any, *seeds: Tensor) -> tuple[Tensor, Tensor]:
-        (decay, rough, smooth, variances), seed = context.saved_tensors, seeds[0]
-        slopes = (
-            torch.stack([decay, smooth])
-            .mul_(seed)
-            .mul_((variances * variances.new_tensor([-1.5, -0.5]))[:, None, None])
-        )
-        return slopes, torch.stack([term.flatten() @ seed.flatten() for term in (rough, smooth)])
+def _sides(positions: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """A ramp from -1 to 1 for each step, which is an axis, a place on it and a half-width."""
+    axes, middles, halves = steps.T
+    return np.clip((positions[:, axes.astype(int)] - middles) / halves, -1, 1)
 
 
-@dataclass(frozen=True, eq=False)
-class Shape:
-    """The rough and the smooth term."""
+def correlations(left: np.ndarray, right: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each pair of positions exp(−√3·r), the rough (Matérn 3/2) and the smooth (Gaussian) correlation.
 
-    rates: np.ndarray  # (2, axes) one over each length scale
-    amplitudes: np.ndarray  # (2,) in units of the prior's size
+    `rates`, shape (..., 2, axes), is one over each length scale. Each result has the shape (..., left, right).
+    """
+    left, right = left * rates[..., None, :], right * rates[..., None, :]
+    squared = (-2 * left) @ right.mT
+    squared += np.square(left).sum(axis=-1)[..., None]
+    squared += np.square(right).sum(axis=-1)[..., None, :]
+    np.clip(squared, 0, 600, out=squared)  # Smaller correlations would be denormal once multiplied, and so slow.
+    distance = np.sqrt(3 * squared[..., 0, :, :])
+    decay = np.exp(-distance)
+    return decay, (1 + distance) * decay, np.exp(-0.5 * squared[..., 1, :, :])
 
-    def __call__(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """`covariance` on arrays."""
-        fixed = [torch.tensor(array) for array in (right, self.rates, self.amplitudes)]
-        # Slices that stay in the cache are several times faster than one pass.
-        return torch.cat([covariance(piece, *fixed) for piece in torch.tensor(left).split(64)]).numpy()
+
+def covariance(left: np.ndarray, right: np.ndarray, rates: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
+    """The rough plus the smooth term of one draw, shape (left, right)."""
+    total, size = np.empty((len(left), len(right))), max(_PAIRS // len(right), 32)
+    for start in range(0, len(left), size):
+        _, rough, smooth = correlations(left[start : start + size], right, rates)
+        total[start : start + size] = amplitudes[0] ** 2 * rough + amplitudes[1] ** 2 * smooth
+    return total
 
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """How large and how smooth the residual is thought to be."""
+    """How large and how smooth the residual is thought to be, for one or more draws of the hyperparameters."""
 
     size: float  # The unit of the other fields, in the targets' units.
-    shape: Shape
-    spreads: np.ndarray  # (features,) the standard deviation of each feature's coefficient
-    noise: float
+    steps: np.ndarray  # (steps, 3)
+    rates: np.ndarray  # (draws, 2, steps + axes) one over each length scale
+    amplitudes: np.ndarray  # (draws, 2) of the rough and the smooth term
+    spreads: np.ndarray  # (draws, steps + features + plain) the standard deviation of each coefficient
+    noise: np.ndarray  # (draws,)
+    powers: np.ndarray  # (draws, 2) of the formula's size, in the residual and in the noise
 
     def variances(self, inputs: Inputs, mixes: np.ndarray) -> np.ndarray:
-        """The variance of each sum of the residual over rows whose weights `mixes`, shape (rows, count), gives."""
-        curved = (mixes * (self.shape(inputs.positions, inputs.positions) @ mixes)).sum(axis=0)
-        return self.size**2 * (curved + np.square((inputs.features * self.spreads).T @ mixes).sum(axis=0))
+        """The first draw's variance of each sum over rows whose weights `mixes`, shape (rows, count), gives."""
+        at = inputs.stepped(self.steps)
+        scaled = mixes * np.exp(self.powers[0, 0] * at.level)[:, None]
+        curved = scaled * (covariance(at.positions, at.positions, self.rates[0], self.amplitudes[0]) @ scaled)
+        linear = np.vstack([at.features.T @ scaled, at.plain.T @ mixes]) * self.spreads[0, :, None]
+        return self.size**2 * (curved.sum(axis=0) + np.square(linear).sum(axis=0))
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """The fitted residual. G is the covariance with each centre, followed by the features."""
+    """The fitted residual, a sum over draws. G is the covariance with each inducing point, and the features."""
 
-    shape: Shape
-    centres: np.ndarray  # (centres, axes) positions of training rows
-    matrix: np.ndarray  # (centres + features, outputs) M
+    steps: np.ndarray  # (steps, 3)
+    rates: np.ndarray  # (draws, 2, steps + axes)
+    amplitudes: np.ndarray  # (draws, 2)
+    powers: np.ndarray  # (draws,)
+    centres: np.ndarray  # (centres, axes) the inducing points
+    matrix: np.ndarray  # (draws, centres + steps + features + plain, outputs) M
 
     def __call__(self, inputs: Inputs) -> np.ndarray:
         """The residual, shape (rows, outputs)."""
-        curved, linear = np.split(self.matrix, [len(self.centres)])
-        return self.shape(inputs.positions, self.centres) @ curved + inputs.features @ linear
+        at, centres = inputs.stepped(self.steps), np.hstack([_sides(self.centres, self.steps), self.centres])
+        total = np.zeros((len(at.level), self.matrix.shape[-1]))
+        for rates, amplitudes, power, matrix in zip(self.rates, self.amplitudes, self.powers, self.matrix, strict=True):
+            curved, linear, plain = np.split(matrix, [len(centres), len(matrix) - at.plain.shape[1]])
+            scaled = covariance(at.positions, centres, rates, amplitudes) @ curved + at.features @ linear
+            total += np.exp(power * at.level)[:, None] * scaled + at.plain @ plain
+        return total
 
 
-def solve(prior: Prior, inputs: Inputs, targets: np.ndarray, weights: np.ndarray) -> tuple[Kernel, np.ndarray]:
-    """The posterior mean, and what it would predict for each row had that row been left out.
+class Posterior:
+    """The solution for one draw. The inverse of the targets' covariance is P·(I − WᵀW)·P, P being `precision`."""
 
-    The first rows are the centres. With every row a centre the result is exact, and otherwise Nyström's approximation.
-    """
-    count = min(len(targets), MAX_CENTRES, int((_SOLVE_BUDGET / len(targets)) ** 0.5))
-    centres = inputs.positions[:count]
-    near = prior.shape(inputs.positions, centres)
-    root = scipy.linalg.cholesky(near[:count] + 1e-9 * near[0, 0] * np.eye(count), lower=True, check_finite=False)
-    precision = np.sqrt(weights)[:, None] / prior.noise
-    # Coordinates in which every coefficient has a standard normal prior, and the noise has unit variance.
-    design = np.hstack([_below(root, near.T).T, inputs.features * prior.spreads]) * precision
-    normal = design.T @ design
-    normal[np.diag_indices_from(normal)] += 1 + 1e-15 * normal.trace()
-    factor = scipy.linalg.cholesky(normal, lower=True, check_finite=False)
-    whitened = _below(factor, design.T)
-    projected = whitened @ (targets * precision)
-    errors = targets - whitened.T @ projected / precision
-    leverage = np.einsum("ij,ij->j", whitened, whitened)[:, None]
-    curved, linear = np.split(_below(factor, projected, "T"), [count])
-    matrix = np.vstack([_below(root, curved, "T"), prior.spreads[:, None] * linear])
-    return Kernel(prior.shape, centres.copy(), matrix), targets - errors / np.maximum(1 - leverage, 1e-12)
+    def __init__(self, prior: Prior, draw: int, problem: Regression, centres: np.ndarray) -> None:
+        at, shape = problem.inputs.stepped(prior.steps), (prior.rates[draw], prior.amplitudes[draw])
+        centres, whole = np.hstack([_sides(centres, prior.steps), centres]), np.square(shape[1]).sum()
+        among = covariance(centres, centres, *shape) + 1e-9 * whole * np.eye(len(centres))
+        self._root = scipy.linalg.cholesky(among, lower=True, check_finite=False)
+        curved, self._spreads = _below(self._root, covariance(at.positions, centres, *shape).T).T, prior.spreads[draw]
+        self.gain, loudness = np.exp(prior.powers[draw, :, None] * at.level)
+        # What the inducing points cannot express of the prior counts as noise.
+        lost = np.maximum(whole - np.einsum("ij,ij->i", curved, curved), 0) * self.gain**2
+        self.precision = ((prior.noise[draw] * loudness) ** 2 / problem.weights + lost) ** -0.5
+        # Coordinates in which every coefficient has a standard normal prior, and the noise has unit variance.
+        design = np.hstack([curved, at.features, at.plain])
+        design[:, len(centres) :] *= self._spreads
+        design[:, : design.shape[1] - at.plain.shape[1]] *= self.gain[:, None]
+        design *= self.precision[:, None]
+        normal = design.T @ design
+        normal[np.diag_indices_from(normal)] += 1 + 1e-15 * normal.trace()
+        self._factor = scipy.linalg.cholesky(normal, lower=True, check_finite=False)
+        self.whitened = _below(self._factor, design.T)  # W
+        wanted = problem.targets * self.precision[:, None] / prior.size
+        self._projected = self.whitened @ wanted
+        self.errors = wanted - self.whitened.T @ self._projected  # In units of each row's noise.
+
+    def matrix(self) -> np.ndarray:
+        """M, in units of the prior's size."""
+        curved, linear = np.split(_below(self._factor, self._projected, "T"), [len(self._root)])
+        return np.vstack([_below(self._root, curved, "T"), self._spreads[:, None] * linear])
+
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's error had it been left out, in units of the prior's size, and its negative log-density then."""
+        free = np.maximum(1 - np.einsum("ij,ij->j", self.whitened, self.whitened), 1e-12)[:, None]
+        surprise = (self.errors**2 / free - np.log(free * self.precision[:, None] ** 2)).sum(axis=1) / 2
+        return self.errors / (free * self.precision[:, None]), surprise
+
+
+def solve(prior: Prior, problem: Regression, centres: np.ndarray) -> tuple[Kernel, np.ndarray]:
+    """The posterior mean, and what it would predict for each row had that row been left out."""
+    posteriors = (Posterior(prior, draw, problem, centres) for draw in range(len(prior.noise)))
+    matrices, errors, surprises = map(np.array, zip(*((p.matrix(), *p.left_out()) for p in posteriors), strict=True))
+    # The draws were made with every row in view. Importance weights take each row's own vote back out.
+    unseen = problem.targets - prior.size * (softmax(surprises, axis=0)[..., None] * errors).sum(axis=0)
+    matrix = matrices * prior.size / len(matrices)
+    return Kernel(prior.steps, prior.rates, prior.amplitudes, prior.powers[:, 0], centres, matrix), unseen
 
 
 def _below(triangle: np.ndarray, right: np.ndarray, trans: str = "N") -> np.ndarray:

@@ -1,1 +1,0 @@
-from krl_dynamics.base.labels import one_spelling  # noqa: F401
