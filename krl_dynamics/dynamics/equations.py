@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from typing import Any, TypeVar
 
 from krl_dynamics.base.errors import check_choice
@@ -15,7 +15,7 @@ from krl_dynamics.dynamics.resets import events_of
 from krl_dynamics.dynamics.residuals.part import Part
 from krl_dynamics.physics.elimination import dot
 from krl_dynamics.physics.events import Event
-from krl_dynamics.physics.expansion import Delay
+from krl_dynamics.physics.expansion import Delay, Learned
 from krl_dynamics.physics.mechanics import Mechanics, symplectic_gradient
 from krl_dynamics.physics.system import System
 
@@ -67,16 +67,17 @@ class Equations(Field):
     """
 
     def __init__(self, system: System, parts: Sequence[Part]) -> None:
-        learned = {name: function for part in parts for name, function in part.functions().items()}
-        self.system, self.mechanics, self._inside = system, Mechanics(system, learned), any(p.inside for p in parts)
+        self.system, self.mechanics = system, Mechanics(system, _learned(system, parts))
         mechanics, n = self.mechanics, len(system.coordinates)
         self.features: dict[str, list[Node]] = {}
         self.gates: dict[str, Node] = {}
         nothing = [ZERO] * len(system.state)
 
         self.moving: dict[str, Node] = {}
+        unshaped = mechanics.flow
         for part in parts:
             part.reshape(self)
+        self._inside = mechanics.flow is not unshaped or any(part.functions(system) for part in parts)
         self.moving = dict(zip(system.velocities, mechanics.flow[:n], strict=True))
         self.energy, self.learned_flow = mechanics.energy, nothing
         if (extra := sum((part.energy(self) for part in parts), ZERO)) is not ZERO:
@@ -92,7 +93,7 @@ class Equations(Field):
         super().__init__(mechanics.t, mechanics.x, mechanics.u, mechanics.theta, rates)
         self._add_memory()
         self.events = events_of(self)
-        for name in [*system.outputs, *system.readings.values()] if learned else ():
+        for name in [*system.outputs, *system.readings.values()] if system.learned else ():
             self.signal(name)
         self._uses = {name: list(uses) for name, uses in mechanics.uses.items()}
 
@@ -155,6 +156,10 @@ class Equations(Field):
         """The node of a formula in `names` and any `extra` ones; `where` is its place, for messages."""
         return self.evaluate(self.system.parse(text, [*self.names, *(extra or {})], where), extra, where)
 
+    def applied(self, function: str, arguments: Sequence[Node], learned: bool = True) -> Node:
+        """The node of one of the system's functions at some arguments, with or without its own residual."""
+        return self.mechanics.applied(function, arguments, _Signals(self), learned)
+
     def rate_of(self, node: Node) -> Node:
         """The time derivative along the field, with the inputs held."""
         return dot(gradient(node, [self.t, *self.x]), [constant(1), *self.rates])
@@ -199,6 +204,16 @@ class _Signals(Mapping[str, Node]):
 
     def __len__(self) -> int:
         return len(self._system.names) - len(self._system.parts)
+
+
+def _learned(system: System, parts: Sequence[Part]) -> Learned:
+    """What the parts together add to each function."""
+    added = [part.functions(system) for part in parts]
+
+    def total(name: str, arguments: Sequence[Node]) -> Node:
+        return sum((own[name](arguments) for own in added if name in own), ZERO)
+
+    return {name: partial(total, name) for own in added for name in own}
 
 
 def _add(left: Sequence[Node], right: Sequence[Node]) -> list[Node]:

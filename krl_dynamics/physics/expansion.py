@@ -43,7 +43,7 @@ class Context:
 
     Attributes:
         unlooped: No sum that reads these becomes a loop, which would hide the mass matrix's pattern.
-        uses: For each `learned` function, its calls so far: whether the branch is taken, then the arguments.
+        uses: For each function with `learn`, its calls so far: whether the branch is taken, then the arguments.
         closed: Whether the system's own formulas are done, so that no further delay can become an input.
     """
 
@@ -163,6 +163,7 @@ class Expansion(Evaluator):
             if name in self.context.learned:
                 self._spend(100)
                 values = [values[0] + self.context.learned[name](list(map(self._uniform, arguments)))]
+            if name in self.system.learned:
                 self.context.uses.setdefault(name, {})[used, *arguments] = None
             self._values[key] = values[0]
         return self._values[key]

@@ -69,11 +69,11 @@ class Mechanics:
         expand = self._expansion(extra)
         return [expand(expression, where) for expression in expressions]
 
-    def applied(self, name: str, arguments: Sequence[Node]) -> Node:
-        """One of the system's functions at some arguments, without any residual of its own."""
-        others = {key: value for key, value in self._context.learned.items() if key != name}
-        context = replace(self._context, learned=others, uses={}, steps=0, terms=0)
-        return Expansion(context, self.scope).applied(name, arguments)
+    def applied(self, name: str, arguments: Sequence[Node], extra: Mapping[str, Node], learned: bool) -> Node:
+        """One of the system's functions at some arguments, with or without its own residual."""
+        kept = {key: value for key, value in self._context.learned.items() if learned or key != name}
+        context = replace(self._context, learned=kept, uses={}, steps=0, terms=0)
+        return Expansion(context, ChainMap(extra, self.scope)).applied(name, arguments)  # type: ignore[arg-type]
 
     def _expansion(self, extra: Mapping[str, Node] | None = None) -> Expansion:
         return Expansion(self._context, self.scope if extra is None else ChainMap(extra, self.scope))  # type: ignore[arg-type]

@@ -116,3 +116,11 @@ def test_a_structure_that_does_not_apply_is_refused():
         krl.Model("pendulum", "functions")
     with pytest.raises(krl.KRLError, match="a network for each joint"):
         krl.Model("pendulum", "friction", network=torch.nn.Linear(1, 1))
+
+
+def test_terms_and_a_network_add_up_inside_a_function(scrambled):
+    model = scrambled(PREDATION, "functions", terms=[{"function eaten": "a*x^2"}, {"y": "1"}])
+    x, (first, second) = torch.tensor(states(model)), model.residual.coefficients
+    extra = (model.residual.function_eaten(x[:, :1]) + first * 0.5 * x[:, :1] ** 2) * x[:, 1:]
+    expected = extra * x.new([-1, 0.7]) + second * x.new([0, 1])
+    np.testing.assert_allclose(model.compute(model.equations.residual, 0, x, None, None), expected)

@@ -26,8 +26,6 @@ class Mass(NetworkPart):
     A is lower triangular with a positive diagonal, and so never singular. It is the identity while the network is zero.
     """
 
-    inside = True
-
     @staticmethod
     def usual(system: System) -> tuple[str, ...]:
         return system.coordinates

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import nn
@@ -46,13 +46,12 @@ class Part:
     """One piece of a residual. Equal parts give equal equations, so a part holds no weights itself."""
 
     name: str
-    inside: ClassVar[bool] = False  # Whether it changes the formula from within, by `functions` or `reshape`.
 
     def attach(self, residual: nn.Module, system: System, seed: int, own: nn.Module | None) -> None:
         """Register the weights, such that the part starts with no effect."""
         raise NotImplementedError
 
-    def functions(self) -> Learned:
+    def functions(self, system: System) -> Learned:
         """What it adds to some of the system's functions, wherever they are used."""
         return {}
 
