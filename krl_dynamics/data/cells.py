@@ -26,8 +26,8 @@ UNIT_IN_CELL = (
     r"\s?(?:[%°€]|(?:[mµμnckM]?(?:[smgVANWJL]|Pa|Hz|Wh)|rad|deg|rpm|min|h|°[CF]|in|ft|lbs?|psi|bar|mph)(?:/h|/s[²2]?)?)"
 )
 LOOKS_LIKE_VALUE = (
-    rf"[-+−(]?[$€£]?[.,]?\p{{Nd}}[\p{{Nd}}.,．:/'’\pZT_+-]*{_EXPONENT}(?:[)Z]|[AP]M|UTC|{UNIT_IN_CELL})?|[-+]?(?i:inf|infinity)"
-    rf"|(?:\d\d?[ -])?{MONTH}[ ,.-]+\d[\d ,:.]*(?:[AP]M)?|\d+ days? \d\d:[\d:.]+"
+    rf"[-+−(]?[$€£]?[.,]?\p{{Nd}}[\p{{Nd}}.,．:/'’\pZT_+-]*(?:[eEdD][-+]?\d+)?(?:[)Z]|[AP]M|UTC|{UNIT_IN_CELL})?"
+    rf"|[-+]?(?i:inf|infinity)|(?:\d\d?[ -])?{MONTH}[ ,.-]+\d[\d ,:.]*(?:[AP]M)?|\d+ days? \d\d:[\d:.]+"
 )
 
 _WITH_UNIT = r"^(?P<number>[-+]?[\d.,]+(?:[eE][-+]?\d+)?) ?(?P<unit>[^\d.,].{0,11})$"

@@ -86,7 +86,7 @@ def read_clock(selector: Selector, spec: Spec, trusted: bool = True) -> Quantity
             )
         return _from_durations(pairs * unit.size, name)
     found = _absolute(frame, name, column, unit)
-    written = unit.text if unit else "" if own or not trusted else remark(name)
+    written = unit.text if unit else "" if own or not trusted else frame.attrs.get("units", {}).get(name, remark(name))
     if not found and written and (not unit or unit.si != "s"):
         raise DataError(
             f"The time column {name!r} is in {written}, which is not a time of known length. Choose another, give "

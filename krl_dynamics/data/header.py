@@ -15,7 +15,8 @@ _LABEL = re.compile(r"(?i)^(col\w*|fields|header|names|format|data|variables):\s
 _BRACKETED = re.compile(r"[(\[](.*)[)\]]")
 _SETTING = re.compile(
     r"(?i)\b(?:(?P<timed>sampl\w+|frame|time)[ _]?(?:interval|period|step|(?P<rate>rate|freq\w*))|increment|delta_x|dt)"
-    r"\s*(?:[(\[](?P<before>[^)\]]*)[)\]])?[\s:=]*(?P<value>(?![1-9]\d*,\d{3})\d[\d.,]*(?:e[-+]?\d+)?)\s*(?P<after>[^\s,;]*)"
+    r"\s*(?:[(\[](?P<before>[^)\]]*)[)\]])?[\s:=]*"
+    r"(?P<value>(?![1-9]\d*,\d{3})\d[\d.,]*(?:e[-+]?\d+)?)\s*(?P<after>[^\s,;]*)"
 )
 
 

@@ -36,9 +36,7 @@ def _mat(file: IO[bytes], units: dict[str, str]) -> dict[str, Any]:
         check_shape(sum(math.prod(shape) for _, shape, _ in matlab.whosmat(file)), 1)
     with warnings.catch_warnings(action="ignore"):  # SciPy names every object None, and warns of the duplicates.
         variables = matlab.loadmat(file, simplify_cells=True)
-    return {
-        {"None": "objects"}.get(name, name): value for name, value in variables.items() if not name.startswith("__")
-    }
+    return {"objects" if name == "None" else name: value for name, value in variables.items() if name[:2] != "__"}
 
 
 def _numpy(file: IO[bytes], units: dict[str, str]) -> dict[str, Any]:

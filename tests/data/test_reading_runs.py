@@ -60,6 +60,7 @@ def test_a_header_gives_the_unit(header, size, unit):
     "header",
     [
         *("Temp (in)", "Flow (in)", "Motor (L)", "Heater (MV)", "CURRENT (MA)", "Moisture 10 cm", "price_ma"),
+        *("light_UV", "Load (nm)", "T (deg)"),
         *("log P (kPa)", "P (mw)", "x (furlongs)", "n (100 rpm)", "c (mM)", "R (kΩ)", "Q (mAh)", "m (mg)"),
     ],
 )

@@ -9,11 +9,11 @@ from krl_dynamics.base.units.sizes import Unit, parse_unit
 
 # These are also words or labels, as in "flow (in)", "temp (min)", "motor (L)" and F(d). They are converted only
 # where the name is of their kind, and so is a unit after a number, as in "moisture 10 cm".
-_ALSO_WORDS = re.compile(r"(?i:ms|min|hr?|d|day|week|year|second|in|foot|l|m|pm|k[nt]|cal)|MV")
+_ALSO_WORDS = re.compile(r"(?i:ms|min|hr?|d|day|week|year|second|in|foot|l|m|pm|k[nt]|cal)|MV|nm")
 _KINDS = {
     "s": r"(?i)^d?t(\b|_)|^tau|time|zeit|duration|period|delay|elapsed|interval|^age",
     "m": r"^[xyzqsdhlrXYZDHL]\d?(\b|_)|(?i:(\b|_)(pos|len|dis[pt]|height|depth|width|level|travel|stroke|exten|elong"
-    r"|defl|diam|radius|thick|gap|size|rain|alt|range|stretch|wavel))",
+    r"|defl|diam|radius|thick|gap|size|rain|alt|range|stretch|wavel|lambda|λ))",
     "m^3": r"(?i)^[vy]\d?(\b|_)|vol|capac|tank|fuel|water|liquid|level",
     "m/s": r"(?i)speed|vel|wind",
     "N": r"(?i)^f\d?$|force|thrust|load",
@@ -23,9 +23,9 @@ _KINDS = {
 }
 # Without brackets, only these are taken for units. Others are subscripts or words: v_m, flow_in, theta_d, wheel_fl.
 _SUFFIX = re.compile(
-    r"(?i:(?!(?:grade?|second)$)(?:[μµumck]m|[μµm]s|[μµumk][vanwj]|[mk]?nc?m+|ml|[hkmg]?(pa|hz|wh)|kg|ft|°|lbf|mbar|rp[ms]|[kmd]p[hs]|kmp?h|hrs?"
-    r"|[μµum]?se[ckg]\w*|m?(deg|rad|mill?i|micro|nano|[cz]enti|kilo|inch|feet|volt|ampere|watt|newton|joule|lit|gra)\w*"
-    r"|(min|minute|hour|day|week|year|meter|metre|amp|rev|turn|revolution)s))|G[WJ]"
+    r"(?i)(?!(grade?|second)$)([μµumck]m|[μµm]s|[μµumk][vanwj]|g[wj]|[mk]?nc?m+|ml|[hkmg]?(pa|hz|wh)|kg|ft|°|lbf|mbar"
+    r"|rp[ms]|[kmd]p[hs]|kmp?h|hrs?|[μµum]?se[ckg]\w*|(min|minute|hour|day|week|year|meter|metre|amp|rev|turn)s"
+    r"|m?(deg|rad|revol|mill?i|micro|nano|[cz]enti|kilo|inch|feet|volt|ampere|watt|newton|joule|lit|gra)\w*)"
 )
 _WEAK_SUFFIX = re.compile(r"us|[np]s|[dn]m")  # Units only where the name is of their kind.
 _WHOLE_NAMES = re.compile(r"(?i)rpm|deg|degrees|rad|radians|[cm]m|ms|millis|micros|(milli)?seconds")
@@ -88,13 +88,13 @@ def _suffix(name: str, mark: str, rest: str) -> Unit | None:
     timed = name.lower() in ("t", "time", "timestamp", "elapsed")
     lead = re.split(r"[/^\s·*-]", rest)[0]
     plain = _SUFFIX.fullmatch(lead) or mark == "in" or (lead != rest and len(lead) == 1)
-    if not (plain or timed or _WEAK_SUFFIX.fullmatch(rest) or (mark in "/," and mark and rest in list("smNVAWJK"))):
+    if not (plain or timed or _WEAK_SUFFIX.fullmatch(rest) or re.fullmatch("[/,][smNVAWJK]", mark + rest)):
         return None
     unit = _unit_of(name, rest, after_number=not mark and bool(re.search(r"\s[\d.]+$", name)))
     if not unit or re.fullmatch(r"(?i)deg[cf]", rest):
         return None
-    if rest in ("ma", "mv", "ml", "MA", "ML"):
-        return _borne_out(name, unit)  # Also a moving average, a manipulated variable and a model's output.
+    if re.fullmatch(r"[umk][va]|ml|MA|ML|UV", rest):
+        return _borne_out(name, unit)  # Also a moving average, a manipulated variable, a gain or ultraviolet.
     if timed and not plain:
         return unit if unit.si == "s" else None
     weak = _WEAK_SUFFIX.fullmatch(rest) and unit.si != "N*m"
@@ -107,8 +107,8 @@ def _unit_of(name: str, text: str, after_number: bool = False) -> Unit | None:
         return Unit(text, "N*m")
     if not (unit := parse_unit("ms" if text == "mS" and re.search(_KINDS["s"], name) else text)):
         return None
-    if unit.si.startswith("rad") and re.search(r"(?i:temp)|^[dΔ]?T\d?(\b|_)", name):
-        return Unit(text, text)
+    if unit.si.startswith("rad") and re.search(r"(?i:(?<!at)temp)|^[dΔ]?T\d?(\b|_)", name):
+        return Unit(text, text, doubt=f"{text} may be a temperature")
     if re.match(r"(?i)(log\d*|l[ng])\b", name) or (name.isupper() and len(name) > 3 and text in ("MV", "MA", "ML")):
         return replace(unit, doubt=f"{text} may not be its unit")
     return _borne_out(name, unit) if after_number or _ALSO_WORDS.fullmatch(text) else unit
