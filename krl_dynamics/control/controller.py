@@ -1,9 +1,11 @@
 """What every controller does: estimate the state, look past the delay, keep within the limits, and report."""
 
 import copy
+import gc
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,18 @@ from krl_dynamics.control.status import Status
 from krl_dynamics.dynamics.model import Model
 
 FILTER_OPTIONS = ("measures", "noise", "disturbance", "process_noise", "disturbed", "track")
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put off Python's garbage collection, whose full pass takes a tenth of a second once torch is loaded."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 class Controller(ABC):
@@ -75,6 +89,7 @@ class Controller(ABC):
         """
         return self.step_through(self.observer, reading, t, reference)
 
+    @_uninterrupted()
     def act(self, x: Any, t: float | None = None, reference: Mapping[str, Any] | None = None) -> np.ndarray:
         """The input, shape (input,), for the state x, shape (state,). It is finite and within the task's limits.
 
@@ -97,6 +112,7 @@ class Controller(ABC):
             options["noise"] = {name: value for name, value in options["noise"].items() if name in measures}
         return Observer(self.model, self.task, **options, probe=self.probe)
 
+    @_uninterrupted()
     def step_through(
         self, observer: Observer, reading: Any, t: float | None = None, reference: Mapping[str, Any] | None = None
     ) -> np.ndarray:

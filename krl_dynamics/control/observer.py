@@ -164,7 +164,7 @@ class Observer:
                 if problem.constraints or problem.stops:
                     filtering.follow_error(self._error, memory, self.tuning, self._slopes, slopes, gains)
             else:
-                angles = np.flatnonzero(problem.angles & (self._guess is None))
+                angles = self.sensors.unread_angles if self._guess is None else []
                 filtering.start(memory, self.tuning, self.prior(), self.unknowns.covariance, n, angles, sense)
                 memory.age[0] = memory.age[0] or self._guess is not None
                 self._error, self._guess = memory.covariance.copy(), None

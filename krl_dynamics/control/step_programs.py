@@ -124,7 +124,7 @@ class _Tracer:
 
         if starting:
             prior = np.concatenate([observer.probe.starts.mean(0), problem.theta[observer.unknowns.places]])
-            start, angles = filtering.on_nodes(filtering.start), np.flatnonzero(problem.angles)
+            start, angles = filtering.on_nodes(filtering.start), observer.sensors.unread_angles
             start(memory, observer.tuning, prior, observer.unknowns.covariance, n, angles, sense)
         else:
             after = self._advance(unknown[:n], t - problem.task.dt, tape, self._theta(unknown))

@@ -106,16 +106,9 @@ def start(
         sense: Gives the innovations and their readings' slopes, shape (sensor, unknown), at an estimate.
     """
 
-    def usable(estimate: np.ndarray) -> list[tuple[Any, np.ndarray, float]]:
-        rows = zip(*sense(estimate), tuning.variance, strict=True)
-        kept = [(less(e * e + h @ h, HUGE**2), e, h, r) for e, h, r in rows]
-        return [(where(ok, e, 0.0), np.array([where(ok, a, 0.0) for a in h]), r) for ok, e, h, r in kept]
-
     def misfit(estimate: np.ndarray) -> Any:
-        return sum(
-            where(less(e * e, HUGE**2), e * e / r, 0.0)
-            for e, r in zip(sense(estimate)[0], tuning.variance, strict=True)
-        )
+        squares = sense(estimate)[0] ** 2
+        return sum(where(less(e, HUGE**2), e / r, 0.0) for e, r in zip(squares, tuning.variance, strict=True))
 
     prior, covariance = prior.astype(memory.estimate.dtype), covariance.astype(memory.estimate.dtype)
     for i in angles:  # From the wrong side of a circle, a gradient leads nowhere.
@@ -124,20 +117,33 @@ def start(
             trial[i] = trial[i] + math.pi / 2
             better = less(value := misfit(trial), least)
             prior[i], least = where(better, trial[i], prior[i]), where(better, value, least)
-    # A prior that the readings contradict is widened until they no longer do.
-    widening, seen = 1.0, 0.0
-    for e, h, r in usable(prior):
+    innovations, slopes = _usable(*sense(prior))
+    widening = 1.0  # A prior that the readings contradict is widened until they no longer do.
+    for e, h, r in zip(innovations, slopes, tuning.variance, strict=True):
         widening = _clip(e * e / (h @ covariance @ h + r), widening, HUGE)
-        seen = seen + h @ h
     covariance[:n, :n] = covariance[:n, :n] * widening
-    estimate = prior
-    for _ in range(FIRST_ITERATIONS):
-        change, memory.covariance[:] = 0 * prior, covariance
-        for e, h, r in usable(estimate):
-            update(change, memory.covariance, h, e + h @ (estimate - prior - change), r, 0 * prior)
-        estimate = prior + change
-    memory.estimate[:], memory.age[0], memory.level[0] = estimate, less(0.0, seen), tuning.levels[1]
+    memory.age[0], memory.level[0], change = less(0.0, (slopes * slopes).sum()), tuning.levels[1], 0 * prior
+    for count in range(FIRST_ITERATIONS):
+        if count:
+            innovations, slopes = _usable(*sense(prior + change))
+        innovations, change, memory.covariance[:] = innovations + slopes @ change, 0 * prior, covariance
+        for e, h, r in zip(innovations, slopes, tuning.variance, strict=True):
+            update(change, memory.covariance, h, e - h @ change, r, prior.copy())
+    memory.estimate[:] = prior + change
     memory.bias[:] = memory.scatter[:] = memory.misses[:] = 0.0
+
+
+@jit
+def _usable(innovations: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same arrays, with zeros for each reading that is missing or has no slope that is finite."""
+    for j in range(len(slopes)):
+        size = innovations[j] * innovations[j]
+        for slope in slopes[j]:
+            size = size + slope * slope
+        innovations[j] = where(less(size, HUGE**2), innovations[j], 0.0)
+        for i in range(slopes.shape[1]):
+            slopes[j, i] = where(less(size, HUGE**2), slopes[j, i], 0.0)
+    return innovations, slopes
 
 
 @jit

@@ -24,6 +24,7 @@ class Sensors:
     Attributes:
         names, nodes, columns: Each sensor's formula, its node, and its place among the measures.
         periodic: Shape (sensor,): which are angles, whose innovations go the short way round.
+        unread_angles: The places in the state of the angles that no sensor gives directly.
         variance: Shape (sensor,), of their noise.
         reach: Shape (sensor,): twice as far as the model was seen to move each reading in one period.
     """
@@ -35,6 +36,9 @@ class Sensors:
         self.names, self.nodes = tuple(measures[i] for i in self.columns), [nodes[i] for i in self.columns]
         self._given = {text: i for i, text in enumerate(measures) if text in problem.given}
         self.periodic = np.array([_is_angle(text, problem.system.angles) for text in self.names], bool)
+        self.unread_angles = [
+            i for i in np.flatnonzero(problem.angles).tolist() if problem.field.x[i] not in self.nodes
+        ]
 
         before, after = (self._probed(self.nodes, x) for x in (probe.x, probe.after))
         moves = np.abs(after - before)
