@@ -74,7 +74,7 @@ def _heater(job: Row, quick: bool) -> Row:
 
 
 def _simc(tau: float, theta: float, lag: float, dt: float) -> Callable[[np.ndarray], np.ndarray]:
-    """PI by Skogestad's rules from the true constants, with the half rule and τ_c = θ. It stops integrating at a limit."""
+    """PI by the SIMC rules, with the half rule and τ_c = θ. It stops integrating at a limit."""
     tau, theta, integral = tau + lag / 2, theta + lag / 2 + dt / 2, np.zeros(1)
     gain, reset = tau / (2 * GAIN * theta), min(tau, 8 * theta)
 
@@ -160,11 +160,11 @@ def render(rows: list[Row]) -> str:
             )
     header = ["time constant, dead time, lag [s]", "noise [K]", "gain factor", "offset [K]", "peak [K]"]
     text = (
-        f"**Heaters.** A first-order formula is fitted, with default settings, to a log of a heater that also has a dead "
-        f"time and a lagging sensor. MPC then heats it from 20 to {SET_POINT} °C with a limit 1 K higher, after its gain "
-        f"has changed by 20%. Halfway, a load worth {-LOAD} K of cooling sets in. The peer is a PI loop with "
-        "anti-windup, tuned by the SIMC rules from the true constants of the log. The last columns are MPC's integrated "
-        "absolute error over the PI loop's; over the whole run, most of it is the climb at full power.\n\n"
+        "**Heaters.** A first-order formula is fitted, with default settings, to a log of a heater that also has a "
+        f"dead time and a lagging sensor. MPC then heats it from 20 to {SET_POINT} °C with a limit 1 K higher, after "
+        f"its gain has changed by 20%. Halfway, a load worth {-LOAD} K of cooling sets in. The peer is a PI loop "
+        "with anti-windup, tuned by the SIMC rules from the true constants of the log. The last columns are MPC's "
+        "integrated absolute error over the PI loop's; over the whole run, most of it is the climb at full power.\n\n"
         + table([*header, "after the load", "whole run"], lines)
     )
     carts = [[row["mass"], f"{row['kept']} of {row['episodes']}", row["gap"]] for row in rows if row["plant"] == "cart"]
@@ -175,9 +175,9 @@ def render(rows: list[Row]) -> str:
     )
     for row in (row for row in rows if row["plant"] == "arm"):
         text += (
-            f"\n\n**A six-joint arm** is moved to a pose from noisy angles alone, with a period of 10 ms. The default "
-            f"horizon is {row['horizon']:.2g} s. Over five episodes a step, with its filter, takes {1e3 * row['mean']:.2g} "
-            f"ms of processor time on average and {1e3 * row['slowest']:.2g} ms at the most. After 2 s no joint is off by "
-            f"over {row['error']:.1g} rad."
+            "\n\n**A six-joint arm** is moved to a pose from noisy angles alone, with a period of 10 ms. The default "
+            f"horizon is {row['horizon']:.2g} s. Over five episodes a step, with its filter, takes "
+            f"{1e3 * row['mean']:.2g} ms of processor time on average and {1e3 * row['slowest']:.2g} ms at the most. "
+            f"After 2 s no joint is off by over {row['error']:.1g} rad."
         )
     return text

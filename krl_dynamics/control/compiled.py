@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,7 +52,7 @@ class Compiled:
 
         With `times`, the program repeats, and its first `carried` outputs become its first inputs.
         """
-        shapes = [getattr(column, "shape", ()) for column in columns]
+        shapes: list[Any] = [getattr(column, "shape", ()) for column in columns]
         rows, start = np.empty((max(shape[0] if len(shape) == 2 else 1 for shape in shapes), self.inputs)), 0
         for column, shape in zip(columns, shapes, strict=True):
             end = start + (shape[-1] if shape else 1)

@@ -99,7 +99,7 @@ class Record:
         problem, eq, groups = self.problem, self.problem.equations, self.groups
         gusts = dict(zip(problem.task.process_noise, groups["noise"][len(problem.task.noise) :], strict=True))
         pushes = [gusts.get(name, ZERO) for name in problem.system.state]
-        field, works = varied(eq, rates=list(np.add(eq.rates, pushes))), variables("work", len(self._works))
+        field, works = varied(eq, rates=list(np.array(eq.rates) + pushes)), variables("work", len(self._works))
         if eq.energy is not None:
             *powers, explicit = power_of(eq)[:4]
             powers += [explicit + dot(gradient(eq.energy, eq.x), pushes), ZERO]

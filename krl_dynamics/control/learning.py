@@ -120,7 +120,13 @@ def collect(
         observation, _ = env.reset(
             seed=int(generator.integers(2**31, 2**32))
         )  # Clear of the seeds that people score on.
-        values, inputs, total, held, actuator = [bridge.read(observation)], [], 0.0, 0, Actuator(problem)
+        values, inputs, total, held, actuator = (
+            [bridge.read(observation)],
+            list[np.ndarray](),
+            0.0,
+            0,
+            Actuator(problem),
+        )
         if agent:
             agent.reset()
         ended = False

@@ -37,6 +37,9 @@ class LQR(Controller):
         poles: The closed loop's eigenvalues over one control period; all lie within the unit circle.
     """
 
+    target: np.ndarray  # The goal, its input, and their multipliers.
+    constants: np.ndarray  # Of `law`.
+    _designed: np.ndarray  # The parameters for which the gain was worked out.
     _memory: tuple[str, ...] = ("target", "constants", "gain", "value", "poles", "_designed")
 
     @one_thread()
@@ -56,7 +59,7 @@ class LQR(Controller):
         # The goal stays as near to the first as it can, unless the task's cost can say where it should be.
         self._distance = variables("distance", n * (n + 1))
         offset = np.array(problem.field.x) - self._distance[:n]
-        nearness = offset @ np.reshape(self._distance[n:], (n, n)) @ offset
+        nearness = offset @ np.array(self._distance[n:]).reshape(n, n) @ offset
         self._target = Target(self.probe, problem.cost if goal is None and bowl else nearness, self._distance)
         self._costs, self._nearness = weights, np.concatenate([x, weights[:n, :n].ravel()])
         self._rates = problem.compile(
@@ -105,7 +108,7 @@ class LQR(Controller):
     def _matrices(self) -> np.ndarray:
         """The variables of the gain, above those of the value."""
         size = len(self.stage.z)
-        return np.reshape(variables("matrices", size * (len(self.problem.u) + size)), (-1, size))
+        return np.array(variables("matrices", size * (len(self.problem.u) + size))).reshape(-1, size)
 
     def _offset(self, goal: list[Node], u_goal: list[Node]) -> np.ndarray:
         return np.array(difference(self.problem, self.stage.z, self.stage.holding(goal, u_goal)))

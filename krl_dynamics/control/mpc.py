@@ -79,7 +79,7 @@ class MPC(Controller):
         if depends_on([problem.cost], problem.field.x):
             rest = Equilibria(self.probe).cheapest(0.0, given[: len(problem.given)])
             if rest is not None:
-                self._planner.anchor_at(*np.split(rest, [len(problem.field.x)]), given)
+                self._planner.anchor_at(rest[: len(problem.field.x)], rest[len(problem.field.x) :], given)
         self._warm_up()
 
     def reset(self, u: Any = None) -> None:
@@ -140,7 +140,7 @@ def _check(arguments: dict[str, Any], dt: float) -> None:
         value = arguments[name]
         if value is None and name in ("effort", "horizon", "budget"):
             continue
-        if not isinstance(value, kind) or not least <= value <= most:
+        if not isinstance(value, kind) or not least <= arguments[name] <= most:
             what = "a whole number" if kind is Integral else "a number"
             raise KRLError(f"{name} must be {what} from {least:g} to {most:g}; got {value!r}.")
     if not isinstance(arguments["search"], bool | None):

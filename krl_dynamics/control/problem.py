@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -128,7 +128,7 @@ class Problem:
         """What it costs to terminate with that many steps left, where a step may cost as much as `worst`."""
         return self._termination_cost if self.task.termination_cost else apply("max", self.cost, worst) * left
 
-    def row(self, u: Sequence[Any], references: Sequence[Any] | np.ndarray) -> list[Any]:
+    def row(self, u: Iterable[Any], references: Sequence[Any] | np.ndarray) -> list[Any]:
         """All of the system's inputs, from the controlled ones and the values of what is `given`."""
         values = [*u, *references[len(references) - len(self.measured) :]]
         return [values[i] for i in np.argsort([*self.controlled, *self.measured])]
@@ -171,6 +171,10 @@ class Problem:
             lambda: ([*field.x, field.t, *self.u, *field.theta], self.on_schedule(self.steady(nodes))),
         )
 
+    def tape(self, rows: int) -> np.ndarray:
+        """Variables for the system's inputs in some periods, shape (period, input), oldest first."""
+        return np.array(variables("tape", rows * len(self.system.inputs))).reshape(rows, -1)
+
     def sampled(self, rows: int, lanes: int = LANES) -> Compiled:
         """One substep along a tape of the system's inputs, oldest first, which moves on at the end of each period.
 
@@ -178,11 +182,11 @@ class Problem:
         a steady input, and may be held for any period; a longer one is for the task's.
         """
         field, (index, count, period) = self.field, variables("substep", 3)
-        durations = self.dead_times * (rows > 1)
+        durations = (self.dead_times * (rows > 1)).tolist()
 
         def build() -> tuple[list[Node], list[Node]]:
-            tape = np.reshape(variables("tape", rows * len(self.system.inputs)), (rows, -1))
-            step = SampledStep(field, self.task.dt if rows > 1 else period, tape[self.depth :: -1], durations)
+            tape = self.tape(rows)
+            step = SampledStep(field, self.task.dt if rows > 1 else period, tape[self.depth :: -1].tolist(), durations)
             over = less(count, index + 1.5)
             moved = [where(over, new, old) for new, old in zip([*tape[1:].flat, *tape[-1]], tape.flat, strict=True)]
             after = [*step.substep(field.t, field.x, index, count), where(over, 0, index + 1), field.t + over * period]
@@ -264,7 +268,7 @@ class Problem:
     def _disturbed(self) -> Field:
         eq, gains = self.equations, dict(zip(self.controlled, self.errors, strict=False))
         scaled = {u: u * (1 + gains[source]) for u, source in zip(eq.u, eq.sources, strict=True) if source in gains}
-        rates = np.add(substitute(eq.rates, scaled), self.errors[len(gains) :])
+        rates = np.array(substitute(eq.rates, scaled)) + self.errors[len(gains) :]
         return varied(eq, theta=[*eq.theta, *self.errors], rates=list(rates))
 
     def _course(self, name: str) -> Node:

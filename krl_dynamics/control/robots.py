@@ -61,8 +61,8 @@ def observed_joints(env: gymnasium.Env[Any, Any], system: System) -> dict[str, s
     seen, positions, velocities = (np.array(column).T for column in zip(*rows, strict=True))
 
     def entry(values: np.ndarray) -> str | None:
-        matches = np.flatnonzero(np.isclose(seen, values, rtol=1e-6, atol=0).all(1)) if np.ptp(values) else []
-        return f"obs[{matches[0]}]" if len(matches) else None
+        matches = np.flatnonzero(np.isclose(seen, values, rtol=1e-6, atol=0).all(1))
+        return f"obs[{matches[0]}]" if len(matches) and np.ptp(values) else None
 
     found = {}
     for name, values in zip((*system.coordinates, *system.velocities), (*positions, *velocities), strict=True):

@@ -5,8 +5,9 @@ left of each dead time, and what a move is measured from, becomes further states
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -109,7 +110,7 @@ class Stage:
         """The entries of z after x, from an actuator's tape whose row `due` takes the present command."""
         return [tape[due - age, self.problem.controlled[i]] for i, age in self.remembered]
 
-    def holding(self, x: Sequence, u: Sequence) -> list:
+    def holding(self, x: Iterable[Any], u: Sequence[Any] | np.ndarray) -> list[Any]:
         """z where the inputs have long been held."""
         return [*x, *(u[i] for i, _ in self.remembered)]
 

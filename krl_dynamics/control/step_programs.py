@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from krl_dynamics.base.errors import KRLError
-from krl_dynamics.base.graph import Node, Program, apply, constant, jacobian, variables
+from krl_dynamics.base.graph import Node, Program, apply, constant, gradient, variables
 from krl_dynamics.base.graph.formulas import wrap
 from krl_dynamics.base.graph.node import less, substitute, where
 from krl_dynamics.control.actuator import Actuator
@@ -80,7 +80,7 @@ class _Tracer:
         coming = [[where(known[i], told[i], each[i] + shifts[i]) for i in range(len(told))] for each in courses]
 
         old_tape = old_tape.reshape(actuator.tape.shape)
-        tape, last = np.vstack([old_tape[1:], old_tape[-1:]]), old_tape[-1, problem.controlled]
+        tape, last = np.vstack([old_tape[1:], old_tape[-1:]]), list(old_tape[-1, problem.controlled])
         for column, i in zip(problem.measured, range(first, len(told)), strict=True):
             tape[actuator.now :, column] = [each[i] for each in coming]
             tape[: actuator.now, column] = [where(count, old, coming[0][i]) for old in tape[: actuator.now, column]]
@@ -91,13 +91,14 @@ class _Tracer:
         arguments, outputs = self.controller.law()
         fixed = [*self.design["constants"], *self.controller.settings]
         values = [*x, *stage.earlier(tape, actuator.due), t + stage.lead * dt, *coming[-1], *theta, *target, *fixed]
-        wanted, moved = np.split(np.array(_bound(outputs, arguments, values)), [len(last)])
+        decided = _bound(outputs, arguments, values)
+        wanted, moved = decided[: len(last)], decided[len(last) :]
 
         ready = flat[0]
         wanted = [where(less(apply("abs", a), FINITE), a, b) for a, b in zip(wanted, problem.rest, strict=True)]
         u = self._nearest(problem.limited([where(ready, a, b) for a, b in zip(wanted, last, strict=True)], last))
         tape[actuator.due :, problem.controlled] = u
-        target = [where(ready, a, b) for a, b in zip(moved, target, strict=True)]
+        target[:] = [where(ready, a, b) for a, b in zip(moved, target, strict=True)]
         return Program([*memory, *readings, *told], [*flat, count + 1, *shifts, *tape.flat, *target, *u])
 
     def _filter(
@@ -113,8 +114,8 @@ class _Tracer:
         read = _bound(outputs, arguments, [*unknown[:n], t, *tape.flat, *references, *self._theta(unknown)])
 
         def at(estimate: np.ndarray, nodes: list[Node]) -> tuple[np.ndarray, np.ndarray]:
-            table = np.column_stack([nodes, jacobian(nodes, unknown)])
-            table = np.reshape(_bound(list(table.flat), unknown, list(estimate)), table.shape)
+            entries = [entry for node in nodes for entry in (node, *gradient(node, unknown))]
+            table = np.array(_bound(entries, unknown, list(estimate))).reshape(len(nodes), -1)
             return table[:, 0], table[:, 1:]
 
         def sense(estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -82,7 +82,7 @@ class Target:
     def _step(self, point: np.ndarray) -> tuple[np.ndarray, Node]:
         """Newton's step, held within the inputs' limits, and its squared length."""
         problem, size, m = self.problem, len(point), self.m
-        inverse, giving, stiffness, weights = np.split(self.constants, np.cumsum([size**2, size * m, m**2]))
+        inverse, giving, stiffness, weights = np.split(np.array(self.constants), np.cumsum([size**2, size * m, m**2]))
         step = -inverse.reshape(size, size) @ substitute(self._conditions, dict(zip(self._own, point, strict=True)))
         wanted = (point + step)[self.n : self.n + m]
         low, high = list(problem.low - wanted), list(problem.high - wanted)

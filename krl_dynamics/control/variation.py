@@ -56,7 +56,7 @@ class Variation:
         eq = problem.equations
         varying = [eq.theta[i] for i, name in enumerate(names) if sizes[i] or name in problem.task.randomize]
         fixed = not depends_on([delay.duration for delay in eq.delays], varying)
-        self.durations = problem.dead_times if fixed else None
+        self.durations = problem.dead_times.tolist() if fixed else None
         self.depth = problem.depth if fixed else depth(eq, np.clip(ends, low, high), problem.task.dt)
 
     def parameters(self, drawn: Sequence[Node]) -> list[Node]:

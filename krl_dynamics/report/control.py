@@ -7,6 +7,7 @@ import numpy as np
 import tomli_w
 from matplotlib.figure import Figure
 
+from krl_dynamics.base.errors import listing
 from krl_dynamics.control.learning import Learned
 from krl_dynamics.control.playing import Episode
 from krl_dynamics.control.task import Task
@@ -24,6 +25,7 @@ def summarize(episodes: Sequence[Episode], task: Task) -> dict[str, Any]:
         np.array([each.total for each in episodes]),
         np.concatenate([each.planning for each in episodes]),
     )
+    statuses = [status for each in episodes for status in each.statuses]
     return {
         "mean_return": returns.mean(),
         "standard_error": returns.std(ddof=1) / len(returns) ** 0.5 if len(returns) > 1 else None,
@@ -31,12 +33,16 @@ def summarize(episodes: Sequence[Episode], task: Task) -> dict[str, Any]:
         "lengths": [len(each.rewards) for each in episodes],
         "terminated": [each.terminated for each in episodes],
         "planning_seconds": {"mean": planning.mean(), "longest": planning.max()},
+        "steps": len(statuses),
+        "overruns": sum(status.overrun for status in statuses),
+        "infeasible_steps": sum(not status.feasible for status in statuses),
+        "violated": sorted({text for status in statuses for text in status.violations}),
         "task": task.to_dict(),
     }
 
 
 def verdict(summary: dict[str, Any]) -> str:
-    """A summary in two or three sentences."""
+    """A summary in a few sentences."""
     count, error, mean = len(summary["returns"]), summary["standard_error"], summary["planning_seconds"]["mean"]
     text = f"The return is {summary['mean_return']:.4g}."
     if error is not None:
@@ -44,7 +50,11 @@ def verdict(summary: dict[str, Any]) -> str:
     if ended := sum(summary["terminated"]):
         text += f" {ended} of {count} ended before the time limit."
     share = mean / summary["task"]["dt"]
-    return f"{text} A decision takes {1e3 * mean:.2g} ms, which is {share:.1%} of the control period."
+    if summary["infeasible_steps"]:
+        what = f"met {listing(summary['violated'])}" if summary["violated"] else "was finite"
+        text += f" In {summary['infeasible_steps']:,} of {summary['steps']:,} steps, no plan {what}."
+    text += f" A decision takes {1e3 * mean:.2g} ms, which is {share:.1%} of the control period."
+    return text + (f" {summary['overruns']:,} of {summary['steps']:,} came late." if summary["overruns"] else "")
 
 
 def episode_table(episodes: Sequence[Episode], model: Model, seeds: Sequence[int]) -> dict[str, np.ndarray]:
@@ -80,7 +90,7 @@ def episodes_figure(episodes: Sequence[Episode], model: Model, task: Task) -> Fi
         for ax, values in zip(axes[len(names) :], [*episode.u.T[: len(inputs)], episode.rewards], strict=True):
             ax.plot(episode.t, np.append(values, values[-1]), drawstyle="steps-post", **style)
     for ax, name in zip(axes[len(names) :], inputs, strict=False):
-        for limit in task.limits[name]:
+        for limit in task.limits.get(name, ()):
             ax.axhline(limit, color=plots.CYCLE[1], linewidth=0.9, linestyle=(0, (4, 2)), label="limit")
     for ax, label in zip(axes, labels, strict=True):
         ax.set_ylabel(label[:18])

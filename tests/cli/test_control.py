@@ -30,6 +30,17 @@ def test_options_alone_make_a_task_and_the_plant_may_differ(run_krl, tmp_path):
     assert end["q"] == pytest.approx(1, abs=1e-4) and end["u"] == pytest.approx(1.5 * end["q"], rel=1e-3)
 
 
+def test_constraints_and_a_measured_input_reach_the_summary(run_krl, tmp_path):
+    (tmp_path / "room.toml").write_text('inputs = ["w", "u"]\nrates = { x = "w + delay(u, 0.3) - x" }\n')
+    (task := tmp_path / "task.toml").write_text(
+        'dt = 0.2\ncost = "(x - 2)**2"\nmeasured = ["w"]\nsteps = 30\nstart.x = 2\n'
+    )
+    options = "--limit", "u=0,3", "--constraint", "x <= 1", "--budget", 0.1, "--episodes", 1, "--out", tmp_path / "out"
+    code, out, _ = run_krl("control", tmp_path / "room.toml", "--task", task, "--no-animate", *options)
+    assert code == 0 and "no plan met x <= 1" in " ".join(out.split())
+    assert pd.read_csv(tmp_path / "out/episodes.csv")["x"].iloc[-1] == pytest.approx(1, abs=1e-3)
+
+
 def test_the_loop_learns_an_environment(run_krl, tmp_path):
     options = "--env", "KRL/Spring-v0", "--variable", "q=obs[0]", "--variable", "q_dot=obs[1]", "--residual", "none"
     more = "--rounds", 1, "--steps", 60, "--episodes", 1, "--no-animate", "--out", tmp_path, "--json"

@@ -6,6 +6,7 @@ import pytest
 from scipy.signal import cont2discrete
 
 import krl_dynamics as krl
+from tests.control.rigs import heater
 
 PENDULUM, SPRING = krl.Model("pendulum"), krl.Model("spring")
 
@@ -19,6 +20,14 @@ def test_linearize_matches_the_equations_and_scipy():
     held = cont2discrete((A, B, np.eye(2), 0 * B), 0.1)
     for ours, theirs in zip(krl.linearize(model, [1.0, 0.5], [0.25], dt=0.1), held, strict=False):
         assert ours == pytest.approx(theirs)
+
+
+def test_linearize_completes_a_state_at_rest_and_refuses_to_sample_a_dead_time():
+    linear = krl.linearize(heater(), [60], [0.5])
+    assert pytest.approx(np.array([[-1 / 80, 0, 1], [1 / 8, -1 / 8, 0]])) == np.hstack(list(linear))
+    assert linear.drift == pytest.approx([0, 0])
+    with pytest.raises(krl.KRLError, match="state_space"):
+        krl.linearize(heater(), [60], [0.5], dt=1)
 
 
 def test_lqr_finds_the_goal_and_its_gain_is_the_limit_of_value_iteration():

@@ -1,4 +1,4 @@
-"""Environments of models with dead time, sensors, events and a fit's uncertainty, and of tasks with more than a cost."""
+"""Environments with dead time, sensors, events, measured inputs and a fit's uncertainty."""
 
 import numpy as np
 import pytest
@@ -23,7 +23,9 @@ def test_a_dead_time_and_a_lagging_sensor_follow_the_closed_form(randomize):
         assert env.reset(seed=seed, options={"state": [20]})[0] == [20] and env.state.tolist() == [20, 20]
         readings, temperatures = zip(*((env.step([1])[0][0], env.state[0]) for _ in range(20)), strict=True)
         expected = 20 + step_response(2 * np.arange(20), env.parameters["theta"])
-        assert np.array([temperatures, readings]) == pytest.approx(expected, abs=1e-4)
+        assert np.array([temperatures, readings]) == pytest.approx(
+            expected, abs=1e-3
+        )  # A step may err by 1e-5 of the range.
 
 
 def test_a_measured_input_is_observed_but_no_action_and_moves_and_violations_are_counted():

@@ -9,7 +9,7 @@ import numpy as np
 from krl_dynamics.base.arrays import to_numpy
 from krl_dynamics.base.errors import KRLError, check_choice
 from krl_dynamics.base.formula import parse_formula
-from krl_dynamics.base.graph import Node, depends_on, gradient, variable, variables
+from krl_dynamics.base.graph import Node, depends_on, gradient, variable
 from krl_dynamics.base.graph.node import substitute
 from krl_dynamics.control.probe import Probe
 from krl_dynamics.control.problem import JUST_BEFORE
@@ -33,7 +33,7 @@ class Sensors:
         self.probe, self.measures, problem = probe, tuple(measures), probe.problem
         nodes = [problem.reading(text) for text in measures]
         self.columns = np.flatnonzero([depends_on([node], problem.field.x) for node in nodes])
-        self.names, self.nodes = tuple(measures[i] for i in self.columns), [nodes[i] for i in self.columns]
+        self.names, self.nodes = tuple(self.measures[i] for i in self.columns), [nodes[i] for i in self.columns]
         self._given = {text: i for i, text in enumerate(measures) if text in problem.given}
         self.periodic = np.array([_is_angle(text, problem.system.angles) for text in self.names], bool)
         self.unread_angles = [
@@ -71,7 +71,7 @@ class Sensors:
     def program(self) -> tuple[list[Node], list[Node]]:
         """The readings, of (x, t, the tape of inputs until t, references, theta)."""
         problem, field = self.probe.problem, self.probe.problem.field
-        tape = np.reshape(variables("tape", (problem.depth + 1) * len(problem.system.inputs)), (problem.depth + 1, -1))
+        tape = problem.tape(problem.depth + 1)
         inputs = SampledStep(field, problem.task.dt, list(tape[::-1]), list(problem.dead_times)).inputs(JUST_BEFORE)
         acted = {old: new for old, new in zip(field.u, inputs, strict=True) if old not in problem.references}
         nodes = substitute(self.nodes, acted | dict.fromkeys(problem.moves, ZERO))

@@ -138,8 +138,8 @@ class Planner:
             self._constants[0][:2] = self._constants[1][:2] = [[0.0], [SEARCH_STIFFNESS]]
         batch = rounds if clock.deadline == math.inf else 1
         for done in range(batch, rounds + 1, batch):
-            sweeps, settings = (self._forward, self._backward), (self.setup.scale, batch, self.best, done == batch)
-            self.best = improve(*sweeps, self.population, first, schedule, self._guide, *settings)
+            given = self._forward, self._backward, self.population, first, schedule, self._guide, self.setup.scale
+            self.best = improve(*given, batch, self.best, done == batch)
             if clock.late():
                 break
         return done
@@ -149,13 +149,10 @@ class Planner:
     ) -> tuple[int, np.ndarray]:
         """The iterations taken on the best plan, and what its forward pass carried to the end."""
         plans, result = self.population.plans, np.empty_like(first)
-        for count in range(1, iterations + 1):
-            if (
-                refine(self._refiner, self._forward, plans, self.best, first, schedule, covariances, result)
-                or clock.late()
-            ):
-                break
-            covariances = _AS_THEY_ARE
+        count, settled = 0, False
+        while not settled and count < iterations:
+            settled = refine(self._refiner, self._forward, plans, self.best, first, schedule, covariances, result)
+            count, settled, covariances = count + 1, clock.late() or settled, _AS_THEY_ARE
         return count, result
 
     def _violation(self, result: np.ndarray) -> float:

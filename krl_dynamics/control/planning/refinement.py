@@ -150,7 +150,7 @@ def linearise(refiner: Refiner, plans: np.ndarray, lane: int, schedule: np.ndarr
 
 @jit
 def _back_off(program: Quadratic, soft: int, schedule: np.ndarray, covariances: np.ndarray) -> None:
-    """Set each constraint's back-off: for the state's uncertainty, and for its bulge between rows that lie far apart."""
+    """Set each constraint's back-off: for the state's uncertainty, and for its bulge between distant rows."""
     rows, at = len(schedule), schedule.shape[1] - soft
     for j in range(soft):
         periods, before = 0, -np.inf

@@ -97,7 +97,7 @@ class _Work:
     ) -> tuple[Grid, tuple[int, int], tuple[int, int]]:
         """The best grid for which there is time, and the rounds and iterations that then fit."""
         problem, grids = self.probe.problem, list(self._grids(steps, shorten))
-        ways = [search]
+        ways = [bool(search)]
         if search is None:
             large = self._backward(grids[0]) > MAX_SEARCHED
             ways = [False] if large or _convex(self.probe) else [True, False]
