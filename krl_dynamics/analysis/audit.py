@@ -11,6 +11,7 @@ from torch import Tensor
 from krl_dynamics.analysis.evaluator import evaluator
 from krl_dynamics.analysis.retrace import Retrace, Steps, input_rates
 from krl_dynamics.analysis.track import Track
+from krl_dynamics.base.display import Plottable, frame_of
 from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.graph import Node, depends_on, gradient, ordered, variable
 from krl_dynamics.base.graph.node import substitute
@@ -22,6 +23,8 @@ from krl_dynamics.physics.mechanics import dot
 from krl_dynamics.simulation.rollout import Rollout
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from krl_dynamics.fitting.result import Fit
 
 _WORKS = ("input_work", "dissipated", "residual_work", "explicit_work")
@@ -29,7 +32,7 @@ _LATER = variable("later")
 
 
 @dataclass(frozen=True, eq=False)
-class EnergyAudit:
+class EnergyAudit(Plottable):
     """An energy balance. Each term has shape (..., time) and the energy's unit, and is summed from the start:
 
     energy − energy[0] = input_work − dissipated + residual_work + explicit_work + integrator_error
@@ -44,6 +47,12 @@ class EnergyAudit:
     integrator_error: Tensor  # The remainder. For a measured run, read it as `unexplained`.
     rate: Tensor  # dH/dt by the model's equations at each sample, with the inputs held; not summed.
     measured: bool  # Whether the states came from a measured run.
+
+    _figure = "energy.audit_figure"
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each time, with the energy, each term and the energy's rate."""
+        return frame_of(self.t, {"energy": self.energy, **self.terms(), "dH/dt": self.rate})
 
     @property
     def unexplained(self) -> Tensor:

@@ -11,19 +11,35 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import serialize
 from numba.core.caching import NullCache
+from numba.core.ccallback import CFunc
 from numba.core.compiler import CompileResult
 
 from krl_dynamics.base import cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Numba's own threads do not survive a fork, and full fastmath would make isfinite(nan) true.
+_OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
 
 
 def jit(function: Function) -> Function:
     """Compile on first use. Division by zero gives inf or NaN, as in NumPy."""
-    # Numba's own threads do not survive a fork, and full fastmath would make isfinite(nan) true.
-    dispatcher: Any = numba.njit(function, nogil=True, fastmath={"contract"}, error_model="numpy")
+    dispatcher: Any = numba.njit(function, nogil=True, **_OPTIONS)
     dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
+
+
+def inner(function: Function) -> Function:
+    """A function that only compiled code calls. It compiles sooner, since it needs no way in from Python."""
+    return cast(Function, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS))
+
+
+@memoize
+def c_function(function: Callable[..., None], *arguments: Any) -> CFunc:
+    """The function compiled for those Numba types, with an `address` that compiled code or ctypes can call."""
+    compiled = CFunc(function, (arguments, numba.void), locals={}, options=dict(_OPTIONS))
+    compiled._cache = _Cache(function)
+    compiled.compile()
+    return compiled
 
 
 class _Cache(NullCache):

@@ -56,7 +56,6 @@ def command(
     from krl_dynamics.analysis.track import Track
     from krl_dynamics.report import motion, plots
     from krl_dynamics.report.animation import gif
-    from krl_dynamics.report.page import Page
 
     terminal, files = Terminal(json, quiet), dict[str, Any]()
     with terminal.progress("Simulating") as update:
@@ -81,11 +80,7 @@ def command(
         files["rollout.csv"] = csv_text(simulation.table(dict(zip(nodes, values.transpose(2, 0, 1), strict=True))))
         figure = motion.rollout_figure(path, show or (), runs[0] if runs else None, simulation.labels())
         files["rollout.png"] = plots.png(figure)
-        page = Page(f"Simulation of {system.name}", simulation.how)
-        page.notes(simulation.notes)
-        page.section("Motion")
-        page.figure(figure)
-        page.figure(motion.portrait_figure(path, plane or motion.usual_plane(system)), "A dot marks the start.")
+        page = simulation.page(figure, plane)
         summary = {
             **simulation.summary(),
             "end": dict(zip(nodes, values[:, -1].T.reshape(len(nodes), *path.ok.shape), strict=True)),

@@ -21,6 +21,16 @@ def named_tensors(module: nn.Module, prefix: str = "") -> list[tuple[str, Tensor
     return items
 
 
+def has_derivative(values: Array) -> bool:
+    """Whether autograd follows these numbers, in reverse mode or in forward mode."""
+    return isinstance(values, Tensor) and ((values.requires_grad and torch.is_grad_enabled()) or has_tangent(values))
+
+
+def has_tangent(values: Array) -> bool:
+    """Whether these numbers carry a forward-mode derivative."""
+    return isinstance(values, Tensor) and torch.autograd.forward_ad.unpack_dual(values).tangent is not None
+
+
 def as_array(values: Array) -> np.ndarray:
     """The same numbers in NumPy, where they may share their memory."""
     if isinstance(values, np.ndarray):

@@ -14,7 +14,7 @@ from krl_dynamics.fitting.record import Record
 from krl_dynamics.fitting.slopes import program_for, ramped_rates
 from krl_dynamics.fitting.windows import Windows
 from krl_dynamics.simulation.holds import value_at
-from krl_dynamics.simulation.job import HUGE
+from krl_dynamics.simulation.status import HUGE
 from krl_dynamics.simulation.methods import RK4
 
 NUDGE = 1e-5  # Of a state's size. It stays clear of round-off in a module of single precision.

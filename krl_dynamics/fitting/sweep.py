@@ -6,7 +6,7 @@ import numpy as np
 
 from krl_dynamics.base.jit import jit
 from krl_dynamics.simulation.compiled.kernel import call
-from krl_dynamics.simulation.job import HUGE
+from krl_dynamics.simulation.status import HUGE
 from krl_dynamics.simulation.methods import RK4
 
 A = np.array([[*row, *[0.0] * (4 - len(row))] for row in (*RK4.a, RK4.b)])  # The last row ends the step.

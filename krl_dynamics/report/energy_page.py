@@ -89,10 +89,20 @@ class EnergyReport:
 
     def files(self) -> dict[str, bytes | str]:
         """The page and the pictures, by file name."""
-        _, audit, row, drifts = self._runs[self._worst]
-        poor = not self._records[self._worst]["remainder_share"] < (0.1 if audit.measured else 1e-3)
-        page = Page(f"Energy audit of {self.system}", self.subtitle, self.verdict, "warning" if poor else "good")
+        _, audit, row, _ = self._runs[self._worst]
         files: dict[str, bytes | str] = {"energy.png": plots.png(energy.audit_figure(audit, row))}
+        if self.trials:
+            studies = zip(("by_step", "equal_cost"), self.trials, strict=True)
+            rows = [{"study": key, **_record(one)} for key, trials in studies for one in trials]
+            files |= {"methods.csv": csv_text(rows), "methods.png": plots.png(energy.methods_figure(*self.trials))}
+        return {**files, "report.html": self.page().html()}
+
+    def page(self) -> Page:
+        """The whole report."""
+        _, audit, _, drifts = self._runs[self._worst]
+        poor = not self._records[self._worst]["remainder_share"] < (0.1 if audit.measured else 1e-3)
+        title = f"Energy audit of {self.system}" if self.system else "Energy audit"
+        page = Page(title, self.subtitle, self.verdict, "warning" if poor else "good")
         page.notes(self.notes)
         balance, *others = self.tables().items()
         page.section(
@@ -110,20 +120,21 @@ class EnergyReport:
         page.section("Rate of change", "Equations that conserve energy put all of the left histogram at zero.")
         page.figure(energy.rate_figure(audit))
         if self.trials:
-            figure = energy.methods_figure(*self.trials)
             page.section(others[1][0], "Cost is evaluations of the field, with an implicit method's iterations.")
             page.table(*others[1][1])
-            page.figure(figure)
-            studies = zip(("by_step", "equal_cost"), self.trials, strict=True)
-            files["methods.csv"] = csv_text(
-                [{"study": key, **_record(one)} for key, trials in studies for one in trials]
-            )
-            files["methods.png"] = plots.png(figure)
-        return {**files, "report.html": page.html()}
+            page.figure(energy.methods_figure(*self.trials))
+        return page
 
     @property
     def _worst(self) -> int:
         return int(np.argmax([record["remainder_share"] for record in self._records]))
+
+
+def audit_page(audit: EnergyAudit) -> Page:
+    """The report of an audit that was made in Python."""
+    report = EnergyReport("", f"{float(audit.t[-1] - audit.t[0]):.6g} s", ())
+    report.add(audit, (), [f"run {row + 1}" for row in range(audit.energy[..., 0].numel())])
+    return report.page()
 
 
 def _record(trial: Trial) -> dict[str, Any]:

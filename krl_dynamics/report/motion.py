@@ -26,7 +26,7 @@ def rollout_figure(
     Args:
         labels: What to call each row of a batch.
     """
-    track, system = Track.of(path), path.model.system
+    track, system, show = Track.of(path), path.model.system, [show] if isinstance(show, str) else show
     names = [*system.coordinates, *system.velocities] if system.mechanical else list(system.state)
     if len(names) > _MOST_PANELS:
         names = list(system.coordinates or system.state)

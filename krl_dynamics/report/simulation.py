@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
+from krl_dynamics.report import motion
+from krl_dynamics.report.page import Page
 from krl_dynamics.simulation.rollout import Rollout
 
 MOST_LINES = 20  # Of a table on a page or the terminal; the files have all.
@@ -34,6 +37,16 @@ class Simulation:
             ", ".join(f"{name}={values[row]:.4g}" for name, values in self.varied.items())
             for row in range(self.path.ok.numel())
         ]
+
+    def page(self, figure: Figure, plane: Sequence[str] | None = None) -> Page:
+        """The opening of the report: the `figure` of the motion, and the phase portrait in a plane."""
+        system = self.path.model.system
+        page = Page(f"Simulation of {system.name}", self.how)
+        page.notes(self.notes)
+        page.section("Motion")
+        page.figure(figure)
+        page.figure(motion.portrait_figure(self.path, plane or motion.usual_plane(system)), "A dot marks the start.")
+        return page
 
     def summary(self) -> dict[str, Any]:
         """How it was made, for programs."""
@@ -65,3 +78,14 @@ class Simulation:
         for name, values in columns.items():
             table[name] = np.asarray(values).reshape(len(ends), -1)[row, self.shown[index]]
         return table
+
+
+def rollout_page(path: Rollout, show: Sequence[str] = ()) -> Page:
+    """The report of a rollout that was made in Python, with any further formulas to `show`."""
+    runs = {"run": 1 + np.arange(path.ok.numel())} if path.ok.ndim else {}
+    simulation, system = Simulation(path, np.arange(len(path.t)), runs, []), path.model.system
+    page = simulation.page(motion.rollout_figure(path, show, labels=simulation.labels()))
+    names = list(dict.fromkeys([*show, *system.state, *system.velocities]))[:8]
+    page.section("At the end")
+    page.table(*simulation.by_run({name: path[name][..., -1] for name in names}, names))
+    return page

@@ -3,8 +3,6 @@
 from typing import Any, TypeVar
 
 import numpy as np
-import scipy.linalg
-import scipy.sparse
 import torch
 from torch import Tensor
 
@@ -29,6 +27,12 @@ def polynomials(t: np.ndarray, u: Values, hold: str) -> Values | Tensor:
     return _between(t, as_tensor(u), hold)
 
 
+def throughout(t: np.ndarray, u: Tensor, hold: str) -> Tensor:
+    """As `polynomials`, with a last one that keeps the last value: shape (..., time, powers, input)."""
+    between = as_tensor(polynomials(t, u, hold))
+    return torch.cat([between, torch.nn.functional.pad(u[..., -1:, None, :], (0, 0, 0, between.shape[-2] - 1))], -3)
+
+
 def _between(t: np.ndarray, u: Tensor, hold: str) -> Tensor:
     """The polynomials that join the samples."""
     start, gap = u[..., :-1, :], torch.as_tensor(np.diff(t), device=u.device)[:, None]
@@ -48,13 +52,19 @@ def value_at(coefficients: Any, since: Any) -> Any:
     return value
 
 
-def shifted(coefficients: Tensor, since: float) -> Tensor:
-    """One interval's polynomial, shape (..., powers, input), about a later time within it."""
-    powers = list(coefficients.unbind(-2))
+def shifted(coefficients: Values, since: Any) -> Values:
+    """Polynomials, shape (..., powers, input), about a later time: a number, or of shape (..., 1)."""
+    powers = [coefficients[..., power, :] for power in range(coefficients.shape[-2])]
     for low in range(len(powers)):
         for power in reversed(range(low, len(powers) - 1)):
             powers[power] = powers[power] + since * powers[power + 1]
-    return torch.stack(powers, -2)
+    return np.stack(powers, -2) if isinstance(coefficients, np.ndarray) else torch.stack(powers, -2)
+
+
+def with_slopes(coefficients: Tensor) -> Tensor:
+    """Polynomials, shape (..., powers, input), followed by their time derivatives as further inputs."""
+    powers = torch.arange(coefficients.shape[-2], device=coefficients.device)[:, None]
+    return torch.cat([coefficients, (coefficients * powers).roll(-1, -2)], -1)
 
 
 def _spline_slopes(gap: Tensor, chord: Tensor) -> Tensor:
@@ -63,6 +73,8 @@ def _spline_slopes(gap: Tensor, chord: Tensor) -> Tensor:
     def end(near: int, far: int) -> Tensor:
         a, b = gap[near], gap[far]
         return (((3 * a + 2 * b) * b * chord[..., near, :] + a * a * chord[..., far, :]) / (a + b))[..., None, :]
+
+    import scipy.sparse  # Here, so that other rollouts do not wait for it.
 
     inner = 3 * (gap[1:] * chord[..., :-1, :] + gap[:-1] * chord[..., 1:, :])
     h = gap[:, 0].cpu().numpy()
@@ -76,6 +88,8 @@ class _Solve(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, right: Tensor, matrix: Any) -> Tensor:
+        import scipy.linalg
+
         context.matrix = matrix
         columns = right.detach().movedim(-2, 0).cpu()
         bands = np.array([np.r_[0, matrix.diagonal(1)], matrix.diagonal(), np.r_[matrix.diagonal(-1), 0]])
@@ -85,3 +99,7 @@ class _Solve(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradient: Tensor) -> tuple[Tensor, None]:
         return _Solve.apply(gradient[0], context.matrix.T), None
+
+    @staticmethod
+    def jvp(context: Any, *tangents: Tensor) -> Tensor:
+        return _Solve.apply(tangents[0], context.matrix)

@@ -8,6 +8,7 @@ from typing import Any
 from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.graph import depends_on
 from krl_dynamics.dynamics.equations import Field
+from krl_dynamics.simulation.collocation import gauss
 
 # The rate at a fraction of the step and a state.
 Rate = Callable[[float, Any], Any]
@@ -50,7 +51,7 @@ class Verlet:
     guesses: int = 1
 
     def step(self, rate: Rate, x: Any, h: Any, guess: list[Any], momenta: Any) -> tuple[Any, list[Any]]:
-        """As `RungeKutta.step`; `momenta` is 1 for each momentum and 0 for each coordinate."""
+        """As `RungeKutta.step`; `momenta` is 0 for each coordinate, and 1 for each momentum and added state."""
         kick = rate(0.0, x + guess[0] * momenta * (h / 2)) * momenta
         x = x + kick * (h / 2)
         x = x + rate(0.5, x) * (1 - momenta) * h
@@ -73,25 +74,29 @@ FIXED: dict[str, RungeKutta | Verlet] = {
     "verlet": Verlet(),
     "gauss2": RungeKutta(2, ((0.5,),), (1,), (0.5,)),
     "gauss4": RungeKutta(4, ((0.25, 0.25 - _G), (0.25 + _G, 0.25)), (0.5, 0.5), (0.5 - _G, 0.5 + _G)),
+    "gauss16": RungeKutta(16, *gauss(8)),
 }
-SYMPLECTIC = ("verlet", "gauss2", "gauss4")
+SYMPLECTIC = ("verlet", "gauss2", "gauss4", "gauss16")
 MULTISTEP = ("explicit_adams", "implicit_adams", "fixed_adams")
 # Each adaptive method's default relative tolerance; low orders would crawl at a tight one.
 ADAPTIVE = {
     "dopri5": 1e-9,
     "dopri8": 1e-10,
+    "radau": 1e-9,
     "bosh3": 1e-7,
     "fehlberg2": 1e-7,
     "adaptive_heun": 1e-6,
     "scipy_solver": 1e-9,
 }
 METHODS = (*ADAPTIVE, *FIXED, *MULTISTEP)
+COMPILED = ("dopri5", "dopri8", "radau", *FIXED)
 
 
-def is_implicit(field: Field, method: str) -> bool:
+def is_implicit(field: Field, method: str, coordinates: int) -> bool:
     """Whether a step of a method from `FIXED` has to be iterated on this field."""
-    half = len(field.x) // 2
-    return depends_on(field.rates[half:], field.x[half:]) if method == "verlet" else FIXED[method].guesses > 0
+    if method == "verlet":
+        return depends_on(field.rates[coordinates:], field.x[coordinates:])
+    return FIXED[method].guesses > 0
 
 
 def check_separable(field: Field, coordinates: int) -> None:
@@ -99,5 +104,5 @@ def check_separable(field: Field, coordinates: int) -> None:
     if not coordinates or depends_on(field.rates[:coordinates], field.x[:coordinates]):
         raise KRLError(
             "Verlet needs a Hamiltonian that separates as T(p) + V(q), and this model's does not. "
-            "Use method='gauss4' or 'gauss2', which are symplectic for any Hamiltonian."
+            "Use method='gauss16' or 'gauss4', which are symplectic for any Hamiltonian."
         )

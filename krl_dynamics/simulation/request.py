@@ -17,21 +17,21 @@ MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os,
 
 
 def checked_times(t: Any) -> np.ndarray:
-    """The output times, shape (time,)."""
+    """The output times, shape (time,): all increasing, or all decreasing."""
     times = to_numpy(t, "t")
     if times.ndim != 1 or not len(times):
         raise KRLError(f"t has shape {times.shape}. Give the output times as one list, such as [0, 0.1, 0.2].")
-    later = times[1:] > times[:-1]
+    later = times[1:] < times[:-1] if times[-1] < times[0] else times[1:] > times[:-1]
     if not (np.count_nonzero(later) == len(later) and math.isfinite(times[0]) and math.isfinite(times[-1])):
         at = int((np.isfinite(times) & np.r_[True, later]).argmin())
-        raise KRLError(f"t must be finite and increasing, but t[{at}] is {times[at]:g}. Sort it, and drop repeats.")
+        raise KRLError(f"t must be finite and in order, but t[{at}] is {times[at]:g}. Sort it, and drop repeats.")
     return times
 
 
 def checked_start(system: System, x0: Any) -> Array:
-    """The start states, shape (..., state)."""
+    """The start states, shape (..., state). Trailing states that have a value at rest may be left out."""
     start = to_array(x0, "x0")
-    if start.shape[-1:] != (len(system.state),) or 0 in start.shape:
+    if not start.ndim or not system.essential <= start.shape[-1] <= len(system.state) or 0 in start.shape:
         raise KRLError(
             f"x0 has shape {tuple(start.shape)}, but its last axis must hold {list(system.state)}. "
             "model.state() builds one from named values."
@@ -67,6 +67,27 @@ def checked_inputs(system: System, u: Any, count: int, device: torch.device) -> 
     if not finite.all():
         raise KRLError(f"u is not finite at index {np.argwhere(~finite)[0].tolist()}. Fill the gap.")
     return inputs if inputs.shape[-2] == count else inputs[..., np.minimum(np.arange(count), count - 2), :]
+
+
+def batch_shape(start: Array, inputs: Array, theta: Array) -> tuple[int, ...]:
+    """The shape that the arguments' batch axes broadcast to."""
+    shapes = tuple(start.shape)[:-1], tuple(inputs.shape)[:-2], tuple(theta.shape)[:-1]
+    try:
+        batch = np.broadcast_shapes(*shapes) if shapes[1] or shapes[2] else shapes[0]
+    except ValueError:
+        raise KRLError(f"x0, u and the parameters have the batch shapes {shapes}. Make them match.") from None
+    if 0 in batch:
+        raise KRLError(f"u or the parameters have the empty batch shape {batch}. Give at least one row.")
+    return batch
+
+
+def check_transforms() -> None:
+    """Refuse to run inside torch.func, whose tensors hide the numbers that steps and events are decided by."""
+    if torch._C._are_functorch_transforms_active():
+        raise KRLError(
+            "rollout does not work inside torch.func's transforms. Use torch.autograd.grad, torch.autograd.forward_ad "
+            "or krl.transition_matrix for derivatives, and batch axes in the place of vmap."
+        )
 
 
 def check_parameters(system: System, theta: Array, names: Iterable[str]) -> None:

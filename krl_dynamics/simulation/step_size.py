@@ -1,82 +1,68 @@
 """A step for a fixed-step rollout that was given none."""
 
-from collections.abc import Callable
-from dataclasses import replace
-
 import numpy as np
-import torch
 
+from krl_dynamics.dynamics.tensors import as_array
 from krl_dynamics.simulation import methods
-from krl_dynamics.simulation.holds import shifted
-from krl_dynamics.simulation.job import EVENT, FINISHED, Job, Outcome
+from krl_dynamics.simulation.doubling import fewest_steps
+from krl_dynamics.simulation.job import Job, Outcome, is_compilable
+from krl_dynamics.simulation.progress import shown
+from krl_dynamics.simulation.solve import TIMED_STEPS, solve, switched
+from krl_dynamics.simulation.status import FINISHED
 
-WINDOW = 512  # Steps. Runs are compared a window at a time, since no step makes a long chaotic run converge.
-TOLERANCES = {1: 1e-3, 2: 1e-4, 3: 1e-5, 4: 1e-6}  # By order; a low order would crawl at a tight one.
-ROUGHLY = 1e-3  # Of the largest component.
-MAX_HALVINGS = 64
-
-Integrate = Callable[[Job], Outcome]
+# By order: the steps in a window, and the change that halving them may make, relative to each state. Runs are compared
+# a window at a time, since no step makes a long chaotic run converge. A low order would crawl at a tight tolerance.
+WINDOWS = {1: (512, 1e-3), 2: (512, 1e-4), 3: (512, 1e-5), 4: (512, 1e-6), 16: (16, 1e-11)}
+PEAK_SHARE = 1e-2  # A state is judged against at least this share of the largest size that it ever has.
 
 
-def choose_step(job: Job, integrate: Integrate, longest: float | None, fast: bool) -> tuple[float, np.ndarray]:
-    """Halve the longest gap until halving it again changes no window of any row by more than the tolerance.
+def surveyed(job: Job) -> Outcome:
+    """A rough adaptive run, which tells the rows that no step can follow, and each state's scale."""
+    job = job.but(method="dopri5", switching=is_compilable(job.field), dt=None, rtol=1e-6, atol=None).plain()
+    return solve(job.but(max_steps=max(job.max_steps, 10**6)))
 
-    A jump in a force never meets a tolerance, and nor does a blow-up. So a row may ask for only so many halvings
-    beyond the step that gets its first window roughly right, and one that fails even then has no say.
+
+def choose_step(job: Job, peaks: np.ndarray, own: float | None = None, own_tolerance: float = 0.0) -> float:
+    """Halve the step until halving it again changes no window of any row by more than the tolerance.
+
+    The search ends early on a step that needs more than `max_steps`, which the caller then refuses.
 
     Args:
-        longest: A limit on the step [s].
-        fast: Whether `integrate` is the compiled engine, which can afford more halvings.
-
-    Returns:
-        The step, and `Job.doomed`.
+        peaks: Shape (rows, state): the largest size of each state.
+        own: A fitted model's step, from which the search starts. It stands if it meets `own_tolerance`.
     """
-    job, span = replace(job.in_torch(), adjoint=False, n_jobs=None), job.t[-1]
-    dt = min(float(np.diff(job.t).max()), longest or np.inf)
-    # This is for a row that fails at once, or chatters about zero, where no error is small beside the motion.
-    steps = np.full(len(job.x0), min(dt, span / min(job.max_steps, 1e5 if fast else 1e3)))
-    patience, passed = np.full(len(steps), 8 if fast else 5), np.zeros(len(steps), bool)
-    doomed, waiting = np.zeros(len(steps)), np.flatnonzero(job.x0.isfinite().all(-1).cpu().numpy())
-    with torch.no_grad():
-        for _ in range(MAX_HALVINGS):
-            if not len(waiting):
-                break
-            affordable, part = span / dt <= job.max_steps, replace(job.rows(waiting), event=None)
-            rough, passed[waiting] = _trial(part, integrate, dt, span if affordable else min(span, WINDOW * dt))
-            if rough.any() and not affordable:
-                return dt, doomed  # The caller refuses it, and says why.
-            steps[waiting[rough]], patience[waiting] = dt, patience[waiting] - rough
-            waiting, dt = waiting[~passed[waiting] & (patience[waiting] >= 0)], dt / 2
-        for step in np.unique(steps[~passed]):
-            rows = ~passed & (steps == step)
-            doomed[rows] = step * ~np.isin(integrate(replace(job.rows(rows), dt=step)).status, (FINISHED, EVENT))
-    return float(steps.min() if doomed.all() else steps[doomed == 0].min()), doomed
+    # The multistep methods are about as accurate as heun3, which can be compiled.
+    job = job.but(method=job.method if job.method in methods.FIXED else "heun3").plain()
+    span, (steps, tolerance) = float(job.t[-1]), WINDOWS[methods.FIXED[job.method].order]
+    dt = own or float(np.diff(job.t).max())
+    if switched(job)[1].timed or (job.stop is not None and job.engine == "torch"):
+        dt = min(dt, span / TIMED_STEPS)
+    begin, x, windows = 0.0, job.x0, 1
+    with shown(lambda: begin / span):
+        while begin < span and len(x) and span / dt <= job.max_steps:
+            length = windows * steps * dt
+            end = begin + length if begin + 1.1 * length < span else span
+            allowed = max(tolerance * windows, own_tolerance * (dt == own))
+            halvings, fine = _check(job.between(begin, end, x).but(dt=dt), allowed, peaks, 1 if windows > 1 else 4)
+            if halvings == 1:  # Where errors add up without growing, longer windows check as well and cost less.
+                going = fine.status == FINISHED
+                begin, x, windows = end, fine.x[going, -1], min(2 * windows, 1024)
+                job, peaks = (job, peaks) if going.all() else (job.rows(going), peaks[going])
+            elif windows > 1:
+                windows = max(windows // 8, 1)
+            else:
+                dt /= halvings or 8
+    return dt
 
 
-def _trial(job: Job, integrate: Integrate, dt: float, until: float) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows are roughly right in the first window, and which meet the tolerance in every window."""
-    tolerance = TOLERANCES[methods.FIXED[job.method].order]
-    rough, passed = np.zeros(len(job.x0), bool), np.ones(len(job.x0), bool)
-    begin, x, size = 0.0, job.x0, job.x0.abs()
-    while begin < until and passed.any():
-        end = min(until, begin + WINDOW * dt)
-        window = replace(_between(job, begin, end).rows(passed), x0=x)
-        coarse, fine = (integrate(replace(window, dt=step)).in_torch() for step in (dt, dt / 2))
-        size = torch.maximum(size, fine.x.abs().amax(1))
-        error, largest = (coarse.x - fine.x).abs().amax(1), size.amax(-1, keepdim=True)
-        finished = (coarse.status == FINISHED) & (fine.status == FINISHED)
-        if not begin:
-            rough = finished & (error <= ROUGHLY * largest).all(-1).cpu().numpy()
-        close = finished & (error <= tolerance * (size + 1e-6 * largest)).all(-1).cpu().numpy()
-        passed[passed.copy()] = close
-        begin, x, size = end, fine.x[close, -1], size[close]
-    return rough, rough & passed
+def _check(window: Job, tolerance: float, peaks: np.ndarray, most: int) -> tuple[int | None, Outcome]:
+    """Into how many parts the window's steps must be cut, if `most` will do; and the finest run that was made."""
+    runs = [solve(window)]
+    size = np.fmax.reduce(np.abs(as_array(runs[0].x)), axis=1)
+    scale = np.fmin(size, peaks) + PEAK_SHARE * peaks
 
+    def advance(parts: int) -> np.ndarray:
+        runs.append(runs[0] if parts == 1 else solve(window.but(parts=parts)))
+        return as_array(runs[-1].x)
 
-def _between(job: Job, begin: float, end: float) -> Job:
-    """The job's times and inputs between two times."""
-    first, last = np.searchsorted(job.t, begin, side="right") - 1, np.searchsorted(job.t, end)
-    inputs = job.inputs[:, first:last].clone()
-    inputs[:, 0] = shifted(inputs[:, 0], begin - job.t[first])
-    t = np.concatenate([[begin], job.t[first + 1 : last], [end]])
-    return replace(job, origin=job.origin + begin, t=t - begin, inputs=inputs)
+    return fewest_steps(advance, tolerance * scale[:, None], most), runs[-1]

@@ -7,16 +7,17 @@ import torch
 from torch import Tensor
 
 from krl_dynamics.simulation import methods
+from krl_dynamics.simulation.job import Job
 
 _LEAST_ITERATIONS = 12  # Near an equilibrium the state settles at once, but its derivative needs the iterations.
 
 
 def symplectic_step(
-    method: str, implicit: bool, rate: Callable[[Tensor, Tensor], Tensor], t: float, h: float, x: Tensor
+    job: Job, rate: Callable[[Tensor, Tensor], Tensor], t: float, h: float, x: Tensor
 ) -> tuple[Tensor, np.ndarray]:
     """One step of `rate(t, x)`, and whether its iteration settled for each row."""
-    rule = methods.FIXED[method]
-    momenta = (torch.arange(x.shape[-1], device=x.device) >= x.shape[-1] // 2).to(x.dtype)
+    rule, implicit = methods.FIXED[job.method], job.implicit
+    momenta = (torch.arange(x.shape[-1], device=x.device) >= job.coordinates).to(x.dtype)
     guess = [torch.zeros_like(x)] * rule.guesses
     changes, settled = [np.full(len(x), np.inf)] * 2, np.full(len(x), not implicit)
     for iteration in range(methods.MAX_ITERATIONS):
@@ -29,6 +30,6 @@ def symplectic_step(
             change = (abs(h) * (torch.stack(better) - torch.stack(guess)).abs() / scale).amax(dim=(0, 2)).cpu().numpy()
         settled |= (change < methods.SETTLED) | ((change < methods.STALLED) & (change >= changes[-2]))
         guess, changes = better, [changes[-1], change]
-        if (settled | np.isnan(change)).all() and (not after.requires_grad or iteration >= _LEAST_ITERATIONS):
+        if (settled | np.isnan(change)).all() and (not job.tracking or iteration >= _LEAST_ITERATIONS):
             break
     return after, settled

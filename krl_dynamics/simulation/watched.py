@@ -8,12 +8,12 @@ from torch import Tensor
 
 from krl_dynamics.base.graph import Program
 from krl_dynamics.dynamics import torch_backend
-from krl_dynamics.dynamics.model import Model
 from krl_dynamics.dynamics.tensors import as_array
 from krl_dynamics.simulation.events import opening
 from krl_dynamics.simulation.holds import value_at
-from krl_dynamics.simulation.job import DIVERGED, EVENT, FINISHED, HUGE, STALLED, Job, Outcome
+from krl_dynamics.simulation.job import Job
 from krl_dynamics.simulation.methods import ADAPTIVE, SYMPLECTIC
+from krl_dynamics.simulation.status import DIVERGED, EVENT, FINISHED, HUGE, STALLED
 
 PACE_STEPS = 250  # An adaptive solver's pace is judged over this many steps.
 
@@ -27,7 +27,6 @@ class Rows:
 
     def __init__(self, job: Job) -> None:
         count = len(job.x0)
-        self.t = job.t
         self.status = np.where(job.x0.isfinite().all(-1).cpu().numpy(), FINISHED, DIVERGED)
         self.intact = bool(self.alive.all())  # No row has stopped.
         self.start, self.length = np.zeros(count), np.zeros(count)
@@ -36,6 +35,7 @@ class Rows:
         self.invalid = np.zeros(count, bool)  # Whether its rate was not finite in that step.
         self.last: tuple[float, Tensor, np.ndarray] | None = None  # Time, state and event value at the last visit.
         self.step_size, self.steps, self.milestone, self.slow_periods = 0.0, 0, 0.0, 0
+        self.covered, self.needed, self.reached = 0.0, 0.0, 0.0  # By the last period's pace; and the latest time.
 
     @property
     def alive(self) -> np.ndarray:
@@ -47,32 +47,28 @@ class Rows:
         self.status[rows], self.start = status, np.where(rows, start, self.start)
         self.intact = self.intact and not rows.any()
 
-    def outcome(self, x: Tensor) -> Outcome:
-        interval = np.searchsorted(self.t, self.start, side="right") - 1
-        return Outcome(x, self.status, interval, self.start, self.length, self.before)
-
 
 class WatchedField:
     """The rate on one interval of the input. A row that has stopped stands still."""
 
-    def __init__(self, model: Model, job: Job) -> None:
-        self.model, self.job, self.rows = model, job, Rows(job)
+    def __init__(self, job: Job) -> None:
+        self.job, self.rows = job, Rows(job)
         self.held, self.steady, self.since = job.inputs, job.inputs, 0.0
-        equations = model.equations
+        equations = job.field
         rates = equations.program(equations.rates)
-        self.rates = torch_backend.bind(rates, model.residual, job.x0, [job.theta])
-        self.timed = equations.t in rates.nodes or job.event is not None
+        self.rates = torch_backend.bind(rates, job.weights, job.x0, [job.theta])
+        self.timed = equations.t in rates.nodes or job.stop is not None
         self.origin = job.x0.new_full((1,), job.origin)
-        if job.event is not None:
-            start = Program(rates.inputs, [opening(equations, job.event, job.dt or 0.0)])
-            self.opening = torch_backend.bind(start, model.residual, job.x0, [job.theta])
-            self.event = torch_backend.bind(equations.program([job.event]), model.residual, job.x0, [job.theta])
+        if job.stop is not None:
+            start = Program(rates.inputs, [opening(equations, job.stop.condition, job.dt or 0.0)])
+            self.opening = torch_backend.bind(start, job.weights, job.x0, [job.theta])
+            self.event = torch_backend.bind(equations.program([job.stop.condition]), job.weights, job.x0, [job.theta])
         self.adaptive = job.method in ADAPTIVE and job.method != "scipy_solver"
-        if self.adaptive or (job.event is not None and job.method not in SYMPLECTIC):
+        if self.adaptive or (job.stop is not None and job.method not in SYMPLECTIC):
             self.callback_step = self._before_step  # torchdiffeq looks for this name.
 
     def on_interval(self, index: int) -> "WatchedField":
-        """A field with that interval's input. It is a new object, since the adjoint calls each one again later."""
+        """A field with that interval's input."""
         field = copy.copy(self)
         field.held, field.since = self.job.inputs[:, index], self.job.t[index]
         field.steady = field.held[:, 0]
@@ -130,20 +126,26 @@ class WatchedField:
         if rows.steps % period:
             return False
         covered, rows.milestone = t - rows.milestone, t
-        slow = covered * (job.max_steps - rows.steps) <= (job.t[-1] - t) * period
+        rows.needed = rows.steps + (job.t[-1] - t) * period / max(covered, 1e-300)
+        # Steps that keep growing, as they do while a stiff system settles, say nothing of those to come.
+        slow, rows.covered = (
+            rows.needed >= job.max_steps and (covered < 1.5 * rows.covered or rows.steps >= job.max_steps),
+            covered,
+        )
         rows.slow_periods = rows.slow_periods + 1 if slow else 0  # One alone may be an orbit's close pass.
         return rows.slow_periods >= 2
 
     def visit(self, t: float, x: Tensor) -> Tensor:
         """Note an accepted state, and stop the rows whose event it has passed. Returns a state to go on from."""
         rows, job = self.rows, self.job
-        if job.event is not None and (rows.last is None or t > rows.last[0]):
+        rows.reached = t
+        if job.stop is not None and (rows.last is None or t > rows.last[0]):
             value = (self.event if rows.last else self.opening)(self._arguments(x.new_tensor(t), x))
             now = value[:, 0].detach().cpu().numpy()
             if rows.last is not None:
                 start, before, then = rows.last
                 rising, falling = (then < 0) & (now >= 0), (then > 0) & (now <= 0)
-                fired = rows.alive & ((rising & (job.direction >= 0)) | (falling & (job.direction <= 0)))
+                fired = rows.alive & ((rising & (job.stop.direction >= 0)) | (falling & (job.stop.direction <= 0)))
                 if fired.any():
                     rows.stop(fired, EVENT, start)
                     rows.length[fired] = t - start

@@ -12,7 +12,7 @@ from krl_dynamics.simulation import methods
 INTEGRAL = krl.Model(krl.System(inputs=["u"], rates={"x": "u"}))
 MASS = krl.Model(krl.System(coordinates=["q"], momenta=["p"], inputs=["u"], hamiltonian="p^2/2", forces={"q": "u"}))
 PENDULUM = krl.Model("pendulum")
-RUNS = [("dopri5", "torch"), ("rk4", "torch"), ("rk4", "compiled")]
+RUNS = [("dopri5", "torch"), ("auto", "compiled"), ("gauss16", "compiled"), ("rk4", "torch"), ("rk4", "compiled")]
 
 
 def jittered(count, seed=0):
@@ -22,7 +22,10 @@ def jittered(count, seed=0):
 
 @pytest.mark.parametrize(
     ("method", "engine"),
-    [*((name, "torch") for name in methods.METHODS), *((name, "compiled") for name in methods.FIXED)],
+    [
+        *((name, "torch") for name in methods.METHODS if name != "radau"),
+        *((name, "compiled") for name in methods.COMPILED),
+    ],
 )
 def test_a_held_input_integrates_to_its_running_sum(method, engine):
     (t, u), start = jittered(6), [0] * (2 if method == "verlet" else 1)
@@ -109,8 +112,35 @@ def test_the_default_step_copes_with_dry_friction():
     assert krl.rollout(block, [0, 0], [0, 5], 0.5, "rk4").x.abs().max() < 1e-3  # It sticks.
 
 
-def test_a_fitted_model_takes_its_own_step():
+def test_a_fitted_model_takes_its_own_step_while_that_serves():
     model = krl.Model("pendulum")
     model.dt = 0.125
     assert krl.rollout(model, [1, 0], [0, 1], method="rk4").dt == 0.125
+    stiffer = krl.rollout(model, [1e-4, 0], [0, 1], method="rk4", parameters={"k": 900})
+    assert float(stiffer.x[-1, 0]) == pytest.approx(1e-4 * np.cos(30), rel=1e-4)
     assert krl.rollout(model, [1, 0], [0, 1], method="euler").dt < 0.01
+
+
+@pytest.mark.parametrize(
+    ("method", "engine"), [("auto", "compiled"), ("dopri5", "torch"), ("rk4", "auto"), ("gauss16", "auto")]
+)
+@pytest.mark.parametrize("start", [[0, 1e-12, 0], [1e6, 1e-9, 0], [1e6, 0, 0]], ids=["tiny", "mixed", "driven"])
+def test_accuracy_does_not_depend_on_the_states_units(method, engine, start):
+    size, t = start[1] or 1e-6, np.linspace(0, 1, 11)
+    system = krl.System(rates={"a": "-0.01*a", "x": "y", "y": "100*(rest - x)"}, parameters={"rest": size - start[1]})
+    path = krl.rollout(krl.Model(system), start, t, method=method, engine=engine)
+    np.testing.assert_allclose(path["x"] / size, np.cos(10 * t) if start[1] else 1 - np.cos(10 * t), atol=1e-5)
+
+
+def test_a_state_that_is_only_round_off_does_not_stall_the_others():
+    model = krl.Model(krl.System(rates={"x": "y", "y": "-x", "z": "sin(x)^2 + cos(x)^2 - 1"}))
+    np.testing.assert_allclose(krl.rollout(model, [1, 0, 0], [0, 10]).x[-1], [np.cos(10), -np.sin(10), 0], atol=1e-8)
+
+
+@pytest.mark.parametrize(("method", "engine"), RUNS)
+def test_decreasing_times_run_the_model_backward(method, engine):
+    model, t = krl.Model(krl.System(inputs=["u"], rates={"x": "cos(t) + u"})), np.linspace(3, 1, 5)
+    path = krl.rollout(model, [np.sin(3) + 4.5], t, t, method, 0.05, engine, hold="linear")
+    np.testing.assert_allclose(path["x"], np.sin(t) + t**2 / 2, atol=1e-7)
+    stopped = krl.rollout(model, [np.sin(3)], t, None, method, 0.05, engine, event="x - 0.5")
+    assert float(stopped.event_t) == pytest.approx(5 * np.pi / 6, abs=1e-7)

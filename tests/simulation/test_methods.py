@@ -9,7 +9,7 @@ from scipy.integrate import solve_ivp
 
 import krl_dynamics as krl
 from krl_dynamics.dynamics.residuals import STRUCTURES
-from krl_dynamics.simulation import methods
+from krl_dynamics.simulation import collocation, methods
 
 ENGINES = pytest.mark.parametrize("engine", ["torch", "compiled"])
 DRIVEN = krl.System(
@@ -39,7 +39,7 @@ def driven_error(end, **options):
 ORDERS = {"euler": 1, "midpoint": 2, "heun2": 2, "heun3": 3, "rk4": 4, "verlet": 2, "gauss2": 2, "gauss4": 4}
 
 
-@pytest.mark.parametrize("method", [*methods.FIXED, *methods.MULTISTEP])
+@pytest.mark.parametrize("method", [*ORDERS, *methods.MULTISTEP])
 def test_error_shrinks_at_the_stated_order_under_forcing_and_friction(driven_end, method):
     coarse, fine = (driven_error(driven_end, method=method, dt=dt) for dt in (1 / 48, 1 / 96))
     # The Adams corrector has one order more than its predictor, and both start with a few RK4 steps.
@@ -50,11 +50,12 @@ def test_error_shrinks_at_the_stated_order_under_forcing_and_friction(driven_end
 
 @pytest.mark.parametrize("method", methods.ADAPTIVE)
 def test_an_adaptive_method_follows_its_tolerance(driven_end, method):
-    loose, tight = (driven_error(driven_end, method=method, rtol=rtol, dt=1) for rtol in (1e-2, 1e-4))
-    assert tight < 1e-2 and tight < loose
+    least = 1e-10 if method in methods.COMPILED else 1e-4
+    loose, tight = (driven_error(driven_end, method=method, rtol=rtol, dt=1) for rtol in (1e-2, least))
+    assert tight < 100 * least and tight < loose
 
 
-@pytest.mark.parametrize("method", ["dopri5", "dopri8"])
+@pytest.mark.parametrize("method", ["dopri5", "dopri8", "radau"])
 def test_outputs_between_adaptive_steps_are_accurate(method):
     t = np.linspace(0, 2, 11)
     path = krl.rollout(krl.Model(krl.System(rates={"x": "y", "y": "-x"})), [1, 0], t, method=method)
@@ -88,6 +89,9 @@ def test_the_engines_agree_for_every_structure_alone_and_in_a_batch(scrambled, s
     ("system", "structure", "method", "rows"),
     [
         ("double_pendulum", "dissipative", "gauss2", 9),
+        ("double_pendulum", "hamiltonian", "gauss16", 2),
+        ("fput:9", "none", "gauss16", 2),
+        ("cascaded_tanks", "free", "gauss16", 2),
         ("cascaded_tanks", "free", "heun3", 2),
         ("kepler", "conservative", "verlet", 9),
     ],
@@ -102,6 +106,7 @@ def test_the_engines_agree_on_other_kinds_of_system(scrambled, system, structure
         ("henon_heiles", "conservative", "verlet", True),
         ("double_pendulum", "hamiltonian", "gauss2", True),
         ("double_pendulum", "hamiltonian", "gauss4", True),
+        ("double_pendulum", "hamiltonian", "gauss16", True),
         ("double_pendulum", "hamiltonian", "rk4", False),
     ],
 )
@@ -122,10 +127,11 @@ def test_verlet_refuses_a_hamiltonian_that_does_not_separate(system, structure):
 
 
 @ENGINES
-def test_an_implicit_step_that_does_not_converge_says_so(engine):
-    model = krl.Model(krl.System(rates={"x": "-30*x"}))
-    with pytest.raises(krl.RolloutError, match=r"did not converge at t = 0 s \(gauss2, dt=0.1 s\). Reduce dt"):
-        krl.rollout(model, [1.0], [0, 0.2], method="gauss2", dt=0.1, engine=engine)
+@pytest.mark.parametrize("method", ["gauss2", "gauss16"])
+def test_an_implicit_step_that_does_not_converge_says_so(engine, method):
+    model = krl.Model(krl.System(rates={"x": "-300*x"}))
+    with pytest.raises(krl.RolloutError, match=rf"did not converge at t = 0 s \({method}, dt=0.1 s\). Reduce dt"):
+        krl.rollout(model, [1.0], [0, 0.2], method=method, dt=0.1, engine=engine)
 
 
 def growth(model, x0, method, dt):
@@ -143,3 +149,46 @@ def test_keplers_energy_does_not_drift_over_a_million_symplectic_steps(method, d
 
 def test_a_double_pendulum_with_a_conservative_residual_does_not_drift(scrambled):
     assert growth(scrambled("double_pendulum", "conservative", (4,), size=0.5), [2, 2, 0, 0], "gauss4", 0.005) < 2
+
+
+@pytest.mark.parametrize("method", ["dopri5", "dopri8", "radau"])
+def test_each_compiled_adaptive_method_agrees_with_torchdiffeq(scrambled, method):
+    model, t = scrambled("pendulum", "force", (5, 3)), np.linspace(0, 1, 7)
+    paths = [
+        krl.rollout(model, [[1, 0], [-2, 3]], t, np.sin(t), name, engine=engine, hold="cubic", rtol=1e-10).x
+        for name, engine in ((method, "compiled"), ("dopri8", "torch"))
+    ]
+    torch.testing.assert_close(*paths, rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize(("family", "stages", "order"), [("gauss", 8, 16), ("radau", 3, 5), ("radau", 7, 13)])
+def test_a_collocation_tableau_integrates_polynomials_up_to_its_order(family, stages, order):
+    a, b, c = map(np.array, getattr(collocation, family)(stages))
+    np.testing.assert_allclose([b @ c**k * (k + 1) for k in range(order)], 1, atol=1e-14)
+    np.testing.assert_allclose([a @ c**k * (k + 1) - c ** (k + 1) for k in range(stages)], 0, atol=1e-15)
+
+
+def test_gauss16_has_order_sixteen():
+    spring = krl.Model("spring")
+    errors = [
+        krl.rollout(spring, [1, 0], [0, 60], method="gauss16", dt=dt, parameters={"k": 1}).x[-1, 1] + math.sin(60)
+        for dt in (4, 3)
+    ]
+    assert math.log(errors[0] / errors[1]) / math.log(4 / 3) == pytest.approx(16, abs=0.5)
+
+
+def test_gauss16_keeps_an_orbits_energy_to_round_off_with_the_step_that_it_chooses():
+    kepler = krl.Model("kepler")
+    path = krl.rollout(kepler, [0.4, 0, 0, 2], 2 * np.pi * np.arange(201), method="gauss16")
+    assert (kepler.energy(path.x) + 0.5).abs().max() < 1e-12 and (path.x - path.x[0]).abs().max() < 1e-7
+
+
+@pytest.mark.parametrize("method", methods.SYMPLECTIC)
+@ENGINES
+def test_a_symplectic_method_carries_added_states_from_rest(method, engine):
+    system = krl.System(
+        coordinates=["q"], momenta=["p"], hamiltonian="(p^2 + q^2)/2", rates={"z": "q - z"}, rest={"z": "q"}
+    )
+    path = krl.rollout(krl.Model(system), [1, 0], [0, 0.5], None, method, 0.02, engine)
+    lagged = (math.cos(0.5) + math.sin(0.5) + math.exp(-0.5)) / 2
+    np.testing.assert_allclose(path.x[-1], [math.cos(0.5), -math.sin(0.5), lagged], atol=1e-4)

@@ -12,7 +12,9 @@ import krl_dynamics as krl
 SQUARE = krl.Model(krl.System(rates={"x": "x^2"}))
 BALL = krl.Model(krl.System(coordinates=["h"], momenta=["p"], hamiltonian="p^2/2 + g*h", parameters={"g": 9.81}))
 PENDULUM = krl.Model("pendulum")
-RUNS = pytest.mark.parametrize(("method", "engine"), [("dopri5", "torch"), ("rk4", "torch"), ("rk4", "compiled")])
+RUNS = pytest.mark.parametrize(
+    ("method", "engine"), [("dopri5", "torch"), ("auto", "compiled"), ("rk4", "torch"), ("rk4", "compiled")]
+)
 
 
 @RUNS
@@ -45,6 +47,7 @@ def test_a_blow_up_raises_with_its_time_and_row(options):
     ("method", "engine", "dt", "tolerance"),
     [
         ("dopri5", "torch", None, 3e-5),
+        ("auto", "compiled", None, 0),
         ("rk4", "torch", 0.05, 0),
         ("rk4", "compiled", 0.05, 1e-15),
         ("rk4", "compiled", None, 1e-15),
@@ -89,13 +92,6 @@ def test_scipy_solves_a_stiff_system():
     np.testing.assert_allclose(krl.rollout(model, [0, 1], [0, 1], method="scipy_solver").x[-1], math.exp(-1), rtol=1e-7)
 
 
-@pytest.mark.parametrize("method", ["dopri5", "scipy_solver"])
-def test_an_adaptive_method_that_stalls_on_dry_friction_says_what_to_use(method):
-    block = krl.Model(krl.System(rates={"v": "0.5 - sign(v)"}))
-    with pytest.raises(krl.RolloutError, match=r"needed more than max_steps.*use method='rk4'"):
-        krl.rollout(block, [0.1], [0, 1], method=method)
-
-
 @pytest.mark.parametrize(
     "options",
     [{"dt": 0.5}, {"method": "rk4"}, {"method": "verlet", "dt": 4}, {"method": "gauss2", "dt": 4, "engine": "torch"}],
@@ -132,8 +128,8 @@ def test_an_event_exactly_on_a_step_is_found(engine):
         ({"method": "dorpi5"}, "Did you mean 'dopri5'?"),
         ({"hold": "lineer"}, "Did you mean 'linear'?"),
         ({"on_failure": "skip"}, "Unknown on_failure"),
-        ({"engine": "compiled"}, "has no method 'dopri5'"),
-        ({"engine": "compiled", "method": "rk4", "x0": torch.ones(2, requires_grad=True)}, "gives no gradients"),
+        ({"engine": "compiled", "method": "bosh3"}, "has no method 'bosh3'"),
+        ({"engine": "torch", "method": "radau"}, "needs the compiled engine"),
         ({"method": "scipy_solver", "x0": torch.ones(2, requires_grad=True)}, "gives no gradients"),
         ({"x0": [1]}, "last axis must hold ['q', 'p']"),
         ({"x0": [np.nan, 0]}, "started from a state that is not finite"),
@@ -153,12 +149,20 @@ def test_an_event_exactly_on_a_step_is_found(engine):
         ({"rtol": [1, 2]}, "rtol must be one finite number"),
         ({"event": "hieght"}, "In the event"),
         ({"event": "q", "direction": 2}, "direction must be"),
-        ({"event": "q", "adjoint": True}, "neither with the adjoint"),
+        ({"event": "q", "adjoint": True, "engine": "torch"}, "neither with the adjoint"),
         ({"method": "rk4", "dt": 1e-300}, "steps of 1e-300 s"),
         ({"dt": 1e-12}, "steps of 1e-12 s"),
-        ({"method": "rk4", "t": [0, 1e12]}, "Raise dt or max_steps"),
+        ({"method": "rk4", "t": [0, 1e12]}, "at its pace. Raise max_steps"),
         ({"x0": torch.zeros(2, dtype=torch.float64).expand(10**9, 2), "t": range(1_000)}, "fewer output times"),
-        ({"x0": torch.ones(10_000, 2, requires_grad=True), "method": "rk4", "dt": 1e-6}, "adjoint=True"),
+        ({"x0": torch.ones(10_000, 2, requires_grad=True), "method": "rk4", "dt": 1e-6}, "torch.no_grad()"),
+        (
+            {"x0": torch.ones(10_000, 2, requires_grad=True), "method": "rk4", "dt": 1e-6, "engine": "torch"},
+            "adjoint=True",
+        ),
+        (
+            {"model": krl.Model(krl.System(rates={"x": "-1", "y": "log(x)"})), "t": [0, 2]},
+            "t = 1 s where a rate is not a number",
+        ),
     ],
 )
 def test_a_request_that_cannot_work_is_refused_with_a_remedy(options, message):

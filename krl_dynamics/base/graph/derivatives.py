@@ -29,6 +29,22 @@ def gradient(output: Node, inputs: Sequence[Node], weights: Sequence[Weight] = (
 
     A stored vector gives one vector, and a matrix one for each of its rows.
     """
+    adjoint, products = pullback(output, inputs, weights)
+    result = [adjoint.get(node, ZERO) for node in inputs]
+    for weight in weights:
+        if len(weight.shape) == 1:
+            rows = [adjoint.get(stored(weight), ZERO)]
+        else:
+            pairs = [(left.items(), right) for left, right in products.get(weight, [])]
+            rows = [sum((left[i] * right for left, right in pairs), ZERO) for i in range(weight.shape[0])]
+        result += [pack([ZERO] * weight.shape[-1]) if row is ZERO else row for row in rows]
+    return result
+
+
+def pullback(
+    output: Node, inputs: Sequence[Node], weights: Sequence[Weight]
+) -> tuple[dict[Node, Node], dict[Weight, list[tuple[Node, Node]]]]:
+    """A scalar's derivative by each node, and by each matrix as pairs of vectors whose outer products sum to it."""
     nodes = ordered([output])
     active = {*inputs, *(stored(weight) for weight in weights if len(weight.shape) == 1)}
     for node in nodes:
@@ -37,7 +53,7 @@ def gradient(output: Node, inputs: Sequence[Node], weights: Sequence[Weight] = (
 
     adjoint = {output: constant(1)}
     entries: dict[Node, dict[int, Node]] = {}  # The adjoints of a vector's items, until all of them are known.
-    products: dict[Weight, list[tuple[Node, Node]]] = {}  # A matrix's derivative is a sum of outer products.
+    products: dict[Weight, list[tuple[Node, Node]]] = {}
     for node in reversed(nodes):
         if node in entries:
             adjoint[node] = adjoint.get(node, ZERO) + pack([entries[node].get(i, ZERO) for i in range(node.size)])
@@ -55,16 +71,7 @@ def gradient(output: Node, inputs: Sequence[Node], weights: Sequence[Weight] = (
             if arg in active:
                 total = sum(share.items(), ZERO) if share.size and not arg.size else share
                 adjoint[arg] = adjoint.get(arg, ZERO) + total
-
-    result = [adjoint.get(node, ZERO) for node in inputs]
-    for weight in weights:
-        if len(weight.shape) == 1:
-            rows = [adjoint.get(stored(weight), ZERO)]
-        else:
-            pairs = [(left.items(), right) for left, right in products.get(weight, [])]
-            rows = [sum((left[i] * right for left, right in pairs), ZERO) for i in range(weight.shape[0])]
-        result += [pack([ZERO] * weight.shape[-1]) if row is ZERO else row for row in rows]
-    return result
+    return adjoint, products
 
 
 def jacobian(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[list[Node]]:

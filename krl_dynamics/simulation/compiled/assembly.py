@@ -16,6 +16,13 @@ def literal(value: float) -> str:
     return f"splat (double 0x{struct.pack('>d', value).hex()})"
 
 
+def joined(first: str, second: str) -> str:
+    """Two functions' texts as one module, which may declare each external function only once."""
+    return first + "".join(
+        line for line in second.splitlines(True) if not (line.startswith("declare") and line in first)
+    )
+
+
 class Assembly:
     """The body of one function."""
 

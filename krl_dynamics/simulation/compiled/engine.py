@@ -1,30 +1,35 @@
-"""The compiled engine's rollout. Each row is a small state machine, so no row's result depends on its neighbours."""
+"""Fixed steps on a smooth field. Each row is a small state machine, so no row's result depends on its neighbours."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
-from torch import nn
 
 from krl_dynamics.base.graph import Node, apply, constant, variable, variables
 from krl_dynamics.base.graph.node import less, where
 from krl_dynamics.dynamics.equations import Field
-from krl_dynamics.dynamics.tensors import as_array, named_tensors
+from krl_dynamics.dynamics.tensors import as_array
 from krl_dynamics.simulation import methods
-from krl_dynamics.simulation.compiled.scan import Scan
+from krl_dynamics.simulation.compiled.gauss import Gauss
+from krl_dynamics.simulation.compiled.scan import Loop, Scan
 from krl_dynamics.simulation.compiled.steps import trace_step
-from krl_dynamics.simulation.events import opening
-from krl_dynamics.simulation.job import DIVERGED, EVENT, FINISHED, HUGE, NOT_CONVERGED, Job, Outcome
+from krl_dynamics.simulation.job import Job, Outcome
+from krl_dynamics.simulation.status import DIVERGED, FINISHED, HUGE, NOT_CONVERGED
 
 WIDE_ROWS = 8  # From this many rows on, vectors run across the rows.
-_JUST_NEGATIVE = -5e-324  # What exceeds this is zero or more, and is not NaN.
 
 
-def integrate(field: Field, weights: nn.Module, job: Job) -> Outcome[np.ndarray]:
+def integrate(job: Job) -> Outcome[np.ndarray]:
     """Run a job with a method from `methods.FIXED`."""
-    x0, inputs, theta = map(as_array, (job.x0, job.inputs, job.theta))
-    settings = job.method, inputs.shape[2], job.event, job.direction, len(x0) >= WIDE_ROWS
-    scan = field.once(("scan", *settings), lambda: _build(field, *settings))
+    field, (x0, inputs, theta) = job.field, map(as_array, (job.x0, job.inputs, job.theta))
+    scan: Loop
+    if job.method == "gauss16":
+        shape = inputs.shape[2], job.coordinates
+        scan = gauss = field.once(("gauss", *shape), lambda: Gauss(field, *shape))
+        theta = gauss.constants(theta, job.rtol)
+    else:
+        settings = job.method, inputs.shape[2], job.coordinates, len(x0) >= WIDE_ROWS
+        scan = field.once(("scan", *settings), lambda: _build(field, *settings))
     counts, clock = job.counts, np.empty((4, len(job.counts)))
     lengths, firsts, lasts = clock[1], clock[2], clock[3]
     np.add(job.origin, job.t[:-1], out=clock[0])
@@ -35,19 +40,17 @@ def integrate(field: Field, weights: nn.Module, job: Job) -> Outcome[np.ndarray]
     n, rows = x0.shape[1], np.zeros((len(x0), scan.carried + theta.shape[1]))
     rows[:, :n], rows[:, scan.carried :] = x0, theta
     series = inputs.reshape(len(inputs), len(counts), inputs.shape[2] * inputs.shape[3])
-    packed = scan.pack({name: as_array(tensor) for name, tensor in named_tensors(weights)})
-    x = scan.run(packed, rows, clock, series, updates=lasts[-1] if len(counts) else 0)
+    x = scan.run(scan.pack(job.arrays), rows, clock, series, steps=lasts[-1])
 
-    status, step = rows[:, n].astype(int), rows[:, n + 1]
-    interval, start, length = np.zeros(len(rows), int), np.zeros(len(rows)), np.zeros(len(rows))
+    status, step, time = rows[:, n].astype(int), rows[:, n + 1], np.zeros(len(rows))
     if np.count_nonzero(status):
         interval = np.searchsorted(firsts, step, side="right") - 1
-        length = lengths[interval]
-        start = job.t[interval] + (step - firsts[interval]) * length
-    return Outcome(x, status, interval, start, length, rows[:, :n])
+        time = job.t[interval] + (step - firsts[interval]) * lengths[interval]
+        x[(status > 0)[:, None] & (np.arange(len(job.t)) > interval[:, None])] = np.nan
+    return Outcome(x, status, time)
 
 
-def _build(field: Field, method: str, powers: int, event: Node | None, direction: int, wide: bool) -> Scan:
+def _build(field: Field, method: str, powers: int, coordinates: int, wide: bool) -> Scan:
     """The update of a row: one step, or one iteration of an implicit step. Carried first are x, status and step."""
     x, status, step = field.x, variable("status"), variable("step")
     clock = start, h, first, last = variables("clock", 4)
@@ -58,13 +61,12 @@ def _build(field: Field, method: str, powers: int, event: Node | None, direction
         since = (step - first + fraction) * h
         return reduce(lambda high, low: [a * since + b for a, b in zip(high, low, strict=True)], reversed(held))
 
-    implicit = methods.is_implicit(field, method)
     guess = [variables(f"guess{i}", len(x)) for i in range(methods.FIXED[method].guesses)]
-    after, better = trace_step(field, method, t, x, inputs, h, guess)
+    after, better = trace_step(field, method, t, x, inputs, h, guess, coordinates)
     finite = less(_pairwise(Node.__add__, [apply("abs", value) for value in after]), HUGE)
     running = where(status, 0, less(step, last))
     outcome, settled, more = where(finite, FINISHED, DIVERGED), constant(1), {}
-    if implicit:
+    if methods.is_implicit(field, method, coordinates):
         old, new = ([k for stage in stages for k in stage] for stages in (guess, better))
         change, (tries, previous, older) = h * _relative_change(x, after, old, new), variables("iteration", 3)
         stalled = where(less(1, tries), where(less(change, older), 0, less(change, methods.STALLED)), 0)
@@ -72,17 +74,9 @@ def _build(field: Field, method: str, powers: int, event: Node | None, direction
         outcome = where(where(finite, less(tries, methods.MAX_ITERATIONS), 0), FINISHED, NOT_CONVERGED)
         more = {**dict(zip(old, new, strict=True)), tries: where(settled, 0, tries + 1), previous: change}
         more[older] = previous
-    if event is not None:
-        level, (now,) = variable("level"), field.at([event], t + h, after, inputs(1))
-        then = where(step, level, *field.at([opening(field, event, h)], t, x, inputs(0)))
-        rising, falling = (where(less(side * then, 0), less(_JUST_NEGATIVE, side * now), 0) for side in (1, -1))
-        crossed = rising * (direction >= 0) + falling * (direction <= 0)
-        outcome = where(outcome, outcome, where(settled, crossed * EVENT, FINISHED))
-        more[level] = where(settled, now, level)
 
-    taken = where(running, where(outcome, 0, settled), 0)
-    # The next step need not wait for the check on this one: only an event's search goes back to the state before.
-    moved = where(running, settled, 0) if event is None else taken
+    # The state moves whether or not it is finite, so that the next step need not wait for that check.
+    moved, taken = where(running, settled, 0), where(running, where(outcome, 0, settled), 0)
     carried = {old: where(moved, new, old) for old, new in zip(x, after, strict=True)}
     carried |= {status: where(running, outcome, status), step: step + taken}
     carried |= {old: where(running, new, old) for old, new in more.items()}

@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 from krl_dynamics.base.graph import Program
 from krl_dynamics.base.jit import jit
 from krl_dynamics.base.threads import spread
+from krl_dynamics.simulation.compiled.assembly import joined
 from krl_dynamics.simulation.compiled.codegen import generate
 from krl_dynamics.simulation.compiled.machine import Library, host
 
@@ -41,7 +42,7 @@ class Kernel:
             self._code = generate(program, shape)
         self.lanes, self.inputs, self.outputs = shape.lanes, len(program.inputs), program.width
         self.cost = sum(math.prod(node.value.shape) if node.op.startswith("matvec") else 4 for node in program.nodes)
-        self.library = Library(self._code.assembly + self.caller())
+        self.library = Library(joined(self._code.assembly, self.caller()))
         self.address = self.library.address("kernel")
 
     def caller(self) -> str:

@@ -1,7 +1,8 @@
 """A kernel inside a compiled loop over time and over rows. The loop is LLVM too: Numba takes seconds to compile one."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -10,14 +11,67 @@ from krl_dynamics.base.threads import spread
 from krl_dynamics.simulation.compiled.assembly import Assembly, literal
 from krl_dynamics.simulation.compiled.codegen import address_of
 from krl_dynamics.simulation.compiled.kernel import WORTH_A_THREAD, Kernel
+from krl_dynamics.simulation.progress import shown
 
-_POINTERS = ("weights", "rows", "clock", "series", "result", "cancelled")
+_POINTERS = ("weights", "rows", "clock", "series", "result", "cancelled", "gauge")
 _COUNTS = ("first", "last", "intervals", "stride")
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(_POINTERS), *[ctypes.c_int64] * len(_COUNTS))
+PARAMETERS = [*(f"ptr %{name}" for name in _POINTERS), *(f"i64 %{name}" for name in _COUNTS)]
 _SLOW = 5e8  # Work that takes over about a tenth of a second.
 
 
-class Scan(Kernel):
+class Loop(Kernel):
+    """A kernel whose `caller` is a function `scan` of `PARAMETERS`. That writes its row and its step to `gauge`."""
+
+    carried: int
+    recorded: int
+    together: int  # Rows that are computed at once.
+
+    def run(
+        self, packed: np.ndarray, rows: np.ndarray, clock: np.ndarray, series: np.ndarray, steps: float
+    ) -> np.ndarray:
+        """The recorded values at the start and after each interval, shape (rows, intervals + 1, recorded).
+
+        Args:
+            rows: The carried values, then the fixed ones; C-contiguous (rows, count). It is updated in place.
+            clock: Shape (count, intervals).
+            series: Shape (rows or 1, intervals, count).
+            steps: How many a row takes in all.
+        """
+        clock, series = (np.ascontiguousarray(array, np.float64) for array in (clock, series))
+        intervals = clock.shape[1]
+        result, cancelled = np.empty((len(rows), intervals + 1, self.recorded)), np.zeros(1, np.uint8)
+        result[:, 0] = rows[:, : self.recorded]
+        arrays, stride = (packed, rows, clock, series, result, cancelled), series[0].size * (len(series) > 1)
+
+        gauges: list[tuple[np.ndarray, int, int]] = []
+
+        def work(first: int, last: int) -> None:
+            span, gauge = (first * self.together, min(last * self.together, len(rows))), np.zeros(16)
+            gauges.append((gauge, *span))
+            self._scan(*map(address_of, (*arrays, gauge)), *span, intervals, stride)
+
+        def done() -> float:
+            begun = (
+                max(row - first, 0) + min(self.together, last - first) * step / steps
+                for (row, step, *_), first, last in gauges
+            )
+            return sum(begun) / len(rows)
+
+        cost, blocks = steps * len(rows) * self.cost, -(-len(rows) // self.together)
+        if cost > _SLOW:
+            with shown(done):
+                spread(work, blocks, cancel=lambda: cancelled.fill(1))
+        elif intervals:
+            spread(work, blocks, cost > WORTH_A_THREAD)
+        return result
+
+    @cached_property
+    def _scan(self) -> Callable[..., None]:
+        return _SIGNATURE(self.library.address("scan"))
+
+
+class Scan(Loop):
     """For each interval in turn, repeat an update of each row's carried values until the row is no longer busy.
 
     Args:
@@ -26,7 +80,7 @@ class Scan(Kernel):
         fixed: Variables that have one value for each row.
         clock: Variables that have one value for each interval.
         series: Variables that have one value for each row and interval.
-        recorded: How many of the carried values are kept after each interval.
+        recorded: How many of the carried values are kept after each interval. The status and the step follow them.
     """
 
     def __init__(
@@ -42,37 +96,10 @@ class Scan(Kernel):
         self.carried, self.recorded = len(carried), recorded
         self._sizes = len(carried), len(carried) + len(fixed), len(clock), len(series)
         super().__init__(Program([*carried, *fixed, *clock, *series], [*carried.values(), busy]), wide)
-        self._scan = _SIGNATURE(self.library.address("scan"))
-
-    def run(
-        self, packed: np.ndarray, rows: np.ndarray, clock: np.ndarray, series: np.ndarray, updates: float
-    ) -> np.ndarray:
-        """The recorded values at the start and after each interval, shape (rows, intervals + 1, recorded).
-
-        Args:
-            rows: The carried values, then the fixed ones; C-contiguous (rows, count). It is updated in place.
-            clock: Shape (count, intervals).
-            series: Shape (rows or 1, intervals, count).
-            updates: About how many a row will need in all.
-        """
-        clock, series = (np.ascontiguousarray(array, np.float64) for array in (clock, series))
-        intervals = clock.shape[1]
-        result, cancelled = np.empty((len(rows), intervals + 1, self.recorded)), np.zeros(1, np.uint8)
-        result[:, 0] = rows[:, : self.recorded]
-        arrays, stride = (packed, rows, clock, series, result, cancelled), series[0].size * (len(series) > 1)
-
-        def work(first: int, last: int) -> None:
-            span = first * self.lanes, min(last * self.lanes, len(rows))
-            self._scan(*map(address_of, arrays), *span, intervals, stride)
-
-        if intervals:
-            cost = updates * len(rows) * self.cost
-            cancel = (lambda: cancelled.fill(1)) if cost > _SLOW else None
-            spread(work, -(-len(rows) // self.lanes), cost > WORTH_A_THREAD, cancel)
-        return result
+        self.together = self.lanes
 
     def caller(self) -> str:
-        """The assembly of `scan`, whose arguments are `_POINTERS` and `_COUNTS`."""
+        """The assembly of `scan`."""
         code, lanes = Assembly(), self.lanes
         carried, own, clock, series = self._sizes
         given, got = code.buffer(self.inputs * lanes), code.buffer(self.outputs * lanes)
@@ -95,6 +122,7 @@ class Scan(Kernel):
         with code.loop(code.emit(f"add i64 {further}, 1")) as block:
             start = code.emit(f"add i64 %first, {code.emit(f'mul i64 {block}, {lanes}')}")
             move(given, 0, own, "%rows", own, inward=True)
+            code.lines.append(f"store double {code.emit(f'sitofp i64 {start} to double')}, ptr %gauge")
             with code.loop("%intervals") as interval:
                 for i in range(clock):
                     value = code.repeat(code.offset(code.offset("%clock", "%intervals", i), interval), lanes)
@@ -110,6 +138,7 @@ class Scan(Kernel):
                         code.store(
                             code.load(code.offset(source, i, lanes), lanes), code.offset(target, i, lanes), lanes
                         )
+                code.store(code.load(code.offset(got, self.recorded + 1, lanes), 1), code.offset("%gauge", 1), 1)
                 busy = code.compare("une", code.load(code.offset(got, carried, lanes), lanes), literal(0), lanes)
                 some = code.emit(f"icmp ne i{lanes} 0, {code.emit(f'bitcast <{lanes} x i1> {busy} to i{lanes}')}")
                 code.lines += [f"br i1 {some}, label {again}, label {done}", f"{done[1:]}:"]
@@ -117,4 +146,4 @@ class Scan(Kernel):
                 move(given, 0, self.recorded, record, path, inward=False)
             move(given, 0, carried, "%rows", own, inward=False)
         code.lines += ["br label %end", "end:"]
-        return code.function("scan", [*(f"ptr %{name}" for name in _POINTERS), *(f"i64 %{name}" for name in _COUNTS)])
+        return code.function("scan", PARAMETERS)

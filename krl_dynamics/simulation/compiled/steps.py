@@ -24,12 +24,16 @@ def trace_step(
     inputs: Callable[[float], Sequence[Node]],
     h: Node,
     guess: list[list[Node]],
+    coordinates: int = 0,
 ) -> tuple[list[Node], list[list[Node]]]:
-    """The next state and a better guess, with `inputs` giving the input at each fraction of the step."""
+    """The next state and a better guess, with `inputs` giving the input at each fraction of the step.
+
+    Only Verlet needs to know how many of the states are `coordinates`.
+    """
 
     def rate(fraction: float, state: np.ndarray) -> np.ndarray:
         return np.array(field.at(field.rates, t + fraction * h, list(state), inputs(fraction)))
 
-    momenta = (np.arange(len(x)) >= len(x) // 2) * 1.0
+    momenta = (np.arange(len(x)) >= coordinates) * 1.0
     after, better = methods.FIXED[method].step(rate, np.array(x), h, [np.array(k) for k in guess], momenta)
     return list(after), [list(k) for k in better]

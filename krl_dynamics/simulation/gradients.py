@@ -1,0 +1,61 @@
+"""The compiled engine as an autograd function."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from krl_dynamics.base.graph import Weight
+from krl_dynamics.dynamics.tensors import as_array, named_tensors
+from krl_dynamics.simulation.job import Job, Outcome
+from krl_dynamics.simulation.stepping.pullback import pull_back
+from krl_dynamics.simulation.stepping.runner import Batch
+from krl_dynamics.simulation.stepping.workspace import EVERYTHING
+from krl_dynamics.simulation.switches import Hybrid
+
+Engine = Callable[[Job], Outcome]
+
+
+def integrate(job: Job, hybrid: Hybrid, on_torch: Engine) -> Outcome:
+    """Run a job so that its path has a gradient. A second derivative runs it again `on_torch`."""
+    job = job.in_torch()
+    trained = {name: tensor for name, tensor in named_tensors(job.weights) if tensor.requires_grad}
+    batch = Batch(job, hybrid, EVERYTHING, job.inputs.requires_grad)
+    outcome: Outcome = batch.run()
+    outcome.x = _Path.apply(batch, on_torch, list(trained), job.x0, job.inputs, job.theta, *trained.values())
+    return outcome
+
+
+class _Path(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, batch: Batch, on_torch: Engine, names: list[str], *tensors: Tensor) -> Tensor:
+        context.batch, context.on_torch, context.names = batch, on_torch, names
+        context.save_for_backward(*tensors)
+        return torch.from_numpy(batch.paths.copy())  # Writing the tape again writes the paths again too.
+
+    @staticmethod
+    def backward(context: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
+        tensors, names = context.saved_tensors, context.names
+        if torch.is_grad_enabled():
+            return None, None, None, *_differentiable(context.batch.job, context.on_torch, names, tensors, seeds[0])
+        weights = [Weight(name, tuple(tensor.shape)) for name, tensor in zip(names, tensors[3:], strict=True)]
+        found = pull_back(context.batch, np.require(as_array(seeds[0]), float, "CW"), weights)
+        return None, None, None, *map(torch.from_numpy, [*found[:3], *found.weights])
+
+
+def _differentiable(
+    job: Job, on_torch: Engine, names: list[str], tensors: Sequence[Tensor], seed: Tensor
+) -> list[Tensor | None]:
+    """The gradient, with a graph of its own. Views keep it from counting what one argument owes to another."""
+    views = x0, inputs, theta, *trained = [tensor.view_as(tensor) for tensor in tensors]
+    weights = nn.Module()
+    weights._buffers |= dict(named_tensors(job.weights)) | dict(zip(names, trained, strict=True))
+    method = "dopri5" if job.method == "radau" or job.switching else job.method
+    x = on_torch(
+        job.but(x0=x0, inputs=inputs, theta=theta, weights=weights, method=method, engine="torch", adjoint=False)
+    ).x
+    wanted = [view for view in views if view.requires_grad]
+    found = iter(torch.autograd.grad(x, wanted, seed, create_graph=True, allow_unused=True))
+    return [next(found) if view.requires_grad else None for view in views]

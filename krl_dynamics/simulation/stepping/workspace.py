@@ -1,0 +1,383 @@
+"""The stepper contract: the one structure that the driver and a stepper share, and the ways to use it from Numba.
+
+A stepper is two functions of a `Workspace`, each compiled by itself and called by its address:
+
+- `attempt` takes a step of length `h` from `t`, `x` and its `rate`. It sets `after`, its `next_rate`, the `stages`,
+  and an `error` that is at most 1 if the step is good. An adaptive one also sets `wish`, the next step's length.
+- `interpolant` then sets `dense`, the `degree` vectors F of x(θ) = x + θ(F₀ + (1 − θ)(F₁ + θ(F₂ + (1 − θ)(F₃ + …)))).
+
+Vectors have `width` entries: the states, then zeros up to a multiple of four. The structure holds bare pointers, which
+cost nothing to pass, so whoever fills it keeps the arrays alive.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    infer_getattr,
+    intrinsic,
+    lower_getattr_generic,
+    lower_setattr_generic,
+    models,
+    register_model,
+)
+
+from krl_dynamics.base.jit import c_function, inner
+
+Doubles = Complexes = Integers = Handle = Any  # Pointers. A handle holds a kernel's address and that of its weights.
+
+RUNNING = -1  # The status of a row that has not ended.
+PACK = 4  # Entries that `mix` works on at once.
+PEAK_SHARE = 1e-4  # A state's error is judged against at least this share of the largest size that it has had.
+# What `taping` keeps, and the kinds of record. Each record ends with a time, a length, an index, a row and its kind.
+NOTHING, JUMPS, EVERYTHING = range(3)
+STEP, STIFF_STEP, JUMP, OUTPUT = range(4)
+TRAILER = 5
+
+
+class Workspace:
+    """All that one thread needs to run its rows."""
+
+    # The problem. A kernel's input `z` is the time, the state, the inputs, the parameters and the modes.
+    n: "int"
+    width: "int"
+    z: "Doubles"
+    state: "Doubles"
+    u: "Doubles"
+    theta: "Doubles"
+    mode: "Doubles"
+    inputs: "int"
+    powers: "int"
+    parameters: "int"
+    rates: "Handle"
+    jacobian: "Handle"
+    origin: "float"
+    rtol: "float"
+    peak_share: "float"
+    max_steps: "int"
+
+    # The rows, and where their results go.
+    row: "int"
+    last: "int"
+    count: "int"  # Of output times.
+    times: "Doubles"
+    starts: "Doubles"
+    thetas: "Doubles"
+    theta_stride: "int"
+    series: "Doubles"
+    series_stride: "int"
+    atols: "Doubles"
+    limits: "Doubles"  # Each row's longest step.
+    paths: "Doubles"
+    peaks: "Doubles"
+    reports: "Doubles"  # For each row: its status, time, detail and number of steps.
+
+    # The row in hand.
+    status: "int"
+    detail: "float"
+    budget: "int"  # Attempts until the driver returns to Python.
+    steps: "int"
+    milestone: "float"
+    slow: "int"
+    output: "int"
+    interval: "int"  # Whose input polynomial applies.
+    polynomial: "Doubles"
+    end: "float"  # Where the input next changes.
+    limit: "float"  # A length that the next step must not pass.
+    landing: "int"  # Whether steps end on the output times.
+    every_interval: "int"  # Whether equal inputs stay apart, since each has a derivative of its own.
+    first: "float"  # The first step, as a share of the first gap.
+    atol: "Doubles"
+    peak: "Doubles"
+
+    # The step in hand.
+    attempt: "int"
+    interpolant: "int"
+    t: "float"
+    h: "float"
+    reached: "float"
+    wish: "float"
+    error: "float"
+    fresh: "int"  # Whether the field has jumped since the last step, so that nothing of that step still applies.
+    rejected: "int"
+    degree: "int"
+    x: "Doubles"
+    rate: "Doubles"
+    after: "Doubles"
+    next_rate: "Doubles"
+    stages: "Doubles"
+    dense: "Doubles"
+    zero: "Doubles"
+    spare: "Doubles"
+
+    # A Runge-Kutta tableau with `size` columns. Row `stage_count` of `a` holds the weights of the result.
+    fixed: "int"
+    parts: "int"  # Each fixed step is cut into this many.
+    implicit: "int"
+    split: "int"  # A partitioned method has a second table, for this many leading states.
+    size: "int"
+    stage_count: "int"
+    a: "Doubles"
+    c: "Doubles"
+    estimates: "Doubles"
+    dense_rows: "int"
+    exponent: "float"
+    stability: "float"  # A step times the largest eigenvalue, above which the problem looks stiff.
+
+    # Radau's method, and the choice between it and the explicit one.
+    may_switch: "int"
+    stiff: "int"
+    changing: "int"
+    evidence: "int"
+    patience: "int"
+    explicit_step: "float"
+    stiff_attempt: "int"
+    stiff_interpolant: "int"
+    nodes: "int"
+    collocation: "Doubles"
+    spectrum: "Complexes"
+    slopes: "Doubles"
+    factors: "Complexes"
+    pivots: "Integers"
+    solved: "Complexes"
+    residuals: "Doubles"
+    factored: "float"  # The step for which `factors` hold; 0 if none.
+    aged: "int"  # 0 if `slopes` are those of this step's start, 1 if they are older, and 2 if they need renewing.
+    previous: "float"
+    contraction: "float"
+
+    # Switches and events.
+    switches: "int"
+    first_event: "int"
+    locate: "int"
+    settle: "int"
+    kinds: "Integers"  # For each switch: its kind, whether it has a direction, and whether it depends on time alone.
+    free_rates: "Handle"
+    held_rates: "Handle"
+    margins: "Handle"
+    free_margins: "Handle"
+    held_margins: "Handle"
+    facts: "Handle"
+    margin: "Doubles"  # The margins and then the guards, at the present state.
+    slack: "Doubles"
+    samples: "Doubles"
+    known: "Doubles"
+    former: "Doubles"
+    pending: "Doubles"
+    before: "Doubles"
+    crossed: "int"
+    share: "float"
+    touched: "float"
+    stride: "float"
+    latest: "float"
+    calm: "float"
+    quick: "int"
+    endless: "float"
+    forced: "int"
+    chattered: "int"
+
+    # The tape, and the reverse pass over it.
+    taping: "int"
+    tape: "Doubles"
+    taped: "int"
+    room: "int"
+    pullback: "Handle"
+    jump_pullback: "Handle"
+    seed: "Doubles"
+    adjoint: "Doubles"
+    transposed: "Doubles"
+    factors_out: "Doubles"
+    factor_size: "int"
+    factor_rows: "int"
+    jump_out: "Doubles"
+    jump_size: "int"
+    jump_rows: "int"
+    seeds: "Doubles"
+    by_start: "Doubles"
+    by_theta: "Doubles"
+    by_series: "Doubles"
+    separate: "int"  # Whether each interval's derivative is kept by itself.
+    stiff_reverse: "int"
+
+
+_KINDS = {
+    "int": (types.int64, ctypes.c_int64),
+    "float": (types.float64, ctypes.c_double),
+    "Doubles": (types.CPointer(types.float64), ctypes.c_int64),
+    "Complexes": (types.CPointer(types.complex128), ctypes.c_int64),
+    "Integers": (types.CPointer(types.int64), ctypes.c_int64),
+    "Handle": (types.CPointer(types.int64), ctypes.c_int64),
+}
+FIELDS = {name: place for place, name in enumerate(Workspace.__annotations__)}
+
+
+class _WorkspaceType(types.Type):
+    """A `Workspace` as Numba sees it: the address of its fields, which take eight bytes each."""
+
+
+register_model(_WorkspaceType)(models.OpaqueModel)
+
+
+@infer_getattr
+class _Fields(AttributeTemplate):
+    key = _WorkspaceType
+
+    def generic_resolve(self, owner: Any, name: str) -> Any:
+        return _KINDS[Workspace.__annotations__[name]][0]
+
+
+def _field(context: Any, builder: Any, address: Any, name: str) -> tuple[Any, Any]:
+    kind = _KINDS[Workspace.__annotations__[name]][0]
+    start = builder.gep(address, [ir.IntType(64)(8 * FIELDS[name])])
+    return kind, builder.bitcast(start, context.get_value_type(kind).as_pointer())
+
+
+@lower_getattr_generic(_WorkspaceType)
+def _get(context: Any, builder: Any, owner: Any, address: Any, name: str) -> Any:
+    return builder.load(_field(context, builder, address, name)[1])
+
+
+@lower_setattr_generic(_WorkspaceType)
+def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
+    kind, pointer = _field(context, builder, args[0], name)
+    builder.store(context.cast(builder, args[1], signature.args[1], kind), pointer)
+
+
+class Structure(ctypes.Structure):
+    """A `Workspace` as Python sees it, with pointers as numbers."""
+
+    _fields_ = tuple((name, _KINDS[kind][1]) for name, kind in Workspace.__annotations__.items())
+
+
+@cache
+def entry(function: Callable[[Workspace], None]) -> int:
+    """The address of a function of a workspace. It is compiled on first use, and cached on disk."""
+    return c_function(function, _WorkspaceType("Workspace")).address
+
+
+def _run(typing: Any, address: Any, workspace: Any) -> Any:
+    """Call an `entry`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        function = ir.FunctionType(ir.VoidType(), [args[1].type])
+        builder.call(builder.inttoptr(args[0], function.as_pointer()), [args[1]])
+        return context.get_dummy_value()
+
+    return types.void(address, workspace), build
+
+
+def _invoke(typing: Any, handle: Any, inputs: Any, outputs: Any) -> Any:
+    """Call a kernel."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, weights = (builder.load(cgutils.gep(builder, args[0], i)) for i in range(2))
+        function = ir.FunctionType(ir.VoidType(), [args[1].type] * 3)
+        pointers = [args[1], builder.inttoptr(weights, args[1].type), args[2]]
+        builder.call(builder.inttoptr(address, function.as_pointer()), pointers)
+        return context.get_dummy_value()
+
+    return types.void(handle, inputs, outputs), build
+
+
+def _at(typing: Any, pointer: Any, offset: Any) -> Any:
+    """The pointer to a later entry."""
+    return pointer(pointer, types.int64), lambda context, builder, signature, args: builder.gep(args[0], [args[1]])
+
+
+def _copy(typing: Any, target: Any, source: Any, count: Any) -> Any:
+    """Copy doubles one by one. Most are a few numbers that were just stored, which a wider load would stall on."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        with cgutils.for_range(builder, args[2]) as loop:
+            builder.store(
+                builder.load_atomic(builder.gep(args[1], [loop.index]), "unordered", 8),
+                builder.gep(args[0], [loop.index]),
+            )
+        return context.get_dummy_value()
+
+    return types.void(target, source, types.int64), build
+
+
+def _mix(typing: Any, out: Any, base: Any, factor: Any, weights: Any, count: Any, vectors: Any, width: Any) -> Any:
+    """out = base + factor · Σ weights[j] · vectors[j], over `count` vectors that lie end to end."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        out, base, factor, weights, count, vectors, width = args
+        packed, fused = ir.VectorType(ir.DoubleType(), PACK), ("contract",)
+        total = cgutils.alloca_once(builder, packed)
+
+        def pack(pointer: Any, index: Any) -> Any:
+            return builder.bitcast(builder.gep(pointer, [index]), packed.as_pointer())
+
+        def repeated(value: Any) -> Any:
+            first = builder.insert_element(packed(None), value, ir.IntType(32)(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), PACK)([0] * PACK))
+
+        def add(first: Any, scalar: Any, vector: Any) -> Any:
+            return builder.fadd(first, builder.fmul(repeated(scalar), vector, flags=fused), flags=fused)
+
+        with cgutils.for_range_slice(builder, width.type(0), width, width.type(PACK)) as (i, _):
+            builder.store(packed([0.0] * PACK), total)
+            with cgutils.for_range(builder, count) as loop:
+                vector = builder.load(pack(vectors, builder.add(i, builder.mul(loop.index, width))), align=8)
+                builder.store(add(builder.load(total), builder.load(builder.gep(weights, [loop.index])), vector), total)
+            builder.store(add(builder.load(pack(base, i), align=8), factor, builder.load(total)), pack(out, i), align=8)
+        return context.get_dummy_value()
+
+    return types.void(out, base, types.float64, weights, types.int64, vectors, types.int64), build
+
+
+run: Any = intrinsic(_run)
+invoke: Any = intrinsic(_invoke)
+at: Any = intrinsic(_at)
+copy: Any = intrinsic(_copy)
+mix: Any = intrinsic(_mix)
+
+
+@inner
+def place(s: Workspace, t: float) -> None:
+    """Put a time since the origin into `z`, with the inputs then. Inputs that are held are there already."""
+    s.z[0] = s.origin + t
+    if s.powers > 1:
+        since, i = t - s.times[s.interval], 0
+        while i < s.inputs:
+            value, power = 0.0, s.powers
+            while power:
+                power -= 1
+                value = value * since + s.polynomial[power * s.inputs + i]
+            s.u[i] = value
+            i += 1
+
+
+@inner
+def evaluate(s: Workspace, t: float, out: Doubles) -> None:
+    """The rate at that time and `state`."""
+    place(s, t)
+    invoke(s.rates, s.z, out)
+
+
+@inner
+def interpolate(s: Workspace, share: float, out: Doubles) -> None:
+    """The state at a share of the step, from `dense`."""
+    product = 1.0
+    for j in range(s.degree):
+        product *= 1 - share if j & 1 else share
+        s.spare[j] = product
+    mix(out, s.x, 1.0, s.spare, s.degree, s.dense, s.width)
+
+
+@inner
+def largest(s: Workspace, errors: Doubles) -> float:
+    """The largest of the states' errors, each over what the tolerances allow it. NaN counts as infinite."""
+    worst = total = 0.0
+    for i in range(s.n):
+        size = max(max(abs(s.x[i]), abs(s.after[i])), s.peak_share * s.peak[i])
+        ratio = abs(errors[i]) / (s.atol[i] + s.rtol * size)
+        worst, total = max(worst, ratio), total + ratio
+    return worst if total < 1e300 else 1e300
