@@ -9,6 +9,7 @@ import numpy as np
 
 from krl_dynamics.base.graph import Node, constant, gradient, variables
 from krl_dynamics.base.graph.node import less, substitute, where
+from krl_dynamics.control.compiled import NUDGE
 from krl_dynamics.control.planning.curvature import box_minimum
 from krl_dynamics.control.probe import Probe
 from krl_dynamics.physics.elimination import dot
@@ -33,15 +34,17 @@ class Target:
         self.problem, self.n, self.m = problem, len(field.x), len(problem.u)
         multipliers, (cost, *rates) = variables("multiplier", self.n), problem.steady([cost, *field.rates])
         self._own, size = [*field.x, *problem.u, *multipliers], 2 * self.n + self.m
-        self._conditions = [*gradient(cost + dot(multipliers, rates), [*field.x, *problem.u]), *rates]
+        spans = np.where(problem.high > problem.low, problem.high - problem.low, 1e-30)
+        self._sizes, both = np.concatenate([probe.spread, spans, 1 / probe.rates]), [*field.x, *problem.u]
+        total = cost + dot(multipliers, rates)
+        slopes = gradient(total, both) if problem.model.compilable else _differences(total, both, self._sizes)
+        self._conditions = [*slopes, *rates]
         self.unknowns, self.constants = (
             variables("target", size),
             variables("chord", size * (size + self.m + 1) + self.m**2),
         )
         self._arguments = [*self._own, field.t, *problem.references, *field.theta, *further]
-        self._evaluate = problem.compile(("target", cost), lambda: (self._arguments, self._conditions))
-        spans = np.where(problem.high > problem.low, problem.high - problem.low, 1e-30)
-        self._sizes = np.concatenate([probe.spread, spans, 1 / probe.rates])
+        self._evaluate = problem.compile(("target", *self._conditions), lambda: (self._arguments, self._conditions))
 
     def design(self, x: np.ndarray, u: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The unknowns and the `constants` at a state of rest; `others` holds t, the references, theta and the rest."""
@@ -88,3 +91,11 @@ class Target:
         low, high = list(problem.low - wanted), list(problem.high - wanted)
         step = step + giving.reshape(size, m) @ box_minimum(stiffness.reshape(m, m), np.full(m, constant(0)), low, high)
         return step, (step * weights) @ (step * weights)
+
+
+def _differences(node: Node, inputs: list[Node], sizes: np.ndarray) -> list[Node]:
+    """Slopes through a user's own module, which gives the graph none."""
+    return [
+        (substitute([node], {x: x + h})[0] - substitute([node], {x: x - h})[0]) / (2 * h)
+        for x, h in zip(inputs, (100 * NUDGE * sizes).tolist(), strict=False)
+    ]

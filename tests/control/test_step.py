@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.linalg import solve_discrete_are
@@ -44,6 +45,14 @@ def test_two_coupled_nonlinear_tanks_both_reach_a_new_set_point(make):
         make(krl.Model(tanks), task), krl.Model(tanks.with_values({"k": 0.6, "leak": 0.2})), reference={"level": 3}
     )
     assert x[-1] == pytest.approx([3, 2], abs=1e-3)
+
+
+def test_a_regulator_corrects_for_a_residual_that_is_the_user_s_own_module():
+    module = torch.nn.Linear(3, 2)
+    module.weight.data[:], module.bias.data[:] = 0, torch.tensor([0, 0.3])
+    task = krl.Task(0.2, "(q - 0.5)^2 + 0.01*u_dot^2", {"u": (-2, 2)}, start={"q": 0.5}, steps=100)
+    x, _, _ = loop(krl.LQR(krl.Model("spring", module), task), krl.Model("spring"))
+    assert x[-1, 0] == pytest.approx(0.5, abs=1e-3)
 
 
 def test_with_known_noise_and_a_right_model_the_filter_is_the_kalman_filter():
