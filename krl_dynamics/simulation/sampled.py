@@ -11,6 +11,7 @@ from krl_dynamics.base.graph import Node, Program, apply, constant
 from krl_dynamics.base.graph.node import less, where
 from krl_dynamics.dynamics.equations import Field
 from krl_dynamics.simulation.compiled.steps import explicit_step
+from krl_dynamics.simulation.resets import Resets
 
 MAX_DEPTH = 10_000  # Periods of dead time.
 
@@ -34,7 +35,7 @@ def depth(field: Field, theta: np.ndarray, period: float) -> int:
 
 
 class SampledStep:
-    """RK4 over one period. It is split where a delayed input changes, so a dead time need not be whole periods.
+    """RK4 over one period, split at events and where a delayed input changes. A dead time need not be whole periods.
 
     Args:
         window: `window[k][i]` is input i as it was k periods ago, and `window[0]` is held now. It has 1 + `depth` rows.
@@ -73,6 +74,16 @@ class SampledStep:
             state = self._step(t + start, state, u, h)
         return state
 
+    def quiet(self, t: Node, x: Sequence[Node], index: Node | float, count: Node | float) -> tuple[list[Node], Node]:
+        """`substep` without its events, at a fraction of the cost; and 0 if that is the same, or else 1."""
+        if not self.field.events:
+            return self.substep(t, x, index, count), constant(0)
+        state, eventful = list(x), constant(0)
+        for start, u, h in self._pieces(index, count):
+            state, more = Resets(self.field, u, self.period).quiet(t + start, state, h)
+            eventful = apply("max", eventful, more)
+        return state, eventful
+
     def inputs(self, fraction: Node | float) -> list[Node]:
         """All of `field.u` at a fraction of the period, from 0 to 1. At a change, it is the new value."""
         delayed = []
@@ -93,6 +104,8 @@ class SampledStep:
         return [(a * self.period, self.inputs((a + b) / 2), (b - a) * self.period) for a, b in pairs if a is not b]
 
     def _step(self, t: Node, x: Sequence[Node], u: Sequence[Node], h: Node) -> list[Node]:
+        if self.field.events:
+            return Resets(self.field, u, self.period).step(t, x, h)
         return explicit_step(self.field, t, x, u, h)
 
 

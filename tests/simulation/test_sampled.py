@@ -7,6 +7,7 @@ import pytest
 
 import krl_dynamics as krl
 from krl_dynamics.base.graph import Program, variable, variables
+from krl_dynamics.simulation.compiled.kernel import Kernel
 from krl_dynamics.simulation.doubling import fewest_steps
 from krl_dynamics.simulation.sampled import SampledStep, dead_times, depth
 
@@ -53,3 +54,37 @@ def test_step_doubling_finds_the_fewest_steps_or_says_that_there_are_none():
 
     assert fewest_steps(euler, 1e-3, most=4096) == 128  # Doubling changes the result by about 1/(4e·steps).
     assert fewest_steps(euler, 1e-3, most=64) is None
+
+
+def periods(model, x, u, period, substeps=1):
+    """The states after each period; and the largest difference that a quiet substep made where it claimed none."""
+    eq, j = model.equations, variable("j")
+    step = SampledStep(eq, period, [eq.u])
+    plain, eventful = step.quiet(eq.t, eq.x, j, substeps)
+    program = Program([j, eq.t, *eq.x, *eq.u, *eq.theta], [*step.substep(eq.t, eq.x, j, substeps), *plain, eventful])
+    kernel, path, miss = Kernel(program), [x], 0.0
+    for k, held in enumerate(u):
+        for index in range(substeps):
+            (found,) = kernel(np.array([[index, k * period, *x, *held, *model.values.values()]]), kernel.pack({}))
+            x, quiet = np.split(found[:-1], 2)
+            miss = max(miss, np.abs(x - quiet).max() * (1 - found[-1]))
+        path.append(x)
+    return np.array(path), miss
+
+
+def test_a_pendulum_hits_its_stop_comes_to_rest_on_it_and_is_lifted_off_as_in_a_rollout():
+    stop = {"when": "sin(q) - 0.3", "direction": -1, "set": {"q_dot": "-0.6*q_dot"}}
+    model, t = krl.Model(krl.load_system("pendulum").replace(events=[stop])), np.arange(101) * 0.05
+    u = 5.0 * (t[:-1, None] > 4)
+    path, miss = periods(model, [1.2, 0], u, 0.05, 5)
+    exact = krl.rollout(model, [1.2, 0], t, u).x.numpy()
+    np.testing.assert_allclose(path[:, 0], exact[:, 0], atol=4e-5)  # A hop of one step is 3·0.01²/8 high.
+    assert miss < 1e-12 and abs(path[75, 1]) < 1e-12 and path[-1, 0] > 0.5
+
+
+def test_each_dose_fires_once_though_it_falls_on_a_sample():
+    doses = [{"when": f"t - {time}", "set": {"x": "x + 1"}} for time in (0, 0.3, 0.3, 0.6, 0.7, 0.87)]
+    model = krl.Model(krl.System(rates={"x": "-x"}, events=doses))
+    path, miss = periods(model, [0], np.zeros((10, 0)), 0.1)
+    assert path[-1, 0] == pytest.approx(np.exp(np.array([0, 0.3, 0.3, 0.6, 0.7, 0.87]) - 1).sum(), rel=1e-5)
+    assert miss < 1e-12
