@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -85,8 +86,9 @@ def command(
     if system is None:
         from krl_dynamics.cli.table_fit import Columns, TableFit
 
-        columns = Columns(target or [], feature, ignore or [], [], weight, None)
-        table = TableFit(reading.table(files[0]), columns, formula or [], parameters, drop_empty)
+        columns = Columns(target or [], feature, ignore or [], [], weight, None, classify)
+        read = partial(reading.table, files[0])
+        table = TableFit(read(), columns, formula or [], parameters, drop_empty, read)
         fitted: Any = table.fit(terminal, classify, None, residual, seed)
         data = {"X": table.frame[table.inputs], "y": table.y, "sample_weight": table.weights}
         notes, interrupted = table.notes, fitted.interrupted_
