@@ -9,7 +9,7 @@ import numpy as np
 
 from krl_dynamics.analysis.linearization import delays_of
 from krl_dynamics.base.errors import KRLError
-from krl_dynamics.base.graph import Node, depends_on, variable
+from krl_dynamics.base.graph import Node, constant, depends_on, variable
 from krl_dynamics.base.graph.node import substitute, where
 from krl_dynamics.control.states import varied
 from krl_dynamics.dynamics.equations import Equations
@@ -81,9 +81,11 @@ class Step:
     @cached_property
     def after(self) -> list[Node]:
         """The next `x`."""
-        equations = self.model.equations
+        field = self._sampled.field
+        nodes = [*field.rates, *(node for event in field.events for node in (event.condition, *event.reset))]
+        t = field.t if depends_on(nodes, [field.t]) else constant(0)  # Or locating an event would make it an input.
         shifted = [self._past.get((i, age - 1), self.u[i]) for i, age in self._past]
-        return [*self._sampled.advance(equations.t, equations.x, self.substeps), *shifted]
+        return [*self._sampled.advance(t, field.x, self.substeps), *shifted]
 
     @cached_property
     def outputs(self) -> dict[str, Node]:
