@@ -40,7 +40,7 @@ def pack(model: KRLEstimator) -> Contents:
             "that column as the formula."
         )
     arrays = {"values": physics.values, "line": correction.line, "shares": correction.shares}
-    arrays |= {"sizes": correction.sizes, "points": fitted.region.points}
+    arrays |= {"sizes": correction.sizes, "basis": correction.basis, "points": fitted.region.points}
     for i, (_, kernel) in enumerate(correction.kernels):
         arrays |= {f"kernel.{i}.{name}": array for name, array in vars(kernel).items()}
     if correction.network is not None:
@@ -100,8 +100,11 @@ def unpack(contents: Contents) -> KRLEstimator:
     physics = Physics(Formulas(fields["formulas"], list(parameters), model.columns_), parameters, groups, values)
     encoder, directions, everything = map(Encoder.from_dict, fields["encoders"])
     line, shares, sizes = (_finite(contents, name, rows, outputs) for name, rows in _PER_OUTPUT.items())
+    basis = _finite(contents, "basis", None, len(directions.columns))
+    if len(basis) > outputs * len(physics.free):
+        raise StorageError("its slopes do not match its parameters")
     ranked, reach = [*map(int, fields["ranked"])], float(fields["reach"])
-    correction = Correction(encoder, directions, line, shares, sizes, ranked=ranked, reach=reach)
+    correction = Correction(encoder, directions, line, shares, sizes, basis, ranked=ranked, reach=reach)
     _read_learners(contents, correction, outputs)
 
     region = Region(everything, _finite(contents, "points", None, len(everything.axes)), float(fields["radius"]))

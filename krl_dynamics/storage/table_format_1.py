@@ -25,7 +25,8 @@ def from_format_1(old: Contents) -> Contents:
     if "intervals.errors" in arrays:
         arrays |= {f"intervals.{name}": np.asarray(value, float) for name, value in _intervals(old, distances).items()}
     added = {"units": None, "radius": radius, "reach": 0.5, "ranked": [], "kernels": list(range(kernels))}
-    return Contents({**old.description, **added}, arrays | {"sizes": np.ones((2, outputs))})
+    arrays |= {"sizes": np.ones((2, outputs)), "basis": np.eye(len(old.description["encoders"][1]["columns"]))}
+    return Contents({**old.description, **added}, arrays)
 
 
 def _intervals(old: Contents, distances: np.ndarray) -> dict[str, np.ndarray | float]:

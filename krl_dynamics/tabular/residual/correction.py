@@ -12,7 +12,6 @@ from krl_dynamics.residual.network import Network
 from krl_dynamics.tabular.residual.kernel import Inputs, Kernel
 
 CHUNK = 4096  # Rows expanded at a time.
-MAX_SLOPES = 64
 # The kernels carry their trend this many standard deviations past the data, and then hold. Further out they would
 # drift back to their mean.
 REACH = 2.0
@@ -30,9 +29,9 @@ class Known:
         """The frame, with the scores as further columns."""
         return self.frame.assign(**{f"<score {i}>": score for i, score in enumerate(self.scores.T)})
 
-    def directions(self) -> pd.DataFrame:
-        """The slopes as columns."""
-        return pd.DataFrame(self.slopes.reshape(len(self.slopes), -1)[:, :MAX_SLOPES])
+    def directions(self, basis: np.ndarray) -> pd.DataFrame:
+        """Combinations of the first slopes, as columns."""
+        return pd.DataFrame(self.slopes.reshape(len(self.slopes), -1)[:, : len(basis)] @ basis)
 
 
 class Encoded(NamedTuple):
@@ -57,6 +56,7 @@ class Correction:
     line: np.ndarray
     shares: np.ndarray  # (2, outputs) how much is kept of the kernels and of the network
     sizes: np.ndarray  # (2, outputs) the formula's root mean square, and the most that the kernels take it to be
+    basis: np.ndarray  # (slopes, directions) makes the slopes orthonormal on the training rows
     kernels: list[tuple[int, Kernel]] = field(default_factory=list)  # Each with the first output that it adds to.
     network: Network | None = None
     ranked: list[int] = field(default_factory=list)  # Skewed columns, whose quantile is a further axis.
@@ -65,7 +65,8 @@ class Correction:
     @classmethod
     def nothing(cls, outputs: int) -> "Correction":
         """One that adds nothing, and holds nothing of any column."""
-        return cls(Encoder([]), Encoder([]), np.zeros((4, outputs)), np.zeros((2, outputs)), np.ones((2, outputs)))
+        line, shares, sizes = np.zeros((4, outputs)), np.zeros((2, outputs)), np.ones((2, outputs))
+        return cls(Encoder([]), Encoder([]), line, shares, sizes, np.zeros((0, 0)))
 
     @property
     def kept(self) -> bool:
@@ -89,7 +90,8 @@ class Correction:
 
     def encode(self, known: Known) -> Encoded:
         """The rows as the encoders see them."""
-        return Encoded(self.encoder.compact(known.columns()), self.directions.compact(known.directions()), known.scores)
+        moves = self.directions.compact(known.directions(self.basis))
+        return Encoded(self.encoder.compact(known.columns()), moves, known.scores)
 
     def terms(self, rows: Encoded) -> np.ndarray:
         """The kernels' and the network's outputs before their shares, shape (2, rows, outputs)."""

@@ -20,7 +20,7 @@ from krl_dynamics.tabular.residual.correction import Correction, Encoded, Known
 from krl_dynamics.tabular.residual.ensemble import SAMPLE, Recipe, fit_ensemble
 from krl_dynamics.tabular.residual.evidence import Evidence
 from krl_dynamics.tabular.residual.hyperparameters import FEW_ROWS, Mode
-from krl_dynamics.tabular.residual.inputs import layout_of, with_inputs
+from krl_dynamics.tabular.residual.inputs import layout_of, own_directions, with_inputs
 from krl_dynamics.tabular.residual.kernel import Regression
 from krl_dynamics.tabular.residual.losses import Loss, Squared
 from krl_dynamics.tabular.residual.steps import NO_STEPS, add_steps
@@ -86,7 +86,9 @@ class Learner:
             base, layout = self._base()[:SAMPLE], layout_of(self.correction)
             for part, loss in self.loss.parts():
                 wanted, precision = loss.as_regression(base[:, part], self.targets[:SAMPLE, part])
-                problem = Regression(inputs[part][0], wanted, precision * self.weights[:SAMPLE])
+                own = inputs[part][0]
+                own = own._replace(plain=own.plain * np.r_[1, own_directions(self.correction, self.known, part)])
+                problem = Regression(own, wanted, precision * self.weights[:SAMPLE])
                 modes.append(Mode.of(Evidence(problem, layout, NO_STEPS)))
             self._modes = modes
         return self._modes
