@@ -182,6 +182,9 @@ class Controller(ABC):
         """Move on to this period, and return its references."""
         self.problem.follow_model()
         self._preview.begin(now, read, reference)
+        if not self.problem.given:
+            self._actuator.begin()
+            return self._preview.shifts
         coming = self._preview(np.arange(len(self._actuator.tape) - self._actuator.now))
         self._actuator.begin(coming)
         return coming[0]

@@ -1,4 +1,4 @@
-"""An episode as three graph programs over one record: to start it, to take a substep, and to finish a step.
+"""An episode as graph programs over one record: to start it, to take a substep, and to finish a step.
 
 Each program maps the whole record to the whole record, so a compiled loop need not know what is in it.
 """
@@ -17,6 +17,7 @@ from krl_dynamics.control.variation import Variation
 from krl_dynamics.dynamics.equations import ZERO
 from krl_dynamics.dynamics.power import power_of
 from krl_dynamics.physics.elimination import dot
+from krl_dynamics.simulation.fields import with_integrals
 from krl_dynamics.simulation.sampled import SampledStep
 
 WORKS = ("input_work", "dissipated", "residual_work", "explicit_work", "impact_work")
@@ -46,6 +47,7 @@ class Record:
             "noise": len(task.noise) + len(task.process_noise),
             "drawn": len(problem.start) + len(variation.draws),
             "starting": 1,
+            "eventful": 1,
             "settings": 3,  # The substeps, 1 if the time limit truncates, and a step's worst likely cost.
             "outcome": 4,  # Reward, terminated, truncated, diverged.
             "balance": len(balance),
@@ -95,30 +97,15 @@ class Record:
         return self._program({old: where(starting, new, old) for old, new in zip(updates, values, strict=True)})
 
     def substep(self) -> tuple[list[Node], list[Node]]:
-        """One substep of the state and of the work, as one field. Process noise is a force held for a period."""
-        problem, eq, groups = self.problem, self.problem.equations, self.groups
-        gusts = dict(zip(problem.task.process_noise, groups["noise"][len(problem.task.noise) :], strict=True))
-        pushes = [gusts.get(name, ZERO) for name in problem.system.state]
-        field, works = varied(eq, rates=list(np.array(eq.rates) + pushes)), variables("work", len(self._works))
-        if eq.energy is not None:
-            *powers, explicit = power_of(eq)[:4]
-            powers += [explicit + dot(gradient(eq.energy, eq.x), pushes), ZERO]
-            events = [
-                event._replace(
-                    reset=[
-                        *event.reset,
-                        *works[:-1],
-                        works[-1] + eq.at([eq.energy], eq.t, event.reset, eq.u)[0] - eq.energy,
-                    ],
-                    push=event.push and [*event.push, *[ZERO] * len(works)],
-                )
-                for event in eq.events
-            ]
-            field = varied(field, x=[*eq.x, *works], rates=[*field.rates, *powers[: len(works)]], events=tuple(events))
-        (index, *moving), (count,) = groups["moving"], groups["count"]
-        step = SampledStep(field, problem.task.dt, self._window(), self.variation.durations)
-        after = step.substep(count * problem.task.dt, moving, index, groups["settings"][0])
-        return self._program(self._set(moving=[index + 1, *after]))
+        """One substep of the state and of the work, as one field."""
+        step, arguments = self._stepping()
+        return self._program(self._set(moving=[self.groups["moving"][0] + 1, *step.substep(*arguments)]))
+
+    def quiet(self) -> tuple[list[Node], list[Node]]:
+        """`substep` without events, at a fraction of its cost. It sets `eventful` where that is not the same."""
+        step, arguments = self._stepping()
+        after, eventful = step.quiet(*arguments)
+        return self._program(self._set(moving=[self.groups["moving"][0] + 1, *after], eventful=[eventful]))
 
     def finish(self) -> tuple[list[Node], list[Node]]:
         """Charge for the step, see whether the episode ends, and observe. A state that diverged stays as it was."""
@@ -169,6 +156,21 @@ class Record:
             worst=[worst],
         )
         return self._program(updates | others)
+
+    def _stepping(self) -> tuple[SampledStep, tuple[Node, list[Node], Node, Node]]:
+        """The sampled step, and the arguments of its substep. Process noise is a force that is held for a period."""
+        problem, eq, groups = self.problem, self.problem.equations, self.groups
+        gusts = dict(zip(problem.task.process_noise, groups["noise"][len(problem.task.noise) :], strict=True))
+        pushes = [gusts.get(name, ZERO) for name in problem.system.state]
+        field = varied(eq, rates=list(np.array(eq.rates) + pushes))
+        if eq.energy is not None:
+            *powers, explicit = power_of(eq)
+            powers += [explicit + dot(gradient(eq.energy, eq.x), pushes), *[ZERO] * bool(eq.events)]
+            jumps = [[*[ZERO] * 4, eq.at([eq.energy], eq.t, event.reset, eq.u)[0] - eq.energy] for event in eq.events]
+            field = with_integrals(field, variables("work", len(powers)), powers, jumps)
+        (index, *moving), (count,) = groups["moving"], groups["count"]
+        step = SampledStep(field, problem.task.dt, self._window(), self.variation.durations)
+        return step, (count * problem.task.dt, moving, index, groups["settings"][0])
 
     def _actuate(self) -> tuple[list[Node], list[Node], list[Node]]:
         """The input that acts in this step, the command within its limits, and the commands that still wait."""

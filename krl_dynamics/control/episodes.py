@@ -42,7 +42,12 @@ class Episodes:
         self.reported, self._places, key = record.reported, record.places, (variation.factor.tobytes(), variation.depth)
         self._programs = [
             problem.compile((build.__name__, key), build, lanes)
-            for build in (record.start, record.substep, record.finish)
+            for build in (
+                record.start,
+                record.quiet,
+                record.substep if problem.equations.events else record.quiet,
+                record.finish,
+            )
         ]
         self._table = np.zeros((-(-rows // lanes), len(record.fields), lanes))
         self._streams = np.zeros(rows, np.uint64)
@@ -53,7 +58,7 @@ class Episodes:
         self._draws = np.array([*noise, *problem.start.values(), *variation.draws], dtype=float)
         starts = [record.places[name].start for name in ("noise", "drawn", "starting", "outcome", "observation")]
         self._layout = np.array([*starts, self.probe.accurate, *(program.address for program in self._programs)])
-        self._weights = self._programs[0].weights, self._programs[1].weights, self._programs[2].weights
+        self._weights = tuple(program.weights for program in self._programs)
         self._shapes = (rows, len(problem.observations)), (4 + len(self.reported), rows)
         self._torch = not problem.model.compilable
 
@@ -80,7 +85,7 @@ class Episodes:
         _advance(
             self._table,
             self._layout,
-            *self._weights,
+            self._weights,
             self._draws,
             self._streams,
             commands,
@@ -112,9 +117,7 @@ class Episodes:
 def _advance(
     table: np.ndarray,
     layout: np.ndarray,
-    start_weights: np.ndarray,
-    substep_weights: np.ndarray,
-    finish_weights: np.ndarray,
+    weights: tuple[np.ndarray, ...],
     draws: np.ndarray,
     streams: np.ndarray,
     commands: np.ndarray,
@@ -123,7 +126,7 @@ def _advance(
     results: np.ndarray,
 ) -> None:
     """Step every row if there are commands, then start the rows that ask for it. `Record` gives the fields."""
-    at_noise, at_drawn, at_starting, at_results, at_observation, substeps, start, substep, finish = layout
+    at_noise, at_drawn, at_starting, at_results, at_observation, substeps, start, quiet, substep, finish = layout
     lanes, spare = table.shape[2], np.empty(table.shape[1:])
     for block in range(len(table)):
         record, first = table[block], block * lanes
@@ -141,11 +144,16 @@ def _advance(
         for passes in range(1, stepping + restart + 1):
             given, got = (record, spare) if passes % 2 else (spare, record)
             if passes < stepping:
-                call(substep, given, substep_weights, got)
+                call(quiet, given, weights[1], got)
+                eventful = False
+                for lane in range(used):
+                    eventful |= got[at_starting + 1, lane] != 0
+                if eventful:
+                    call(substep, given, weights[2], got)
             elif passes == stepping:
-                call(finish, given, finish_weights, got)
+                call(finish, given, weights[3], got)
             else:
-                call(start, given, start_weights, got)
+                call(start, given, weights[0], got)
         if passes % 2:
             for i in range(len(record)):
                 for lane in range(lanes):

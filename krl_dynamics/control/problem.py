@@ -41,7 +41,7 @@ class Problem:
         levels: Shape (actions, input): the discrete actions, or None.
         given, references, scheduled: The references, then the measured inputs: names, nodes, and courses in `t`.
         constraints: Functions that must be at most zero, each with the text of the constraint that it comes from.
-        stops: Likewise for a robot's joint stops.
+        stops: Likewise for a robot's joint stops. A controller keeps off them, so `field` leaves their impacts out.
         dead_times, depth: Each delay of the model [s], and how many periods back the longest reaches.
         start: The distribution of each state or velocity that an episode's start names.
         parameters: The distribution of each of the system's parameters.
@@ -59,6 +59,7 @@ class Problem:
         self.controlled = [system.inputs.index(name) for name in self.inputs]
         self.measured = [system.inputs.index(name) for name in task.measured]
         self.errors = variables("error", len(self.inputs) + len(eq.x))
+        self.stops = {-event.gap: event.name for event in eq.events if event.push is not None and system.links}
         self.field = self._disturbed()
         self.theta = np.array([*model.values.values(), *np.zeros(len(self.errors))])
         self.dead_times, self.depth = dead_times(self.field, self.theta), depth(self.field, self.theta, task.dt)
@@ -84,7 +85,6 @@ class Problem:
             for text in task.constraints
             for excess in conditions.excesses(self.formula(text, "a constraint"), text)
         }
-        self.stops = {-event.gap: event.name for event in eq.events if event.push is not None and system.links}
         self.observed = task.observations or (*self._usual_observations(), *self.given)
         self.observations = [self.reading(text) for text in self.observed]
         for name in task.noise:
@@ -269,7 +269,8 @@ class Problem:
         eq, gains = self.equations, dict(zip(self.controlled, self.errors, strict=False))
         scaled = {u: u * (1 + gains[source]) for u, source in zip(eq.u, eq.sources, strict=True) if source in gains}
         rates = np.array(substitute(eq.rates, scaled)) + self.errors[len(gains) :]
-        return varied(eq, theta=[*eq.theta, *self.errors], rates=list(rates))
+        events = tuple(event for event in eq.events if -event.gap not in self.stops)
+        return varied(eq, theta=[*eq.theta, *self.errors], rates=list(rates), events=events)
 
     def _course(self, name: str) -> Node:
         """A measured input that the task gives no course stays in the middle of what a fit saw of it."""

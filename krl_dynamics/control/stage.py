@@ -29,7 +29,7 @@ class Stage:
 
     Attributes:
         lead: The periods from now to the first state that is decided on.
-        constraints: The problem's, and a robot's joint stops, which it keeps off rather than strikes.
+        constraints: The problem's, and a robot's joint stops.
         remembered: For each entry of z after x, which controlled input it is, and of how many periods ago.
         given: The nodes that come from outside: the problem's references, then each delayed measured input.
         sources, lags: For each of those, its place among the problem's references, and its delay in periods.
@@ -49,8 +49,7 @@ class Stage:
         shared = 0 if depends_on([*field.rates, *tied], problem.u) else math.floor(min(own.values(), default=0) + 1e-9)
         self.lead, self._durations = problem.task.delay + shared, [max(lag - shared, 0) * dt for lag in own.values()]
         inputs = field.u[: len(problem.system.inputs)]
-        events = tuple(event for event in field.events if -event.gap not in problem.stops)
-        self._field = varied(field, u=[*inputs, *(delay.variable for delay in own)], delays=tuple(own), events=events)
+        self._field = varied(field, u=[*inputs, *(delay.variable for delay in own)], delays=tuple(own))
         self.constraints = problem.constraints | problem.stops
 
         uses = [problem.cost, problem.terminal_cost, problem.termination, *problem.constraints]

@@ -62,3 +62,42 @@ def test_uncertainty_draws_from_the_posterior_and_adds_the_fit_s_noise():
     assert readings.std() == pytest.approx(0.2, rel=0.04) and env.task.process_noise == {"T": 0.01}
     with pytest.raises(krl.KRLError, match="needs a fitted model"):
         ModelEnv(heater(), HOLD, uncertainty=True)
+
+
+BALL = krl.System(
+    coordinates=["h"],
+    inputs=["u"],
+    lagrangian="h_dot**2/2 - 10*h",
+    forces={"h": "u"},
+    events=[{"when": "h", "direction": -1, "set": {"h_dot": "-0.5*h_dot"}}],
+)
+
+
+def test_a_ball_bounces_as_it_should_comes_to_rest_and_its_impacts_are_booked():
+    env = ModelVectorEnv(BALL, krl.Task(0.07, "0", {"u": (0, 0)}), 3)
+    env.reset(options={"state": [[5, 0], [0.05, 0], [500, 0]]})
+    infos, states = zip(*((env.step(np.zeros((3, 1)))[4], env.state) for _ in range(60)), strict=True)
+    # The first lands after 1 s at 10 m/s, and leaves at 5 m/s.
+    assert states[19][0] == pytest.approx([5 * 0.4 - 5 * 0.4**2, 1], abs=1e-6)
+    assert infos[19]["impact_work"][0] == pytest.approx(-37.5)
+    assert states[-1] == pytest.approx(np.array([[0, 0], [0, 0], [500 - 5 * 4.2**2, -42]]), abs=1e-3)
+
+
+@pytest.mark.parametrize("make", [krl.MPC, krl.LQR])
+def test_a_controller_lifts_a_bouncing_ball_from_its_noisy_height(make):
+    task = krl.Task(0.05, "(h - 1)**2 + 1e-6*u_dot**2", {"u": (0, 14)}, start={"h": 0.3, "h_dot": -4}, steps=100)
+    controller = make(krl.Model(BALL), task.replace(observations=["h"], noise={"h": 0.002}))
+    (episode,) = krl.play(controller)
+    assert episode.x[:, 0].min() >= 0 and episode.x[-20:, 0].mean() == pytest.approx(1, abs=0.002)
+
+
+def test_a_plan_keeps_a_robot_off_its_joint_stop(tmp_path):
+    pytest.importorskip("mujoco")
+    (path := tmp_path / "slider.xml").write_text(
+        '<mujoco><option><flag contact="disable"/></option>'
+        '<worldbody><body><joint name="x" type="slide" axis="1 0 0" range="-1 1"/><geom size="0.1" mass="1"/>'
+        '</body></worldbody><actuator><motor name="u" joint="x"/></actuator></mujoco>'
+    )
+    task = krl.Task(0.1, "(x - 2)**2", {"u": (-1, 1)}, start={"x": 0}, steps=50)
+    (episode,) = krl.play(krl.MPC(krl.Model(path), task))
+    assert episode.x[-1, 0] > 0.99 and episode.x[:, 0].max() < 1

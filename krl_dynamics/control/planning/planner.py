@@ -10,7 +10,7 @@ import numpy as np
 from krl_dynamics.control.compiled import LANES
 from krl_dynamics.control.planning.passes import FAILED, FAR, LEFT_OUT, Pass, Passes
 from krl_dynamics.control.planning.proposals import Guide
-from krl_dynamics.control.planning.quadratic import PRICE, STIFFNESS, solve
+from krl_dynamics.control.planning.quadratic import PRICE, STIFFNESS, regulator
 from krl_dynamics.control.planning.refinement import CLEARANCE, LEAST_DAMPING, LEAST_PRICE, Refiner, linearise, refine
 from krl_dynamics.control.planning.scan import Sweep, scan, shift
 from krl_dynamics.control.planning.search import DAMPING, Population, improve
@@ -69,13 +69,11 @@ class Planner:
 
     def anchor_at(self, x: np.ndarray, u: np.ndarray, given: np.ndarray) -> None:
         """Let plans hand over to a regulator for a state of rest: the first row of the plan that stays there."""
-        plans, schedule, program = self._steady(x, u), self._usual.copy(), self._refiner.program
+        plans, schedule = self._steady(x, u), self._usual.copy()
         schedule[:, 6 : 6 + len(given)] = given
         self._refiner.settings[0] = DAMPING
         linearise(self._refiner, plans, 0, schedule)
-        program.c[:], gains = -np.inf, np.zeros((len(plans), self.m, self.n))
-        solve(program, 0, np.zeros_like(program.g), gains)
-        plans[0, -gains[0].size :, 0] = np.nan_to_num(gains[0].ravel(), posinf=0, neginf=0)
+        plans[0, -self.m * self.n :, 0] = np.nan_to_num(regulator(self._refiner.program).ravel(), posinf=0, neginf=0)
         self._guide = self._guide._replace(anchor=plans[0, :, 0].copy())
 
     def plan(

@@ -61,6 +61,14 @@ def solve(program: Quadratic, soft: int, w: np.ndarray, gains: np.ndarray) -> fl
     return _interior_point(program, soft, w, pivots, gains)
 
 
+def regulator(program: Quadratic) -> np.ndarray:
+    """The first row's feedback gain, shape (u, z), where no inequality binds."""
+    rows, n, size = program.F.shape
+    gains = np.zeros((rows, size - n, n))
+    _factor(program, np.zeros_like(program.c), np.zeros((rows, size - n, size - n)), gains)
+    return gains[0]
+
+
 @jit
 def _interior_point(program: Quadratic, soft: int, w: np.ndarray, pivots: np.ndarray, gains: np.ndarray) -> float:
     """Mehrotra's predictor-corrector. An inequality has a gap t with multiplier λ, and a slack s with ν."""

@@ -143,7 +143,7 @@ class _Work:
             yield from (self._grid(steps, rows) for rows in ROWS[1:])
 
     def _grid(self, steps: int, rows: int) -> Grid:
-        probe, constrained = self.probe, bool(self.stage.constraints)
+        probe, constrained = self.probe, bool(self.probe.problem.constraints)
         rows *= 1 + (constrained and rows == ROWS[0])  # Constraints are checked only where rows meet.
         stride = max(round(steps / rows), 1) if self.stage.stretches else 1
         # An interval must stay short beside the fastest motion, or the feedback within a plan could not hold it.
