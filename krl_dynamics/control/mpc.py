@@ -72,8 +72,8 @@ class MPC(Controller):
         _check(arguments, self.task.dt)
         self.seed, self.budget, self.margin, self.reserve = seed, budget, margin, reserve
         setup = Setup.of(self.probe, self.stage, horizon, effort, search, budget, clearance)
-        self.horizon, self.search = float(setup.grid.ahead[-1] * self.task.dt), bool(setup.rounds[1])
-        self.effort = effort or max(setup.rounds[1], 1)
+        self.horizon, self.search = float(setup.grid.ahead[-1] * self.task.dt), bool(setup.search.later)
+        self.effort = effort or max(setup.search.later, 1)
         self._planner = Planner(self.probe, self.stage, setup, reserve)
         problem, given = self.problem, self._given(np.zeros(1, int))[0]
         if depends_on([problem.cost], problem.field.x):

@@ -39,16 +39,12 @@ class Preview:
             names.index(name): value if callable(value) else _series(name, value) for name, value in given.items()
         }
         # A measured input keeps its last value when the caller stops giving one; a reference returns to the task's.
-        told = {name: courses[names.index(name)] for name in given.keys() & self.problem.task.measured}
-        read = {
-            **read,
-            **{name: _series(name, each(now) if callable(each) else each)[0] for name, each in told.items()},
-        }
+        for name in given.keys() & self.problem.task.measured:
+            read = {**read, name: _series(name, given[name](now) if callable(given[name]) else given[name])[0]}
         self._now, self._courses = now, courses
         if read:
-            values = (
-                np.array([read.get(name, np.nan) for name in names]) - self.problem.reference_at(np.array([now]))[0]
-            )
+            values = np.array([read.get(name, np.nan) for name in names])
+            values -= self.problem.reference_at(np.array([now]))[0]
             self.shifts = np.where(np.isfinite(values), values, self.shifts)
             self.unknown = [name for name in self.unknown if name not in read]
 

@@ -12,13 +12,13 @@ import numpy as np
 from krl_dynamics.base.arrays import to_numpy
 from krl_dynamics.base.errors import KRLError, check_choice
 from krl_dynamics.base.formula import names_in, parse_formula
-from krl_dynamics.base.graph import Node, constant, depends_on, evaluate, variables
+from krl_dynamics.base.graph import Node, depends_on, variables
 from krl_dynamics.base.graph.formulas import wrap
 from krl_dynamics.base.graph.node import apply, less, substitute, where
-from krl_dynamics.control import conditions
+from krl_dynamics.control import binding, conditions
 from krl_dynamics.control.compiled import LANES, Compiled
 from krl_dynamics.control.states import state_of, varied
-from krl_dynamics.control.task import Distribution, Task
+from krl_dynamics.control.task import Task
 from krl_dynamics.control.tasks import load_task
 from krl_dynamics.dynamics.equations import ZERO, Field
 from krl_dynamics.dynamics.model import Model
@@ -55,7 +55,7 @@ class Problem:
         self.equations, self.system, task = model.equations, model.system, self.task
         eq, system = self.equations, self.system
         self.inputs = tuple(name for name in system.inputs if name not in task.measured)
-        self._check_names()
+        binding.check_names(model, task)
         self.controlled = [system.inputs.index(name) for name in self.inputs]
         self.measured = [system.inputs.index(name) for name in task.measured]
         self.errors = variables("error", len(self.inputs) + len(eq.x))
@@ -75,7 +75,7 @@ class Problem:
         targets = [name for name in task.reference if name not in task.measured]
         self.given = (*targets, *task.measured)
         self.references = [*variables("reference", len(targets)), *(eq.u[i] for i in self.measured)]
-        self.scheduled = [self._course(name) for name in self.given]
+        self.scheduled = [binding.course(model, task, name) for name in self.given]
         self.cost = self.formula(task.cost, "the cost")
         self.terminal_cost = self.formula(task.terminal_cost or "0", "the terminal cost")
         self.termination = self.formula(task.termination or "0", "the termination")
@@ -85,13 +85,13 @@ class Problem:
             for text in task.constraints
             for excess in conditions.excesses(self.formula(text, "a constraint"), text)
         }
-        self.observed = task.observations or (*self._usual_observations(), *self.given)
+        self.observed = task.observations or (*binding.usual_observations(system), *self.given)
         self.observations = [self.reading(text) for text in self.observed]
         for name in task.noise:
             sensed = [name for text in self.observed for name in (text, *sorted(mentioned(text)))]
             check_choice("noisy observation or variable", name, dict.fromkeys(sensed))
-        self.start = task.start or self._usual_start()
-        self.parameters = [self._parameter(name) for name in system.parameters]
+        self.start = task.start or binding.usual_start(model)
+        self.parameters = [binding.drawn_parameter(model, task, name) for name in system.parameters]
 
     def follow_model(self) -> None:
         """Take up any values that were assigned to the model since."""
@@ -226,12 +226,6 @@ class Problem:
         given = checked_vector(x, what, state[:size])
         return self.states(state[:size])(given, t, self.rest if u is None else u, self.theta)[0]
 
-    @property
-    def motion(self) -> tuple[str, ...]:
-        """The names that settle the state: coordinates and velocities, and the states that have no value at rest."""
-        system = self.system
-        return (*system.coordinates, *system.velocities, *system.state[2 * len(system.coordinates) : system.essential])
-
     def __reduce__(self) -> tuple[Any, ...]:
         return Problem, (self.model, self.task)  # Nodes and machine code cannot be copied, but can be made again.
 
@@ -243,69 +237,12 @@ class Problem:
     def _held(self) -> Compiled:
         return self.sampled(1)
 
-    def _check_names(self) -> None:
-        system, task = self.system, self.task
-        if not self.inputs:
-            raise KRLError(f"The system {system.name!r} has no inputs to control. List some, and use them in a force.")
-        for name in (*task.limits, *task.rate_limits, *task.measured):
-            check_choice("input", name, system.inputs)
-        for name in self.inputs:
-            if name not in task.limits:
-                raise KRLError(
-                    f"The task has no limits for the input {name!r}. Give some, or list it as measured; "
-                    "(0, 0) holds it at zero."
-                )
-        for name in task.start:
-            check_choice("start variable", name, [*system.state, *system.velocities])
-        for name in task.process_noise:
-            check_choice("state with process noise", name, system.state)
-        for name in task.randomize:
-            check_choice("parameter", name, system.parameters)
-        for name in task.reference:
-            if name in self.equations.names and name not in task.measured:
-                raise KRLError(f"The reference {name!r} has the name of one of the system's variables. Rename it.")
-
     def _disturbed(self) -> Field:
         eq, gains = self.equations, dict(zip(self.controlled, self.errors, strict=False))
         scaled = {u: u * (1 + gains[source]) for u, source in zip(eq.u, eq.sources, strict=True) if source in gains}
         rates = np.array(substitute(eq.rates, scaled)) + self.errors[len(gains) :]
         events = tuple(event for event in eq.events if -event.gap not in self.stops)
         return varied(eq, theta=[*eq.theta, *self.errors], rates=list(rates), events=events)
-
-    def _course(self, name: str) -> Node:
-        """A measured input that the task gives no course stays in the middle of what a fit saw of it."""
-        if name not in self.task.reference:
-            return constant(sum(self.model.region.get(name, (0, 0))) / 2)
-        expression = parse_formula(self.task.reference[name], ["t"], f"the reference {name}")
-        return evaluate(expression, {"t": self.equations.t})
-
-    def _usual_observations(self) -> list[str]:
-        angles = self.system.angles
-        return [
-            text for name in self.motion for text in ((f"cos({name})", f"sin({name})") if name in angles else [name])
-        ]
-
-    def _usual_start(self) -> dict[str, Distribution]:
-        """Any angle, the middle half of what a fit saw of the other positions, and a gentle speed."""
-        start = {}
-        for name in self.motion:
-            low, high = self.model.region.get(name, (-2.0, 2.0))
-            middle, half = (low + high) / 2, (high - low) / 4
-            if name in self.system.angles:
-                middle, half = 0.0, math.pi
-            elif name in self.system.velocities:
-                middle, half = 0.0, min(half, 1.0)
-            start[name] = Distribution(middle - half, 2 * half)
-        return start
-
-    def _parameter(self, name: str) -> Distribution:
-        parameter = self.system.parameters[name]
-        drawn = self.task.randomize.get(name, Distribution(parameter.value))
-        if drawn.offset < parameter.min or drawn.offset + drawn.scale * (not drawn.normal) > parameter.max:
-            raise KRLError(
-                f"The task draws {name!r} beyond its bounds [{parameter.min:g}, {parameter.max:g}]. Narrow the range."
-            )
-        return drawn._replace(low=parameter.min, high=parameter.max)
 
 
 def difference(problem: Problem, x: Sequence[Node], origin: Sequence[Node]) -> list[Node]:

@@ -46,7 +46,7 @@ class Planner:
             return Sweep(program.address, program.weights, given, np.zeros((program.outputs, LANES)))
 
         self._forward = sweep(passes.forward)
-        self._backward = sweep(passes.backward) if setup.rounds[0] else self._forward
+        self._backward = sweep(passes.backward) if setup.search.first else self._forward
         spans = np.maximum(problem.high - problem.low, 1e-30)
         sizes = np.concatenate([stage.holding(probe.spread, spans), spans])
         self._refiner = Refiner.of(sweep(passes.expansion), sweep(passes.transition), len(ahead), sizes, setup.scale)
@@ -93,22 +93,23 @@ class Planner:
             deadline: By `time.perf_counter`. No iteration but the first starts unless it is likely to end by then.
         """
         plans, soft = self.population.plans, len(self._steered)
+        search, refinement = self.setup.search, self.setup.refinement
         if self.count:
             shift(plans, self.setup.grid.ahead)
         if theta is not self._theta:
             for constants in self._constants:
                 constants[2 : 2 + len(theta)], self._theta = theta[:, None], theta
         schedule, first = self._schedule(t, given), np.concatenate([(0.0, FAR, 1.0), z, np.full(soft, -np.inf)])
-        rounds, iterations = (counts[self.count > 0] for counts in (self.setup.rounds, self.setup.iterations))
+        rounds, iterations = (each.later if self.count else each.first for each in (search, refinement))
         kept = plans[:, :, self.best].copy() if rounds and soft and self.count else None
         self.count += 1
         if rounds:
-            done = self._search(first, schedule, rounds, _Clock(deadline, 0.5 if iterations else 1.0))
+            done = self._search(first, schedule, rounds, _Clock(deadline, 0.5 if iterations else 1.0, search.seconds))
         else:
             done = self._follow(first, schedule)
         if not iterations:
             return done, np.zeros(0) if self.population.costs[self.best] < FAILED else None
-        clock = _Clock(deadline, 1.0)
+        clock = _Clock(deadline, 1.0, refinement.seconds)
         count, result = self._refine(first, schedule, covariances, iterations, clock)
         if kept is not None and (violation := self._violation(result)) > 0 and not clock.late():
             # The search passes constraints slightly, so it may have left a plan that meets them for one that cannot.
@@ -208,8 +209,8 @@ class Planner:
 class _Clock:
     """Times the iterations of some work that may take a share of the time until a deadline."""
 
-    def __init__(self, deadline: float, share: float) -> None:
-        self.last, self.longest = time.perf_counter(), 0.0
+    def __init__(self, deadline: float, share: float, expected: float) -> None:
+        self.last, self.longest = time.perf_counter(), expected / 2
         self.deadline = self.last + share * (deadline - self.last)
 
     def late(self) -> bool:

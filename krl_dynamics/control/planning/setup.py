@@ -20,14 +20,15 @@ ROWS = (50, 25, 12)  # About how many intervals a long horizon is cut into; the 
 SHORTEST, LONGEST = 30, 10_000  # The bounds on a default horizon [steps].
 MOST_ROWS = 400  # The bound on a default horizon whose intervals cannot be longer than a period.
 MAX_SUBSTEPS = 64
-ROUNDS, ITERATIONS = 2, 8  # Of search and of refinement in a step, where there is time.
+ROUNDS = 2  # Of search in a step, where there is time.
+ITERATIONS = 4  # Of refinement at the most, for each of those.
 FIRST = 5  # How many times as many an episode's first step gets, where there is time.
 SHARE = 0.6  # Of the control period or the budget, which planning is expected to take at most.
 MAX_SEARCHED = 400_000  # Operations in a row of the search's backward pass, beyond which it compiles for too long.
 
 # Seconds, about twice what one core of a desktop processor with AVX-512 takes.
 OPERATION = 1.5e-9  # One operation of a kernel, in all its lanes.
-RICCATI = 5e-9  # A row of the quadratic program, over all its iterations, for each cube of the row's size.
+RICCATI = 8e-9  # A row of the quadratic program, over all its iterations, for each cube of the row's size.
 OVERHEAD = 1e-4  # The Python around a step.
 _SLOW = {"sin", "cos", "tanh", "exp", "log", "pow", "atan2", "div", "sqrt"}  # Each is about ten operations.
 
@@ -39,12 +40,20 @@ class Grid(NamedTuple):
     substeps: int  # RK4 steps from one row to the next.
 
 
+class Effort(NamedTuple):
+    """The most iterations of one kind in a step. None at all where that kind is not used."""
+
+    first: int  # In an episode's first step.
+    later: int
+    seconds: float  # What one is expected to take at the most.
+
+
 class Setup(NamedTuple):
     """A plan's grid, the effort spent on it, and the numbers that its passes read."""
 
     grid: Grid
-    rounds: tuple[int, int]  # Of search, in an episode's first step and in a later one.
-    iterations: tuple[int, int]  # Of refinement, at the most, likewise.
+    search: Effort
+    refinement: Effort
     scale: float  # The typical difference between the costs of two steps.
     sizes: np.ndarray  # (constraint,) the scale of each.
     constants: np.ndarray  # Those after the parameters, as `Passes` describes them.
@@ -94,45 +103,33 @@ class _Work:
 
     def fitted(
         self, steps: int, shorten: bool, effort: int | None, search: bool | None, budget: float | None
-    ) -> tuple[Grid, tuple[int, int], tuple[int, int]]:
-        """The best grid for which there is time, and the rounds and iterations that then fit."""
-        problem, grids = self.probe.problem, list(self._grids(steps, shorten))
-        ways = [bool(search)]
-        if search is None:
-            large = self._backward(grids[0]) > MAX_SEARCHED
-            ways = [False] if large or _convex(self.probe) else [True, False]
-        plans = [(way, grid) for way in ways for grid in (grids[: len(ROWS)] if way and False in ways else grids)]
-        allowed = SHARE * (budget or problem.task.dt) - OVERHEAD
+    ) -> tuple[Grid, Effort, Effort]:
+        """The best grid for which there is time, and the search and the refinement that then fit."""
+        grids, constrained = list(self._grids(steps, shorten)), bool(self.stage.constraints)
+        choices = [(bool(search), grid) for grid in grids]
+        if search is None and self._backward(grids[0]) <= MAX_SEARCHED and not _convex(self.probe):
+            choices = [(True, grid) for grid in grids[: len(ROWS)]] + choices
 
-        def least(searching: bool, grid: Grid) -> float:
-            refining = bool(self.stage.constraints) or not searching
-            return searching * self._round(grid) + refining * self._iteration(grid)
+        def seconds(searching: bool, grid: Grid) -> tuple[float, float]:
+            return searching * self._round(grid), (constrained or not searching) * self._iteration(grid)
 
-        fitting = [plan for plan in plans if least(*plan) <= allowed]
-        if effort is not None and budget is None:
-            fitting = []
-        if not fitting and budget is None:  # A period that nothing fits is simulated, and then quality comes first.
-            fitting, allowed = plans, math.inf
-        searching, grid = fitting[0] if fitting else plans[-1]
-        if budget is not None and fitting:  # The clock then says when to stop.
-            allowed = math.inf
-        repeats = max(allowed / least(searching, grid), 1)
-        wanted = effort or (1 if searching and self.stage.constraints else ROUNDS)  # Refinement does a round's work.
-        rounds = [searching * int(min(repeats, times * wanted)) for times in (FIRST, 1)]
-        iterations = [
-            max(
-                int(
-                    min(
-                        (allowed - count * self._round(grid)) / self._iteration(grid),
-                        times * ITERATIONS * (effort or ROUNDS) / ROUNDS,
-                    )
-                ),
-                1,
-            )
-            * (bool(self.stage.constraints) or not searching)
-            for times, count in zip((FIRST, 1), rounds, strict=True)
-        ]
-        return grid, (rounds[0], rounds[1]), (iterations[0], iterations[1])
+        allowed = SHARE * (budget or self.probe.problem.task.dt) - OVERHEAD
+        fitting = [choice for choice in choices if sum(seconds(*choice)) <= allowed]
+        if budget is not None:  # The clock says when to stop.
+            (searching, grid), allowed = (fitting or choices[-1:])[0], math.inf
+        elif fitting and effort is None:
+            searching, grid = fitting[0]
+        else:  # The user chose the effort, or the period is too short for anything but a simulation.
+            (searching, grid), allowed = choices[0], math.inf
+
+        a_round, an_iteration = seconds(searching, grid)
+        usual = np.array([FIRST, 1]) * (effort or ROUNDS)
+        wanted = usual if effort or not constrained else usual // ROUNDS  # Refinement then does a round's work.
+        rounds = searching * np.minimum(wanted, allowed / (a_round + an_iteration)).astype(int)
+        iterations = np.zeros(2, int)
+        if an_iteration:
+            iterations[:] = np.clip((allowed - rounds * a_round) / an_iteration, 1, ITERATIONS * usual)
+        return grid, Effort(*rounds.tolist(), a_round), Effort(*iterations.tolist(), an_iteration)
 
     def _grids(self, steps: int, shorten: bool) -> Iterator[Grid]:
         """From the best to the cheapest: fewer rows, and then a shorter horizon."""
