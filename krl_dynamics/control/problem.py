@@ -220,7 +220,8 @@ class Problem:
 
     def checked_state(self, x: Any, what: str, t: float = 0.0, u: np.ndarray | None = None) -> np.ndarray:
         """A user's state, shape (state,). Trailing states that it leaves out are at rest."""
-        state, size = self.system.state, to_numpy(x, what).size
+        x = to_numpy(x, what)
+        state, size = self.system.state, x.size
         if not self.system.essential <= size < len(state):
             return checked_vector(x, what, state)
         given = checked_vector(x, what, state[:size])

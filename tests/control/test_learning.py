@@ -88,3 +88,21 @@ def test_a_loop_that_cannot_work_is_refused(changes, message):
 def test_a_smooth_hold_does_not_stand_in_for_the_lag_of_the_velocity(seed):
     fit = krl.fit(SYSTEM, random_run(seed), baseline=False)
     assert (fit.structure, fit.hold) == ("timing", "zero")
+
+
+@pytest.mark.filterwarnings("ignore:.*Contacts are left out")
+def test_a_mujoco_environment_needs_only_a_cost():
+    pytest.importorskip("mujoco")
+    learned = krl.learn(
+        "InvertedPendulum-v5", cost="hinge**2 + 0.1*slider**2 + 0.01*slide**2", steps=60, rounds=1, residual="none"
+    )
+    task, agent = learned.agent.controller.task, learned.agent
+    assert (task.dt, task.limits, task.steps) == (0.04, {"slide": (-3, 3)}, 1000)
+    assert agent.bridge.variables == {
+        "slider": "obs[0]",
+        "hinge": "obs[1]",
+        "slider_dot": "obs[2]",
+        "hinge_dot": "obs[3]",
+    }
+    agent.env = gymnasium.make("InvertedPendulum-v5", max_episode_steps=100)
+    assert agent.play()[0].total == 100

@@ -174,6 +174,7 @@ def test_a_measured_input_may_be_read_or_given_and_is_held():
     ):
         controller.reset()
         assert call() == pytest.approx([-0.7], abs=1e-5) and controller.act([0]) == pytest.approx([-0.7], abs=1e-5)
+    assert krl.LQR(krl.Model(ROOM), task.replace(observations=["x"])).step([0, 0.7]) == pytest.approx([-0.7], abs=1e-5)
     controller.reset()
     with pytest.raises(krl.KRLError, match="measured input 'w' has no value"):
         controller.act([0])

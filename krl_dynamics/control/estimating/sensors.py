@@ -34,7 +34,8 @@ class Sensors:
         nodes = [problem.reading(text) for text in measures]
         self.columns = np.flatnonzero([depends_on([node], problem.field.x) for node in nodes])
         self.names, self.nodes = tuple(self.measures[i] for i in self.columns), [nodes[i] for i in self.columns]
-        self._given = {text: i for i, text in enumerate(measures) if text in problem.given}
+        self._order = (*measures, *(name for name in problem.task.measured if name not in measures))
+        self._given = [(text, i) for i, text in enumerate(self._order) if text in problem.given]
         self.periodic = np.array([_is_angle(text, problem.system.angles) for text in self.names], bool)
         self.unread_angles = [
             i for i in np.flatnonzero(problem.angles).tolist() if problem.field.x[i] not in self.nodes
@@ -53,7 +54,10 @@ class Sensors:
         self.variance = np.square(deviations)
 
     def split(self, y: Any) -> tuple[np.ndarray, dict[str, float]]:
-        """A user's readings as the sensors', and by name those of references and measured inputs."""
+        """A user's readings as the sensors', and by name those of references and measured inputs.
+
+        An array holds the sensors alone, or all the measures, which the other measured inputs may follow.
+        """
         if isinstance(y, Mapping):
             given = self.probe.problem.given
             for name in y:
@@ -62,8 +66,8 @@ class Sensors:
             readings = np.array([values.get(name, math.nan) for name in self.names])
             return readings, {name: values[name] for name in given if name in values}
         readings = np.atleast_1d(to_numpy(y, "the readings"))
-        if readings.shape == (len(self.measures),):
-            return readings[self.columns], {name: readings[i] for name, i in self._given.items()}
+        if readings.shape in ((len(self.measures),), (len(self._order),)):
+            return readings[self.columns], {name: readings[i] for name, i in self._given if i < len(readings)}
         if readings.shape != (len(self.names),):
             raise KRLError(f"Expected a reading for each of {list(self.measures)}; got shape {readings.shape}.")
         return readings, {}
