@@ -47,6 +47,17 @@ def test_a_residual_that_is_a_factor_is_learned_as_one():
     assert model.predict(small) == pytest.approx(truth(small).to_numpy(), rel=0.05)
 
 
-def test_a_complete_formula_is_mostly_left_alone():
-    fits = (krl.KRLRegressor("a*exp(-x)", {"a": 2}).fit(*table(25, lambda d: np.exp(-d.x), 0.05, s)) for s in range(8))
-    assert sum(model.residual_kept_ for model in fits) <= 2
+@pytest.mark.parametrize("seed", range(2))
+def test_chance_patterns_among_many_columns_are_no_residual(seed):
+    random = np.random.default_rng(seed)
+    rows = random.uniform(size=(100, 25))
+    assert not krl.KRLRegressor("a*x0", {"a": 1}).fit(rows, 2 * rows[:, 0] + random.normal(0, 0.1, 100)).residual_kept_
+
+
+def test_columns_that_can_hold_empty_cells_of_their_own_kind_are_learned_from():
+    rows, y = table(30, lambda d: d.x, 0.01)
+    rows = rows.assign(
+        lit=pd.array([True, None, False] * 10, "boolean"), kind=pd.array(["u", None, "v"] * 10, "string")
+    )
+    y = y + np.resize([0, 1, 3], 30)
+    assert krl.KRLRegressor("2*x").fit(rows, y).predict(rows) == pytest.approx(y.to_numpy(), abs=0.03)

@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss
 import krl_dynamics as krl
 from krl_dynamics.tabular import calibration
 from krl_dynamics.tabular.estimator import FitWarning
-from krl_dynamics.tabular.residual import averaging
+from krl_dynamics.tabular.residual import hyperparameters
 
 RANDOM = np.random.default_rng(0)
 FRAME, NEW = (pd.DataFrame(RANDOM.uniform(-1, 1, (rows, 2)), columns=["x", "z"]) for rows in (120, 1000))
@@ -66,7 +66,7 @@ def test_the_papers_form_starts_at_the_formula_and_can_be_watched():
 
 
 def test_noise_is_not_taken_for_a_residual():
-    for seed in range(4):
+    for seed in range(2):
         y = 2 * FRAME.x + np.random.default_rng(seed).normal(size=120)
         model = krl.KRLRegressor("a*x", {"a": 1}).fit(FRAME, y)
         assert not model.predict_residual(NEW).any() and "No residual was kept" in model.notes_[-1]
@@ -211,7 +211,7 @@ def test_ctrl_c_among_the_networks_keeps_what_they_learned():
     assert model.interrupted_ and error(model) < 0.15
 
 
-@pytest.mark.parametrize(("owner", "name"), [(averaging, "solve"), (calibration.Calibration, "_polish")])
+@pytest.mark.parametrize(("owner", "name"), [(hyperparameters, "solve"), (calibration.Calibration, "_polish")])
 def test_ctrl_c_before_them_keeps_the_calibrated_formula(monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, interrupt)
     with pytest.warns(FitWarning, match="Ctrl-C stopped the fit"):

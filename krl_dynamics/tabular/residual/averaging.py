@@ -10,7 +10,7 @@ from scipy.special import expit
 from krl_dynamics.tabular.residual.blending import weight_against
 from krl_dynamics.tabular.residual.evidence import Evidence
 from krl_dynamics.tabular.residual.hyperparameters import Mode
-from krl_dynamics.tabular.residual.kernel import Kernel, Posterior, solve
+from krl_dynamics.tabular.residual.kernel import Kernel, Posterior
 from krl_dynamics.tabular.residual.losses import Squared
 from krl_dynamics.tabular.residual.steps import SCANNING_CENTRES
 
@@ -29,7 +29,7 @@ class Averaged(NamedTuple):
 
 def hybrid_only(hybrid: Mode, centres: np.ndarray) -> Averaged:
     """The residual of the formula as it stands."""
-    kernel, unseen = solve(hybrid.averaged(), hybrid.evidence.problem, centres)
+    kernel, unseen = hybrid.solved(centres)
     return Averaged(0.0, 0.0, [kernel], unseen)
 
 
@@ -46,7 +46,7 @@ def with_learner_alone(hybrid: Mode, scores: np.ndarray, blind_to: tuple[int, ..
     kernels, unseen = [], np.zeros_like(targets)
     for mode, share in ((hybrid, 1 - weight), (alone, weight)):
         if share:
-            kernel, own = solve(mode.averaged(), mode.evidence.problem, centres)
+            kernel, own = mode.solved(centres)
             kernels.append(replace(kernel, matrix=share * kernel.matrix))
             unseen += share * own
     return Averaged(-weight, weight * mean, kernels, unseen)

@@ -10,8 +10,7 @@ from krl_dynamics.tabular.residual.losses import Loss, Squared
 
 # Gains in log-likelihood that chance rarely gives: for a line that is judged on its own rows, and on held-out rows.
 LINE_EVIDENCE, HELD_OUT_EVIDENCE = 6.0, 3.0
-# Networks are stopped, and the best hyperparameters picked, on the rows that then judge them. That flatters them by
-# about this much.
+# Networks are stopped on the rows that then judge them, which flatters them by about this much.
 FLATTERY = 3.0
 FOLDS = 10
 

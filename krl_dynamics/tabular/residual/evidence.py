@@ -14,9 +14,11 @@ BLOCK, NEAR_BLOCKS, RANDOM_BLOCKS = 200, 5, 3
 FREE_SIZE = 3.0  # The prior size of a coefficient that is left free, against targets of size 1.
 _LEAST_NOISE = 3e-4
 _FARTHEST = 6.0  # Standard deviations of the hyperparameters' prior.
-# That prior is normal in the logarithms. These are its standard deviations, and its means for the first family.
+# That prior is normal in the logarithms. These are its standard deviations, and then its medians.
 _WIDTHS = {"overall": 2.0, "power": 0.5, "column": 1.5, "term": 0.7, "kind": 2.0, "group": 1.0}
-_OVERALL = (0.0, 0.0, -0.7, -0.5, -1.0)  # Two rates, two amplitudes and the noise.
+# What a formula lacks is more often a broad trend, of which the rows show a small part, than a rough one.
+_RATES, _AMPLITUDES, _NOISE = np.array([[0.5], [0.35]]), np.array([0.25, 1.5]), 0.37
+_OVERALL = 5  # So many numbers are those.
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +56,7 @@ class Evidence:
         groups, group = np.unique(np.c_[kinds, sources], axis=0, return_inverse=True)
         sorts, kind, counts = np.unique(kinds, return_inverse=True, return_counts=True)
         self.names: list[tuple] = [
-            *(("overall", i) for i in range(len(_OVERALL))),
+            *(("overall", i) for i in range(_OVERALL)),
             *(("power", i) for i in range(2)),
             *(("column", c) for c in columns),
             *(("term", t, c) for t in range(2) for c in columns),
@@ -62,10 +64,10 @@ class Evidence:
             *(("group", *g) for g in groups),
         ]
         # The logarithms of the rates, the spreads, the amplitudes and the noise, and the powers, are linear in a point.
-        first = np.cumsum([len(_OVERALL) + 2, len(columns), 2 * len(columns), len(sorts)])
+        first = np.cumsum([_OVERALL + 2, len(columns), 2 * len(columns), len(sorts)])
         sums: list[tuple] = [(t, first[0] + a, first[1] + t * len(columns) + a) for t in range(2) for a in axis]
         sums += [(first[2] + k, first[3] + g) for k, g in zip(kind, group, strict=True)]
-        sums += [(i,) for i in range(2, len(_OVERALL) + 2)]
+        sums += [(i,) for i in range(2, _OVERALL + 2)]
         places, widths = np.concatenate(sums), np.array([_WIDTHS[name[0]] for name in self.names])
         self._map = sparse.csr_array(
             (widths[places], places, np.cumsum([0, *map(len, sums)])), (len(sums), len(widths))
@@ -74,7 +76,7 @@ class Evidence:
         self._ends = np.cumsum([2 * len(axes), len(kinds), 2, 1])
 
         seen = len(np.setdiff1d(layout.axes, layout.unseen))
-        self._rates = 0.5 / max(seen, 1) ** 0.5 * ~np.isin(axes, layout.unseen)
+        self._rates = _RATES / max(seen, 1) ** 0.5 * ~np.isin(axes, layout.unseen)
         self._spreads = np.where(kinds == -1, 0.5, 0.3 / np.sqrt(counts[kind])) * ~np.isin(sources, layout.unseen)
         self._spreads[-1] = 0.3 if layout.knowledge else 0.0
         self._free = np.zeros(inputs.features.shape[1] + inputs.plain.shape[1])
@@ -100,9 +102,9 @@ class Evidence:
             self.size,
             self.steps,
             self._rates * np.exp(rates).reshape(len(points), 2, -1),
-            np.exp(amplitudes + _OVERALL[2:4]),
+            _AMPLITUDES * np.exp(amplitudes),
             spreads,
-            np.exp(noise[:, 0] + _OVERALL[4]) + _LEAST_NOISE,
+            _NOISE * np.exp(noise[:, 0]) + _LEAST_NOISE,
             powers * self.layout.knowledge,
         )
 

@@ -1,14 +1,15 @@
-"""A kernel's hyperparameters: the most probable ones, and on few rows draws from their posterior."""
+"""A kernel's hyperparameters: the most probable ones, draws from their posterior, or the modes of several folds."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize
 
-from krl_dynamics.tabular.residual.evidence import Evidence
-from krl_dynamics.tabular.residual.kernel import Prior
+from krl_dynamics.tabular.residual.evidence import ONE_BLOCK, Evidence
+from krl_dynamics.tabular.residual.kernel import Kernel, Prior, solve
 
-FEW_ROWS = 80  # On more, the draws differ too little to repay their cost.
+FEW_ROWS = 60  # On more, short chains no longer reach the posterior.
+FOLDS = 5
 CHAINS, TRAJECTORIES, LEAPS = 12, 12, 5
 ACCEPTANCE = 0.7
 
@@ -43,10 +44,30 @@ class Mode:
         """The kernel's prior at the mode."""
         return self.evidence.prior(self.point[None])
 
-    def averaged(self) -> Prior:
-        """The prior to predict with. Few rows cannot tell noise from structure, so several explanations are kept."""
-        few = len(self.evidence.problem.targets) <= FEW_ROWS
-        return self.evidence.prior(draws(self.evidence, self.point)) if few else self.prior()
+    @property
+    def flattery(self) -> float:
+        """The log-likelihood by which leave-one-out errors are too good for hyperparameters picked on the same rows.
+
+        That is about the number of them that the rows determine, which under a standard normal prior is the expected
+        square of the mode. On a shorter table, `solved` allows for it.
+        """
+        return float(self.point @ self.point) * (len(self.evidence.problem.targets) > ONE_BLOCK)
+
+    def solved(self, centres: np.ndarray) -> tuple[Kernel, np.ndarray]:
+        """The kernel to predict with, and its held-out value for each row. It averages as far as the rows call for it.
+
+        Few rows cannot tell noise from structure, so draws keep several explanations. On more, a mode that picks
+        among many columns still fits the noise, so there is one for each fold, which judges the rows it has not seen.
+        """
+        evidence, rows = self.evidence, len(self.evidence.problem.targets)
+        if rows > ONE_BLOCK:
+            return solve(self.prior(), evidence.problem, centres)
+        if rows <= FEW_ROWS:
+            return solve(evidence.prior(draws(evidence, self.point)), evidence.problem, centres)
+        fold = np.arange(rows) % FOLDS
+        parts = (evidence.problem.take(np.flatnonzero(fold != number)) for number in range(FOLDS))
+        points = np.array([Mode.of(Evidence(part, evidence.layout, evidence.steps)).point for part in parts])
+        return solve(evidence.prior(points), evidence.problem, centres, fold)
 
 
 def draws(evidence: Evidence, mode: np.ndarray) -> np.ndarray:

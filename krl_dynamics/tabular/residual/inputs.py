@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.linalg
 
 from krl_dynamics.base.errors import DataError
-from krl_dynamics.residual.encoding import Column, Encoder, is_quantity, labels
+from krl_dynamics.residual.encoding import Column, Encoder, is_quantity, labels, numbers
 from krl_dynamics.tabular.residual.clusters import LEAST_MEMBERS, MAX_ROWS
 from krl_dynamics.tabular.residual.correction import Correction, Known
 from krl_dynamics.tabular.residual.evidence import Layout
@@ -25,10 +25,11 @@ def with_inputs(
     """The correction with encoders for these rows. Without `knowledge` it sees nothing of the formula."""
     given, frame = known.frame, known.columns()
     # A score that is just one of the columns would count twice in every distance.
+    numeric = [column for _, column in given.items() if is_quantity(column)]
     news = [
         name
         for name in frame.columns[given.shape[1] :]
-        if knowledge and not any(np.array_equal(frame[name], column) for _, column in given.items())
+        if knowledge and not any(np.array_equal(frame[name], numbers(column)) for column in numeric)
     ]
     names = [*(name for name in given.columns if name not in without and _recurs(given[name])), *news]
     # A wide table gets fewer bins, which keeps the inputs to about a thousand.

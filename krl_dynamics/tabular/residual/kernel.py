@@ -39,6 +39,10 @@ class Regression(NamedTuple):
     targets: np.ndarray  # (rows, outputs)
     weights: np.ndarray  # (rows,)
 
+    def take(self, rows: np.ndarray) -> "Regression":
+        """Some of them."""
+        return Regression(self.inputs.take(rows), self.targets[rows], self.weights[rows])
+
 
 def _sides(positions: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """A ramp from -1 to 1 for each step, which is an axis, a place on it and a half-width."""
@@ -119,8 +123,7 @@ class Posterior:
     def __init__(self, prior: Prior, draw: int, problem: Regression, centres: np.ndarray) -> None:
         at, shape = problem.inputs.stepped(prior.steps), (prior.rates[draw], prior.amplitudes[draw])
         centres, whole = np.hstack([_sides(centres, prior.steps), centres]), np.square(shape[1]).sum()
-        among = covariance(centres, centres, *shape) + 1e-9 * whole * np.eye(len(centres))
-        self._root = scipy.linalg.cholesky(among, lower=True, check_finite=False)
+        self._root = _jittered_root(covariance(centres, centres, *shape))
         curved, self._spreads = _below(self._root, covariance(at.positions, centres, *shape).T).T, prior.spreads[draw]
         self.gain, loudness = np.exp(prior.powers[draw, :, None] * at.level)
         # What the inducing points cannot express of the prior counts as noise.
@@ -151,14 +154,32 @@ class Posterior:
         return self.errors / (free * self.precision[:, None]), surprise
 
 
-def solve(prior: Prior, problem: Regression, centres: np.ndarray) -> tuple[Kernel, np.ndarray]:
-    """The posterior mean, and what it would predict for each row had that row been left out."""
+def solve(
+    prior: Prior, problem: Regression, centres: np.ndarray, judges: np.ndarray | None = None
+) -> tuple[Kernel, np.ndarray]:
+    """The posterior mean, and what it would predict for each row had that row been left out.
+
+    Args:
+        judges: For each row, the draw that was made without it, if there is one.
+    """
     posteriors = (Posterior(prior, draw, problem, centres) for draw in range(len(prior.noise)))
     matrices, errors, surprises = map(np.array, zip(*((p.matrix(), *p.left_out()) for p in posteriors), strict=True))
-    # The draws were made with every row in view. Importance weights take each row's own vote back out.
-    unseen = problem.targets - prior.size * (softmax(surprises, axis=0)[..., None] * errors).sum(axis=0)
+    # Of draws that were made with every row in view, importance weights take each row's own vote back out.
+    votes = softmax(surprises, axis=0) if judges is None else judges == np.arange(len(errors))[:, None]
+    unseen = problem.targets - prior.size * (votes[..., None] * errors).sum(axis=0)
     matrix = matrices * prior.size / len(matrices)
     return Kernel(prior.steps, prior.rates, prior.amplitudes, prior.powers[:, 0], centres, matrix), unseen
+
+
+def _jittered_root(matrix: np.ndarray) -> np.ndarray:
+    """The Cholesky factor, after the least jitter that outweighs round-off. Short length scales need more of it."""
+    diagonal = matrix.diagonal().copy()
+    for jitter in (1e-9, 1e-6, 1e-3, 1.0):
+        np.fill_diagonal(matrix, diagonal + jitter * diagonal.max())
+        root, failed = scipy.linalg.lapack.dpotrf(matrix.T, lower=True)
+        if not failed:
+            break
+    return root
 
 
 def _below(triangle: np.ndarray, right: np.ndarray, trans: str = "N") -> np.ndarray:

@@ -147,7 +147,7 @@ class Learner:
             self.targets[:SAMPLE],
             self.weights[:SAMPLE],
         )
-        for part, loss in self.loss.rescaled(base, targets, weights).parts():
+        for i, (part, loss) in enumerate(self.loss.rescaled(base, targets, weights).parts()):
             terms, line = np.moveaxis(self._unseen[:, judged, part], 0, -1), base[:, part] - scores[:, part]
             held = Mixture(loss, base[judged, part], terms, targets[judged, part], weights[judged])
             present = np.array([bool(correction.kernels), correction.network is not None])
@@ -156,7 +156,7 @@ class Learner:
                 shares, refit = fit_shares(held), self._refit(loss, part)[judged]
                 # The kernels' held-out values allow for the formula's calibration already.
                 blend = held.scores + terms @ shares + (1 - min(shares[0], 1)) * refit
-                flattery = FLATTERY * bool(shares[1] or len(targets) > FEW_ROWS)
+                flattery = max(FLATTERY * bool(shares[1]), self._modes[i].flattery if shares[0] else 0)
                 weight = weight_against(loss, scores[judged, part] + refit, blend, held.targets, held.weights, flattery)
             # The paper's first theorem, made certain: the hybrid's training loss is never above the formula's.
             added = line + np.tensordot(shares, seen[..., part], 1)
