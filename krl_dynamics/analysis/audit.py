@@ -9,33 +9,35 @@ import torch
 from torch import Tensor
 
 from krl_dynamics.analysis.evaluator import evaluator
-from krl_dynamics.analysis.retrace import Retrace, Steps, input_rates
+from krl_dynamics.analysis.retrace import Retrace, input_rates
 from krl_dynamics.analysis.track import Track
 from krl_dynamics.base.display import Plottable, frame_of
 from krl_dynamics.base.errors import KRLError
-from krl_dynamics.base.graph import Node, depends_on, gradient, ordered, variable
+from krl_dynamics.base.graph import Node, depends_on, gradient, variables
 from krl_dynamics.base.graph.node import substitute
 from krl_dynamics.data.run import Run
-from krl_dynamics.dynamics.equations import ZERO, Equations
+from krl_dynamics.dynamics.equations import ZERO, Equations, Field
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.dynamics.power import energy_of, power_of
-from krl_dynamics.physics.mechanics import dot
+from krl_dynamics.physics.elimination import dot
+from krl_dynamics.simulation.fields import with_integrals
 from krl_dynamics.simulation.rollout import Rollout
+from krl_dynamics.simulation.switches import hybrid_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from krl_dynamics.fitting.result import Fit
 
-_WORKS = ("input_work", "dissipated", "residual_work", "explicit_work")
-_LATER = variable("later")
+_WORKS = ("input_work", "dissipated", "residual_work", "explicit_work", "impact_work")
+_SIGNS = np.array([1, -1, 1, 1, 1])  # Of each in the balance.
 
 
 @dataclass(frozen=True, eq=False)
 class EnergyAudit(Plottable):
     """An energy balance. Each term has shape (..., time) and the energy's unit, and is summed from the start:
 
-    energy − energy[0] = input_work − dissipated + residual_work + explicit_work + integrator_error
+    energy − energy[0] = input_work − dissipated + residual_work + explicit_work + impact_work + integrator_error
     """
 
     t: Tensor  # (time,) [s]
@@ -44,9 +46,11 @@ class EnergyAudit(Plottable):
     dissipated: Tensor  # Taken out by the formula's other forces; positive for friction.
     residual_work: Tensor  # Done by the learned forces; negative for learned friction.
     explicit_work: Tensor  # From `t` in H, or in a driving force.
+    impact_work: Tensor  # Done by the resets of the system's events; negative for an inelastic impact.
     integrator_error: Tensor  # The remainder. For a measured run, read it as `unexplained`.
     rate: Tensor  # dH/dt by the model's equations at each sample, with the inputs held; not summed.
     measured: bool  # Whether the states came from a measured run.
+    impacts: bool  # Whether the system has events.
 
     _figure = "energy.audit_figure"
 
@@ -60,8 +64,9 @@ class EnergyAudit(Plottable):
         return self.integrator_error
 
     def terms(self) -> dict[str, Tensor]:
-        """The five terms by name, with the remainder under the name that fits its source."""
-        return {name: getattr(self, name) for name in [*_WORKS, "unexplained" if self.measured else "integrator_error"]}
+        """The terms by name: `impact_work` only if there are events, and the remainder by the name that fits it."""
+        works = _WORKS if self.impacts else _WORKS[:-1]
+        return {name: getattr(self, name) for name in [*works, "unexplained" if self.measured else "integrator_error"]}
 
 
 def energy_audit(model: "Model | Fit", path: Rollout | Run, parameters: Mapping[str, Any] | None = None) -> EnergyAudit:
@@ -101,53 +106,75 @@ def audit_of(track: Track, measured: bool) -> EnergyAudit:
     if depends_on([energy], equations.u):  # An input that jumps changes H at once.
         work[0] += level - track.values([energy], before=True)[..., 0]
     work = np.where(np.isnan(level), np.nan, work.cumsum(-1))
-    remainder = level - level[:, :1] - (work[0] - work[1] + work[2] + work[3])
+    remainder = level - level[:, :1] - np.tensordot(_SIGNS, work, 1)
     names = ["energy", *_WORKS, "integrator_error", "rate"]
     fields = map(track.shaped, [level, *work, remainder, rate])
-    return EnergyAudit(torch.tensor(track.t), **dict(zip(names, fields, strict=True)), measured=measured)
+    return EnergyAudit(
+        torch.tensor(track.t),
+        **dict(zip(names, fields, strict=True)),
+        measured=measured,
+        impacts=bool(equations.events),
+    )
 
 
 def _works(track: Track, scale: np.ndarray) -> np.ndarray:
-    """The four works in the interval before each sample, shape (4, rows, time)."""
+    """The works in the interval before each sample, shape (works, rows, time)."""
     equations = track.model.equations
-    energy, power = energy_of(equations), power_of(equations)
-    powers = _acting(track, [power.input + dot(gradient(energy, equations.u), input_rates(track)), *power[1:]])
-    switched = _switched(equations)
-    work = np.zeros((*track.x.shape[:2], len(powers)))
-    if switched is not energy or any(node is not ZERO for node in powers):
-        retrace = Retrace(track, powers, scale)
-        following = np.searchsorted(track.t, retrace.track.t, side="right")
-        for steps in retrace.intervals():
-            done = (steps.after - steps.before)[:, -len(powers) :]
-            if switched is not energy:
-                done[:, -1] += _jump(retrace.track, steps, switched - energy)
-            np.add.at(work, (steps.row, following[steps.sample]), done)
+    energy, power, n = energy_of(equations), power_of(equations), len(equations.x)
+    powers = _acting(
+        track, [power.input + dot(gradient(energy, equations.u), input_rates(equations)), *power[1:], ZERO]
+    )
+    sudden, work = _sudden_cause(equations), np.zeros((*track.x.shape[:2], len(_WORKS)))
+    if sudden is None and not equations.events and all(node is ZERO for node in powers):
+        return np.moveaxis(work, -1, 0)
+    retrace = Retrace(track, equations.once(("works", *powers), lambda: _with_works(equations, powers)), scale)
+    following = np.searchsorted(track.t, retrace.track.t, side="right")
+    for parts in retrace.intervals():
+        after = retrace.follow(parts)[0].y
+        done = after[:, n:]
+        if sudden is not None:  # No power shows a jump in H, but along the exact motion it is all that they leave.
+            ends = ((parts.start, parts.y), (parts.end, after))
+            first, last = (
+                evaluator(track.model, [energy])(retrace.track.arguments(parts.row, parts.sample, t, y[:, :n]))[:, 0]
+                for t, y in ends
+            )
+            done[:, _WORKS.index(sudden)] += last - first - done @ _SIGNS
+        np.add.at(work, (parts.row, following[parts.sample]), done)
     return np.moveaxis(work, -1, 0)
+
+
+def _with_works(equations: Equations, powers: list[Node]) -> Field:
+    """The equations with each work as a further state. The last takes each reset, and each resting contact's force."""
+    energy, others = energy_of(equations), [ZERO] * (len(powers) - 1)
+    resets = [equations.at([energy], equations.t, event.reset, equations.u)[0] for event in equations.events]
+    field = with_integrals(
+        equations, variables("work", len(powers)), powers, [[*others, new - energy] for new in resets]
+    )
+    slopes = gradient(energy, field.x)
+    field.events = tuple(
+        event._replace(push=event.push and [*event.push[:-1], dot(slopes, event.push)]) for event in field.events
+    )
+    return field
 
 
 def _acting(track: Track, powers: list[Node]) -> list[Node]:
     """The powers, with zero for any whose inputs or coefficients are all zero. Often nothing is left to integrate."""
     equations = track.model.equations
-    idle = ~track.held.any(axis=(0, 1, 2))
+    idle = ~track.held.any(axis=(0, 1, 2))[equations.sources]
     zero = zip(
-        [*equations.u, *input_rates(track), *equations.theta], np.r_[idle, idle, ~track.theta.any(0)], strict=True
+        [*equations.u, *input_rates(equations), *equations.theta], np.r_[idle, idle, ~track.theta.any(0)], strict=True
     )
     left = substitute(powers, {name: ZERO for name, absent in zero if absent})
     return [ZERO if rest is ZERO else power for power, rest in zip(powers, left, strict=True)]
 
 
-def _switched(equations: Equations) -> Node:
-    """The energy with its switches in time, such as `t > 1`, set as they are at another time."""
+def _sudden_cause(equations: Equations) -> str | None:
+    """The work that takes H's jumps between samples: from a switch in time such as `t > 1`, or a delayed input."""
     energy = energy_of(equations)
-    switches = [node for node in ordered([energy]) if node.op in ("less", "sign", "floor")]
-    switches = [node for node in switches if depends_on([node], [equations.t]) and not depends_on([node], equations.x)]
-    return substitute([energy], dict(zip(switches, substitute(switches, {equations.t: _LATER}), strict=True)))[0]
-
-
-def _jump(track: Track, steps: Steps, change: Node) -> np.ndarray:
-    """What switches add to H within each step. ∂H/∂t does not see them, but the steps close in on them."""
-    origin = track.t[steps.sample]
-    end = np.minimum(track.t[steps.sample + 1], track.stop[steps.row])
-    later = np.where(steps.last, end, origin + (steps.start + steps.length))
-    rows = track.arguments(steps.row, steps.sample, origin + steps.start, steps.before[:, : track.x.shape[-1]])
-    return evaluator(track.model, [change], [_LATER])(np.column_stack([rows, later]))[:, 0]
+    alone = equations.once(
+        "energy alone",
+        lambda: Field(equations.t, equations.x, equations.u, equations.theta, [energy] * len(equations.x)),
+    )
+    if any(one.kind and not depends_on([one.guard], equations.x) for one in hybrid_of(alone, None).switches):
+        return "explicit_work"
+    return "input_work" if depends_on([energy], [delay.variable for delay in equations.delays]) else None

@@ -127,7 +127,7 @@ class _Study:
             return len(rule.c)
         index = np.linspace(0, np.searchsorted(track.t, track.stop[0]) - 1, _PROBES).astype(int)
         x, function = track.x[0, index], evaluator(track.model, track.model.equations.rates)
-        momenta = 1.0 * (np.arange(x.shape[1]) >= x.shape[1] // 2)
+        momenta = 1.0 * (np.arange(x.shape[1]) >= len(track.model.system.coordinates))
         size = np.abs(track.x[0]).max(0) + rules.SCALE_FLOOR * np.abs(track.x).max() + 1e-300
 
         def rate(fraction: float, state: np.ndarray) -> np.ndarray:

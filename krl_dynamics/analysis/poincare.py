@@ -4,15 +4,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from scipy.optimize.elementwise import find_root
 from torch import Tensor
 
 from krl_dynamics.analysis.evaluator import evaluator
-from krl_dynamics.analysis.retrace import Retrace, Steps
+from krl_dynamics.analysis.retrace import Retrace, Stretches
 from krl_dynamics.analysis.track import Track
 from krl_dynamics.base.errors import KRLError
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.simulation.rollout import Rollout
+from krl_dynamics.simulation.switches import Stop
+
+NEAR = 1e-3  # Of the formula's largest size. One that changes sign further from zero than this has jumped.
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,45 +48,42 @@ def poincare(path: Rollout, surface: str, direction: int = 1) -> Section:
     """
     if direction not in (-1, 0, 1):
         raise KRLError(f"direction must be 1 (upward), -1 (downward) or 0 (both); got {direction!r}.")
-    track = Track.of(path)
-    model, n = track.model, track.x.shape[-1]
-    node = model.equations.formula(surface, "the section")
-    function = evaluator(model, [node])
-    # Integrating the formula's rate makes the steps resolve it, as well as the state.
-    retrace = Retrace(
-        track, [model.equations.rate_of(node)], np.fmax.reduce(np.abs(track.values([node])[..., 0]), axis=1)
-    )
-    track = retrace.track
+    retrace = Retrace(Track.of(path))
+    track, model = retrace.track, retrace.track.model
+    node, n = model.equations.formula(surface, "the section"), track.x.shape[-1]
+    function = evaluator(model, [node, model.equations.rate_of(node), *model.equations.rates])
     sampled = track.values([node], before=True)[..., 0]
 
-    def arguments(steps: Steps, h: np.ndarray | float, y: np.ndarray) -> np.ndarray:
-        return track.arguments(steps.row, steps.sample, track.t[steps.sample] + (steps.start + h), y[:, :n])
+    def read(parts: Stretches) -> np.ndarray:
+        return function(track.arguments(parts.row, parts.sample, parts.start, parts.y))
 
-    found = []
-    for steps in retrace.intervals():
-        then = function(arguments(steps, 0.0, steps.before))[:, 0]
-        now = function(arguments(steps, steps.length, steps.after))[:, 0]
-        # The rollout's own sample decides, so that a crossing close to it is counted by just one interval.
-        counted = np.where(steps.last, sampled[steps.row, steps.sample + 1], now)
-        crossed = ((then < 0) & (counted >= 0) & (direction >= 0)) | ((then > 0) & (counted <= 0) & (direction <= 0))
-        reach = steps.length * np.where(then * now < 0, 1, 2)
-        if crossed.any():
-            found.append([item[crossed] for item in (*steps._replace(length=reach), np.abs(counted - then))])
-    rows, table = np.zeros(0, int), np.zeros((0, 1 + n + track.held.shape[-1] + track.theta.shape[-1]))
-    if found:
-        *fields, swing = map(np.concatenate, zip(*found, strict=True))
+    def moved(parts: Stretches, rates: np.ndarray, late: np.ndarray) -> Stretches:
+        return parts._replace(start=parts.start + late, y=parts.y + rates * late[:, None])
 
-        def advance(fraction: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-            steps = Steps(*(item[chosen.astype(int)] for item in fields))
-            h = fraction * steps.length
-            return arguments(steps, h, retrace.step(steps.row, steps.sample, steps.start, h, steps.before)[0])
-
-        every = np.arange(len(swing))
-        root = find_root(lambda *at: function(advance(*at))[:, 0], (0, 1), args=(every,), tolerances={"xatol": 1e-14})
-        real = every[root.success & (np.abs(root.f_x) <= 1e-3 * swing)]
-        rows, table = fields[0][real], advance(root.x[real], real)
-    order = np.lexsort((table[:, 0], rows))
-    rows, table = rows[order], table[order]
-    return Section(
-        surface, torch.tensor(rows), torch.tensor(table[:, 0]), torch.tensor(table[:, 1 : 1 + n]), model, table
+    found = [Stretches(*np.zeros((2, 0), int), *np.zeros((2, 0)), np.zeros((0, n)))]
+    largest = np.nan_to_num(np.fmax.reduce(np.abs(sampled), axis=1))
+    for parts in retrace.intervals():
+        resumed = False  # Whether each stretch begins at a crossing, and those are the last entry of `found`.
+        while len(parts.row):
+            left, fired = retrace.follow(parts, Stop(node, 0))
+            values, own = read(left), sampled[left.row, left.sample + 1]
+            np.fmax.at(largest, left.row, np.abs(values[:, 0]))
+            with np.errstate(all="ignore"):
+                late = -values[:, 0] / values[:, 1]
+            # The rollout's own sample decides, so that a crossing close to it is counted by just one interval.
+            differs = ~fired & (values[:, 0] * own <= 0) & (np.abs(values[:, 0]) <= 10 * NEAR * largest[left.row])
+            if resumed:
+                found[-1] = found[-1].only(~(differs & (late < 0) & (own != 0)))
+            ahead = differs & (late > 0) & np.isfinite(late)
+            found += [moved(left.only(ahead), values[ahead, 2:], late[ahead]), left.only(fired)]
+            nudge = np.maximum(1e-10 * (left.end - parts.start), 8 * np.spacing(np.abs(left.start)))
+            parts, resumed = moved(left.only(fired), values[fired, 2:], nudge[fired]), True
+    points = Stretches(*map(np.concatenate, zip(*found, strict=True)))
+    value, slope = read(points)[:, :2].T
+    points = points.only(
+        (np.abs(value) <= NEAR * largest[points.row] + 1e-9 * np.abs(slope) * (track.t[-1] - track.t[0]))
+        & (direction * slope >= 0)
     )
+    points = points.only(np.lexsort((points.start, points.row)))
+    table = track.arguments(points.row, points.sample, points.start, points.y)
+    return Section(surface, torch.tensor(points.row), torch.tensor(points.start), torch.tensor(points.y), model, table)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.graph import Node
 from krl_dynamics.data.run import Run
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.simulation.holds import polynomials, value_at
+from krl_dynamics.simulation.history import SAME_TIME
+from krl_dynamics.simulation.holds import shifted, throughout
 from krl_dynamics.simulation.methods import ADAPTIVE
 from krl_dynamics.simulation.rollout import Rollout
+from krl_dynamics.simulation.sampled import dead_times
 
 _BLOCK = 1_000_000  # Numbers gathered at a time.
 
@@ -44,37 +47,72 @@ class Track:
         if (model.system.state, model.system.inputs) != (path.model.system.state, path.model.system.inputs):
             raise KRLError("The rollout has other states or inputs than this model. Pass the model that made it.")
         t, u, batch = _plain(path.t), path.u.detach().cpu(), tuple(path.ok.shape)
-        between = polynomials(t, u, path.hold).numpy()
-        held = np.zeros((*u.shape[:-1], *between.shape[-2:]))
-        held[..., :-1, :, :], held[..., -1, 0, :] = between, u[..., -1, :].numpy()
+        states = _plain(path.x)
+        if t[-1] < t[0]:  # It ran backward, and is read forward. A held value then belongs to the sample before.
+            if not path.event_t.isnan().all():
+                raise KRLError("This rollout ran backward to an event. Run it forward from there, and analyse that.")
+            u = (torch.cat([u[..., :1, :], u[..., :-1, :]], -2) if path.hold == "zero" else u).flip(-2)
+            t, states = t[::-1].copy(), states[..., ::-1, :]
+        held = throughout(t, u, path.hold).numpy()
 
         def by_row(array: np.ndarray, axes: int) -> np.ndarray:
             tail = array.shape[array.ndim - axes :]
             return np.broadcast_to(array, (*batch, *tail)).reshape(path.ok.numel(), *tail)
 
-        x, theta = by_row(_plain(path.x), 2), by_row(_plain(model.theta(path.parameters)), 1)
+        x, theta = by_row(states, 2), by_row(_plain(model.theta(path.parameters)), 1)
         step = (t[-1] - t[0]) / 20_000 if path.method in ADAPTIVE or path.dt is None else path.dt
         stop = np.fmin(t[-1], _plain(path.event_t).ravel())
         step, method = min(step, np.diff(t).max(initial=0)), path.method if model is path.model else ""
+        method = method if path.t[0] <= path.t[-1] else ""
         return cls(model, batch, t, x, by_row(held, 3), theta, stop, step, method)
 
     @classmethod
     def measured(cls, model: Model, run: Run, parameters: Mapping[str, Any] | None = None) -> "Track":
         """A measured run from its first measurement on, with states estimated so that they follow the measurements."""
-        from krl_dynamics.fitting.record import make_record  # Here, so that a rollout does not wait for the fitter.
-        from krl_dynamics.fitting.states import estimate_states
+        from krl_dynamics.fitting.states import estimate_states, inputs_of  # Here, so that a rollout need not wait.
 
         model = with_values(model, parameters or {})
-        record = make_record(model.system, [run], model.hold)
-        first = record.measured[0]
-        t, x, held = run.t[first:], estimate_states(model, run)[first:], record.inputs[first:]
+        x = estimate_states(model, run)
+        readings = [run[name] for name in run.channels if name not in model.system.inputs]
+        first = int(np.isfinite(readings).any(0).argmax())
+        held = throughout(run.t, torch.tensor(inputs_of(model, run)), model.hold).numpy()
+        t, x, held = run.t[first:], x[first:], held[first:]
         step = model.dt or (float(np.median(np.diff(run.t))) if len(run) > 1 else 0.0)
         return cls(model, (), t, x[None], held[None], _plain(model.theta())[None], t[-1:], step)
 
     def arguments(self, row: np.ndarray, index: np.ndarray, t: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Rows for an `evaluator` at times `t` and states `x`, with the inputs that hold from the samples `index`."""
-        u = value_at(self.held[row, index], (t - self.t[index])[:, None])
-        return np.column_stack([t, x, u, self.theta[row]])
+        return np.column_stack([t, x, self.inputs(row, index, t)[:, 0], self.theta[row]])
+
+    def inputs(self, row: np.ndarray, index: np.ndarray, t: np.ndarray) -> np.ndarray:
+        """The polynomials of all the field's inputs about times `t`, shape (times, powers, input).
+
+        A time at the very end of its interval `index` takes a delayed input's value from before any change there.
+        """
+        found = [shifted(self.held[row, index], (t - self.t[index])[:, None])]
+        ending = t >= np.r_[self.t[1:], np.inf][index] if self.model.equations.delays else False
+        for k, delay in enumerate(self.model.equations.delays):
+            then = t - self._lags[row, k]
+            past = np.searchsorted(self.t, then + np.where(ending, -self._near, self._near), side="right") - 1
+            since = np.where(past < 0, 0, then - self.t[past])[:, None]
+            own = shifted(self.held[row, past.clip(0), :, delay.source, None], since)
+            own[past < 0, 1:] = 0
+            found.append(own)
+        return np.concatenate(found, -1)
+
+    def next_change(self, row: np.ndarray, t: np.ndarray) -> np.ndarray:
+        """The first time after each of `t` at which a delayed input may change."""
+        lags = self._lags[row]
+        following = np.searchsorted(self.t, t[:, None] - lags + self._near, side="right")
+        return (np.r_[self.t, np.inf][following] + lags).min(-1, initial=np.inf)
+
+    @cached_property
+    def _lags(self) -> np.ndarray:
+        return dead_times(self.model.equations, self.theta)
+
+    @cached_property
+    def _near(self) -> float:
+        return max(SAME_TIME * np.diff(self.t).min(initial=1), 8 * np.spacing(np.abs(self.t).max()))
 
     def values(self, nodes: Sequence[Node], before: bool = False) -> np.ndarray:
         """The nodes at each sample, shape (rows, time, nodes). Time and the inputs stand still after an event.
@@ -96,8 +134,8 @@ class Track:
         return result
 
     def shaped(self, values: np.ndarray) -> Tensor:
-        """An array (rows, time) as a tensor with the rollout's own batch axes."""
-        return torch.from_numpy(np.ascontiguousarray(values).reshape(*self.batch, len(self.t)))
+        """An array (rows, time, ...) as a tensor with the rollout's own batch axes."""
+        return torch.from_numpy(np.ascontiguousarray(values).reshape(*self.batch, *values.shape[1:]))
 
 
 def with_values(model: Model, parameters: Mapping[str, Any]) -> Model:

@@ -19,6 +19,7 @@ from krl_dynamics.base import cache
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Numba's own threads do not survive a fork, and full fastmath would make isfinite(nan) true.
 _OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
+_BARE = {**_OPTIONS, "_nrt": False, "no_rewrites": True}  # For code with pointers in the place of arrays.
 
 
 def jit(function: Function) -> Function:
@@ -30,13 +31,13 @@ def jit(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """A function that only compiled code calls. It compiles sooner, since it needs no way in from Python."""
-    return cast(Function, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS))
+    return cast(Function, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_BARE))
 
 
 @memoize
 def c_function(function: Callable[..., None], *arguments: Any) -> CFunc:
     """The function compiled for those Numba types, with an `address` that compiled code or ctypes can call."""
-    compiled = CFunc(function, (arguments, numba.void), locals={}, options=dict(_OPTIONS))
+    compiled = CFunc(function, (arguments, numba.void), locals={}, options=dict(_BARE))
     compiled._cache = _Cache(function)
     compiled.compile()
     return compiled

@@ -47,7 +47,7 @@ def command(
     json: Json = False,
     quiet: Quiet = False,
 ) -> None:
-    """Split the change in energy into input work, dissipation, residual work, time dependence and error."""
+    """Split the change in energy into input work, dissipation, residual work, time dependence, impacts and error."""
     compare = compare or bool(against)
     names = ["energy.csv", "energy.png", "report.html", "summary.json", *["methods.csv", "methods.png"] * compare]
     check_outputs([out / name for name in names], force, [source, *(logs or ())])
@@ -55,6 +55,7 @@ def command(
     from krl_dynamics.analysis.audit import energy_audit
     from krl_dynamics.analysis.comparison import compare_methods, drift_by_step
     from krl_dynamics.analysis.drift import drift
+    from krl_dynamics.analysis.reference import agreement
     from krl_dynamics.dynamics.power import energy_of
     from krl_dynamics.report.energy_page import EnergyReport
 
@@ -76,9 +77,11 @@ def command(
                 raise KRLError(
                     "The energy is not finite at the start. Choose another with --start; what it omits is zero."
                 )
-            report = EnergyReport(model.system.name, simulation.how, simulation.notes)
+            checked = agreement(path)
+            report = EnergyReport(model.system.name, simulation.how, [*simulation.notes, str(checked)])
             report.add(audit, drifts, simulation.labels())
             table, summary = simulation.table(report.columns(audit, drifts)), simulation.summary()
+            summary["torchdiffeq"] = checked._asdict()
             if compare:
                 update("Comparing methods")
                 study: dict[str, Any] = {"methods": against, "n_jobs": reading.jobs}

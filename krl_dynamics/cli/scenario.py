@@ -52,7 +52,12 @@ class Motion:
         float | None, typer.Option("--duration", metavar="SECONDS", help="How long to simulate; 10 s by default.")
     ] = None
     samples: Annotated[int | None, typer.Option("--samples", metavar="N", help="The number of output times.")] = None
-    method: Annotated[str, typer.Option(metavar="NAME", help="rk4, verlet, gauss2, gauss4, dopri5 and others.")] = "rk4"
+    method: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Adaptive by default, or rk4 with --dt. Also gauss16, verlet, radau and others."
+        ),
+    ] = None
     dt: Annotated[
         float | None, typer.Option("--dt", metavar="SECONDS", help="The largest step. By default one is found.")
     ] = None
@@ -104,7 +109,6 @@ class Scenario(LogOptions, Motion):
         import torch
 
         from krl_dynamics.analysis import scenario
-        from krl_dynamics.analysis.checked import checked_rollout
         from krl_dynamics.report.simulation import Simulation
         from krl_dynamics.simulation.request import checked_positive
         from krl_dynamics.simulation.rollout import rollout
@@ -146,11 +150,8 @@ class Scenario(LogOptions, Motion):
             for name, level in numbers("--energy", [self.energy] if self.energy else None).items():
                 x0 = scenario.state_at_energy(model, level, name, **values)
             try:
-                if self.method == "rk4" and self.dt is None:
-                    path = checked_rollout(model, x0, t, u, **options)
-                else:
-                    dt = None if self.dt is None else checked_positive("--dt", self.dt)
-                    path = rollout(model, x0, t, u, self.method, dt, **options)
+                dt = None if self.dt is None else checked_positive("--dt", self.dt)
+                path = rollout(model, x0, t, u, self.method or ("auto" if dt is None else "rk4"), dt, **options)
             except RolloutError as error:  # The last remedy in its message is for Python alone.
                 raise RolloutError(str(error).partition("; or pass on_failure")[0].rstrip(".") + ".") from None
         return Simulation(path, np.searchsorted(t, wanted), varied, notes)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from krl_dynamics.base.errors import KRLError
-from krl_dynamics.base.graph import Node, apply, depends_on, gradient, ordered, variables
+from krl_dynamics.base.graph import Node, apply, gradient, ordered, variables
 from krl_dynamics.base.graph.node import substitute
 from krl_dynamics.dynamics.equations import ZERO, Equations
 from krl_dynamics.physics.mechanics import dot
@@ -55,7 +55,7 @@ def _split(equations: Equations) -> Power:
     drive = _terms_in(idle, equations.t)
     # The part that needs both an input and motion is a brake while it takes energy, and an input while it gives.
     both = ZERO
-    if motion and depends_on(forces, equations.u):
+    if _mixes(forces, equations.u, motion):
         both = power(forces, at_rest) - power(unforced, idle)
     terms = [
         power(at_rest, idle) + apply("max", both, 0),
@@ -64,6 +64,18 @@ def _split(equations: Equations) -> Power:
         by_time + dot(moving, drive),
     ]
     return Power(*substitute(terms, dict(zip(speeds, equations.velocities, strict=True))))
+
+
+def _mixes(forces: Sequence[Node], inputs: Sequence[Node], motion: Sequence[Node]) -> bool:
+    """Whether some term of a force, read as a sum, depends on both an input and the motion."""
+    driven, moving = set(inputs), set(motion)
+    for node in ordered(forces):
+        for reached in (driven, moving):
+            if not reached.isdisjoint(node.args):
+                reached.add(node)
+        if node.op not in ("add", "sub", "neg") and node in driven and node in moving:
+            return True
+    return False
 
 
 def _without(forces: Sequence[Node], names: Sequence[Node]) -> list[Node]:

@@ -21,6 +21,13 @@ def named_tensors(module: nn.Module, prefix: str = "") -> list[tuple[str, Tensor
     return items
 
 
+def standing_in(tensors: dict[str, Tensor]) -> nn.Module:
+    """A module whose `named_tensors` are these, to stand in for a built-in residual."""
+    module = nn.Module()
+    module._buffers |= tensors
+    return module
+
+
 def has_derivative(values: Array) -> bool:
     """Whether autograd follows these numbers, in reverse mode or in forward mode."""
     return isinstance(values, Tensor) and ((values.requires_grad and torch.is_grad_enabled()) or has_tangent(values))

@@ -18,11 +18,13 @@ _TERMS = {
     "dissipated": ("− dissipated", -1, plots.COLORS["formula"]),
     "residual_work": ("residual work", 1, plots.COLORS["hybrid"]),
     "explicit_work": ("explicit time", 1, plots.CYCLE[3]),
+    "impact_work": ("impacts", 1, plots.CYCLE[5]),
     "integrator_error": ("integrator error", 1, plots.CYCLE[4]),
     "unexplained": ("unexplained", 1, plots.CYCLE[4]),
 }
 _METHODS = dict(
-    zip(["gauss4", "rk4", "verlet", "gauss2", "midpoint", "heun2", "heun3", "euler"], plots.CYCLE, strict=True)
+    zip(["gauss4", "rk4", "verlet", "gauss2", "midpoint", "heun2", "heun3", "euler"], plots.CYCLE, strict=True),
+    gauss16=plots.INK,
 )
 _MOST_ROWS = 8
 
@@ -64,6 +66,7 @@ def audit_caption(audit: EnergyAudit, row: int = 0) -> str:
         "The formula's own forces": -pick(audit.dissipated),
         "The learned residual": pick(audit.residual_work),
         "Dependence on time": pick(audit.explicit_work),
+        "Impacts and other events": pick(audit.impact_work),
     }
     told = [
         f"{cause} {'added' if work[-1] > 0 else 'took'} {abs(work[-1]):.4g}."

@@ -105,9 +105,8 @@ class EnergyReport:
         page = Page(title, self.subtitle, self.verdict, "warning" if poor else "good")
         page.notes(self.notes)
         balance, *others = self.tables().items()
-        page.section(
-            balance[0], "Change in energy = input work − dissipated + residual work + explicit work + remainder."
-        )
+        causes = "input work − dissipated + residual work + explicit work" + " + impact work" * audit.impacts
+        page.section(balance[0], f"Change in energy = {causes} + remainder.")
         page.table(*balance[1])
         for number in dict.fromkeys([self._worst, *range(min(len(self._runs), _MOST_FIGURES))]):
             label, one, at, _ = self._runs[number]

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from krl_dynamics.base.graph import Weight
-from krl_dynamics.dynamics.tensors import as_array, named_tensors
+from krl_dynamics.dynamics.tensors import as_array, named_tensors, standing_in
 from krl_dynamics.simulation.job import Job, Outcome
 from krl_dynamics.simulation.stepping.pullback import pull_back
 from krl_dynamics.simulation.stepping.runner import Batch
@@ -50,8 +50,7 @@ def _differentiable(
 ) -> list[Tensor | None]:
     """The gradient, with a graph of its own. Views keep it from counting what one argument owes to another."""
     views = x0, inputs, theta, *trained = [tensor.view_as(tensor) for tensor in tensors]
-    weights = nn.Module()
-    weights._buffers |= dict(named_tensors(job.weights)) | dict(zip(names, trained, strict=True))
+    weights = standing_in(dict(named_tensors(job.weights)) | dict(zip(names, trained, strict=True)))
     method = "dopri5" if job.method == "radau" or job.switching else job.method
     x = on_torch(
         job.but(x0=x0, inputs=inputs, theta=theta, weights=weights, method=method, engine="torch", adjoint=False)

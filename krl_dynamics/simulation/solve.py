@@ -22,8 +22,8 @@ NUDGE = 1e-2  # Of each state's scale.
 def solve(job: Job) -> Outcome:
     """The job's outcome, with a gradient if it is `tracking`."""
     if job.method in methods.ADAPTIVE:
-        if job.tracking and job.longest is None and is_compilable(job.field):
-            job = job.but(longest=steps_for_derivatives(job))
+        if job.tracking and is_compilable(job.field):
+            job = job.but(longest=np.fmin(steps_for_derivatives(job), np.inf if job.longest is None else job.longest))
         if job.atol is None:
             return tolerances.with_own_scales(job, _solve)
     elif job.atol is None and job.method in methods.MULTISTEP:
@@ -34,7 +34,7 @@ def solve(job: Job) -> Outcome:
 def steps_for_derivatives(job: Job) -> np.ndarray:
     """A limit on each row's step that resolves the motions near its own, as its derivative needs.
 
-    A row at rest would otherwise take one long step. The limit is twice the mean step from a slightly different start.
+    A row at rest would otherwise take one long step. The limit is the mean step from a slightly different start.
     """
     job = job.but(
         method="dopri8", switching=True, rtol=max(job.rtol, 1e-7) if job.method == "dopri8" else job.rtol, atol=None

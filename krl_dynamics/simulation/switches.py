@@ -23,6 +23,7 @@ from krl_dynamics.simulation.sliding import ZERO, Sliding, Surface, jump_across,
 KINK, SIDE, SLIDE, FLOOR, RESET, CONTACT, STOP = range(7)
 HELD = 2  # The mode of a slide that sticks, or a contact at rest. The others are −1, 0 and 1, or a floor's value.
 MAX_SLIDING_WORK = 500_000  # Graph nodes. Beyond that, dry friction chatters instead.
+_GRAIN = 1e-13  # Of the terms of a gap.
 # Comparisons with these keep a root or an exponential finite, and make nothing jump.
 _SAFEGUARDS = (1e-300, 1e300, math.log(sys.float_info.max))
 
@@ -178,10 +179,23 @@ class Hybrid:
 
     @cached_property
     def facts(self) -> list[Node]:
-        """What a change of mode is decided by: the events' slopes, the exits or pulls, `settled`, and each reset."""
+        """What a change of mode is decided by: the events' slopes, the exits or pulls, `settled`, each reset, and grains.
+
+        A contact's grain is the least gap that the round-off in the state lets it have.
+        """
         slopes = directional(self.guards[self.first_event :], [*self.field.x, *self.clock], self._flow(self.rates))
         resets = [node for event in self.field.events for node in event.reset]
-        return [*[ZERO] * self.first_event, *slopes, *self._held.exits, *self._held.settled, *resets]
+        grains = [
+            _GRAIN
+            * sum(
+                (apply("abs", a * b) for a, b in zip(gradient(one.guard, self.field.x), self.field.x, strict=True)),
+                ZERO,
+            )
+            if one.kind == CONTACT
+            else ZERO
+            for one in self.switches[self.first_event :]
+        ]
+        return [*[ZERO] * self.first_event, *slopes, *self._held.exits, *self._held.settled, *resets, *grains]
 
     def _flow(self, rates: Sequence[Node]) -> list[Node]:
         return [*rates, *self.clock.values()]

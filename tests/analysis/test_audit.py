@@ -240,3 +240,39 @@ def test_what_cannot_be_audited_is_refused():
     ]:
         with pytest.raises(krl.KRLError, match=message):
             krl.energy_audit(*arguments)
+
+
+@pytest.mark.parametrize("level", [0, 50])
+def test_impacts_take_what_a_bouncing_ball_loses(level):
+    bounce = {"when": f"q - {level}", "direction": -1, "set": {"q_dot": "-0.5*q_dot"}}
+    ball = krl.Model(oscillator("0", "p**2/2 + 10*q").system.replace(events=[bounce]))
+    audit = krl.energy_audit(ball, krl.rollout(ball, [level + 1, 0], np.linspace(0, 3, 13)))
+    assert audit.impact_work[[1, 2, -1]].tolist() == pytest.approx([0, -7.5, -10], abs=1e-8)
+    assert audit.integrator_error.abs().max() < 1e-8 and "impact_work" in audit.terms()
+
+
+def test_a_kick_on_a_sample_is_booked_once():
+    kicks = [{"when": f"t - {time}", "set": {"p": "p + 1"}} for time in (0.3, 0.6, 0.7)]
+    model = krl.Model(oscillator("0", "p**2/2").system.replace(events=kicks))
+    for t in (np.arange(11) / 10, np.arange(1, 11) * 0.1):
+        audit = krl.energy_audit(model, krl.rollout(model, [0, 0], t))
+        assert float(audit.impact_work[-1]) == pytest.approx(4.5) and audit.integrator_error.abs().max() < 1e-12
+
+
+@pytest.mark.parametrize("hold", ["zero", "linear"])
+@pytest.mark.parametrize("in_energy", [False, True])
+def test_a_delayed_input_and_an_added_state_do_their_work(hold, in_energy):
+    t, u = np.arange(9) / 2, np.array([1, -2, 0.5, 3, -1, 2, 0, 1, 1])
+    force, energy = ("-z", "p**2/2 - q*delay(u, 0.7)") if in_energy else ("delay(u, 0.7) - z", "p**2/2")
+    fields = {"coordinates": ["q"], "momenta": ["p"], "inputs": ["u"], "rates": {"z": "q_dot - z"}}
+    model = krl.Model(krl.System(hamiltonian=energy, forces={"q": force}, **fields))
+    path = krl.rollout(model, [0, 0], t, u, hold=hold)
+    audit = krl.energy_audit(model, path)
+    # With the force −z, the loss is z²/2 + ∫z², which is positive whatever the input does.
+    assert audit.integrator_error.abs().max() < 1e-8 and (audit.dissipated[1:] > path["z^2/2"][1:]).all()
+
+
+def test_a_rollout_that_ran_backward_is_audited_forward():
+    model, t = oscillator("u - 0.3*q_dot"), np.linspace(2, 0, 6)
+    audit = krl.energy_audit(model, krl.rollout(model, [1, 0], t, np.sin(t)))
+    assert audit.t[0] == 0 and audit.integrator_error.abs().max() < 1e-8 < audit.dissipated[-1]

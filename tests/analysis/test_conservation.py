@@ -6,7 +6,7 @@ from scipy.integrate import solve_ivp
 
 import krl_dynamics as krl
 from krl_dynamics.analysis import scenario
-from krl_dynamics.analysis.checked import checked_rollout
+from krl_dynamics.analysis.reference import agreement
 
 
 def kepler(method, dt, end=200.0):
@@ -104,10 +104,10 @@ def test_an_input_formula_is_followed_between_the_output_times(formula, impulse)
     assert float(krl.rollout(model, [0], t, u, "rk4", 1.0, hold=hold).x[-1]) == pytest.approx(impulse, rel=2e-5)
 
 
-def test_the_checked_step_copes_with_a_close_pass_that_comes_late():
+def test_the_default_method_copes_with_a_close_pass_that_comes_late():
     """Eccentricity 0.99 from the far point, which the orbit regains after 2π."""
     x0 = [1.99, 0, 0, np.sqrt(0.01 / 1.99)]
-    path = checked_rollout(krl.Model("kepler"), x0, np.linspace(0, 2 * np.pi, 2001))
+    path = krl.rollout(krl.Model("kepler"), x0, np.linspace(0, 2 * np.pi, 2001))
     assert path.x[-1].tolist() == pytest.approx(x0, abs=1e-5)
 
 
@@ -127,3 +127,10 @@ def test_wrong_requests_are_refused():
     ]:
         with pytest.raises(krl.KRLError, match=message):
             call()
+
+
+@pytest.mark.parametrize("t", [np.linspace(0, 100, 10_001), [0, 100]], ids=["dense", "sparse"])
+def test_torchdiffeq_agrees_with_a_good_rollout_and_shows_up_a_poor_one(t):
+    good, poor = (krl.rollout(krl.Model("pendulum"), [1, 0], t, None, *how) for how in (["auto"], ["euler", 1e-3]))
+    assert agreement(good).difference < 1e-8 < 1e-5 < agreement(poor).difference
+    assert 0.05 < agreement(good).duration < 10

@@ -136,8 +136,7 @@ def test_a_mistake_gets_its_remedy_and_writes_nothing(run_krl, krl_json, words, 
     assert [path.name for path in Path().iterdir()] == ["log.csv"]
 
 
-def test_a_motion_that_no_step_follows_is_refused(run_krl, krl_json, monkeypatch):
-    monkeypatch.setattr("krl_dynamics.analysis.checked.MAX_OPERATIONS", 1e6)
+def test_a_motion_that_no_step_follows_is_refused(run_krl, krl_json):
     assert "check the formula for a singularity" in run_krl("simulate", "kepler", "--start", "py=1").err
 
 

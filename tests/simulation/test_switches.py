@@ -195,3 +195,11 @@ def test_an_own_module_sticks_and_slips_too():
     torch.nn.init.constant_(spring.weight, -1.0)
     own = krl.Model(BLOCK.system.with_values({"k": 0}), "force", network=spring, sees=["q"])
     assert float(krl.rollout(own, [0.8, 0], [0, 5], rtol=1e-7).x[-1, 0]) == pytest.approx(-0.2, abs=1e-5)
+
+
+def test_a_guard_that_is_only_round_off_does_not_hold_up_the_search():
+    noisy, starts = (
+        model(x="y", y="-x", z="max((x + y)*0.3 - 0.3*x - 0.3*y, 0)"),
+        np.random.default_rng(0).normal(size=(300, 3)),
+    )
+    assert (krl.rollout(noisy, starts, [0, 0.02]).x[:, :, 2].diff().abs() < 1e-15).all()

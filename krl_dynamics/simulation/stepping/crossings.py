@@ -10,6 +10,7 @@ from krl_dynamics.simulation.switches import KINK
 
 CALM_STEPS = 100  # A switch has stopped chattering after this many steps without a crossing.
 SHORTEST_PIECE = 1e-13  # Of a step.
+PACE_PIECES, LEAST_PACE = 1024, 1e-6  # A search that is slower, in steps for each piece, is following round-off.
 
 
 @inner
@@ -76,7 +77,12 @@ def locate(s: Workspace) -> None:
         copy(s.state, s.x, s.n)
         place(s, s.t)
         invoke(s.margins, s.z, s.margin)
+    pieces, milestone = 0, 0.0
     while start < 1:
+        pieces += 1
+        if not pieces % PACE_PIECES:
+            pace, milestone = (start - milestone) / PACE_PIECES, start
+            shortest = max(shortest, 100 * pace) if pace < LEAST_PACE else shortest
         length = min(max(s.stride / s.h, shortest), 1 - start)
         end, first = start + length if length < 1 - start else 1.0, 3
         for j in range(3):

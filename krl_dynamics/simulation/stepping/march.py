@@ -133,7 +133,7 @@ def _try_step(s: Workspace) -> None:
         h = min(s.wish, longest)
         h = left if left < min(1.05 * h, 1.001 * longest) else h
     h = min(h, DWELL * span if s.forced else s.limit)
-    s.reached = s.t + h if h < left else target
+    s.reached = min(s.t + h, target) if h < left else target
     s.h, wish = s.reached - s.t, s.wish
     s.steps, s.budget = s.steps + 1, s.budget - 1
     run(s.stiff_attempt if s.stiff else s.attempt, s)
@@ -193,7 +193,7 @@ def _accept(s: Workspace) -> None:
             s.limit = s.share * s.h
             return
     if s.share < 1:
-        s.reached = s.t + s.share * s.h
+        s.reached = min(s.t + s.share * s.h, s.reached)
         interpolate(s, s.share, s.after)
     while s.times[s.output] < s.reached:
         interpolate(s, (s.times[s.output] - s.t) / s.h, s.state)
@@ -204,10 +204,10 @@ def _accept(s: Workspace) -> None:
     s.t, s.fresh = s.reached, s.crossed
     for i in range(s.n):
         s.x[i], s.rate[i], s.peak[i] = s.after[i], s.next_rate[i], max(s.peak[i], abs(s.after[i]))
-    if s.times[s.output] == s.t:
-        _emit(s)
     if s.crossed:
         _restart(s)
+    if s.times[s.output] == s.t:
+        _emit(s)
 
 
 @inner

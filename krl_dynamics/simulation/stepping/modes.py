@@ -88,7 +88,8 @@ def _catch(s: Workspace) -> None:
             invoke(s.facts, s.z, s.known)
             gap, speed, pull = s.margin[k], s.known[k], s.known[s.switches + k]
             s.slack[k] = min(gap, 0.0)
-            if gap <= -pull * hop * hop and abs(speed) < -pull * hop:
+            height = max(-pull * hop * hop, s.known[2 * s.switches + (1 + s.events) * s.n + k - s.first_event])
+            if gap <= height and speed * speed < -pull * height:
                 s.mode[k], s.slack[k] = HELD, 0.0
                 _look(s)
                 _project(s)
@@ -230,9 +231,7 @@ def settle(s: Workspace) -> None:
         s.quick = s.quick + 1 if not fired and gap < DWELL * span and s.crossed else 0
         # Contacts may pass an impact to and fro. Other events have no reason to fire again within an instant.
         contact = fired and s.kinds[3 * (s.first_event + int(s.detail))] == CONTACT
-        s.endless = (
-            s.endless + fired / (IN_A_ROW if contact else 1 + count - s.first_event) if gap < INSTANT * span else 0
-        )
+        s.endless = s.endless + fired / (IN_A_ROW if contact else 1 + s.events) if gap < INSTANT * span else 0
         if fired and (s.endless > 1 or not rounds):
             s.status = ENDLESS
         elif s.quick > IN_A_ROW or not rounds:

@@ -62,12 +62,11 @@ class _Factors:
                 totals[i] += summed[place]
 
 
-def pull_back(batch: Batch, seeds: np.ndarray, weights: Sequence[Weight] = (), separate: bool = False) -> Derivatives:
+def pull_back(batch: Batch, seeds: np.ndarray, weights: Sequence[Weight] = ()) -> Derivatives:
     """The reverse pass of a batch that has run with a tape.
 
     Args:
         seeds: Shape (rows, time, state), C-contiguous.
-        separate: Pull each time's seed back only to the time before, and write the result there, in place.
     """
     if any(runner.s.chattered for runner in batch.runners):
         raise RolloutError(
@@ -77,7 +76,7 @@ def pull_back(batch: Batch, seeds: np.ndarray, weights: Sequence[Weight] = (), s
     start = np.zeros_like(batch.settings["starts"])
 
     def work(first: int, last: int) -> list[Derivatives]:
-        return [_pull(runner, seeds, start, tuple(weights), separate) for runner in batch.runners[first:last]]
+        return [_pull(runner, seeds, start, tuple(weights)) for runner in batch.runners[first:last]]
 
     first, *others = (part for parts in spread(work, len(batch.runners)) for part in parts)
     for part in others:
@@ -86,9 +85,7 @@ def pull_back(batch: Batch, seeds: np.ndarray, weights: Sequence[Weight] = (), s
     return first
 
 
-def _pull(
-    runner: Runner, seeds: np.ndarray, start: np.ndarray, weights: tuple[Weight, ...], separate: bool
-) -> Derivatives:
+def _pull(runner: Runner, seeds: np.ndarray, start: np.ndarray, weights: tuple[Weight, ...]) -> Derivatives:
     plan, s, given = runner.plan, runner.s, runner.settings
     result = Derivatives(
         start, np.zeros_like(given["series"]), np.zeros_like(given["thetas"]), [np.zeros(w.shape) for w in weights]
@@ -117,7 +114,7 @@ def _pull(
         assign(
             s, {"factors_out": buffers[0], "jump_out": buffers[1], "factor_size": steps.size, "jump_size": jumps.size}
         )
-        s.budget, s.separate = budget, separate
+        s.budget = budget
         while s.taped:
             s.factor_rows = s.jump_rows = 0
             callable_entry(reverse.reverse)(runner.address)

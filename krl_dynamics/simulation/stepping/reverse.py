@@ -57,9 +57,7 @@ def reverse(s: Workspace) -> None:
 def _output(s: Workspace, index: int) -> None:
     seed = at(s.seeds, (s.row * s.count + index) * s.n)
     for i in range(s.n):
-        if s.separate:  # The seed starts the interval before it, and gives its place to the result of the one after.
-            seed[i], s.adjoint[i] = s.adjoint[i], seed[i] if index else 0.0
-        elif index:
+        if index:
             s.adjoint[i] += seed[i]
         else:
             s.by_start[s.row * s.n + i], s.adjoint[i] = s.adjoint[i] + seed[i], 0.0

@@ -68,7 +68,7 @@ class Plan:
         sizes |= dict.fromkeys(["x", "rate", "after", "next_rate", "zero", "peak", "before", "adjoint"], width)
         sizes |= {"spare": max(width, _MOST_STAGES), "stages": _MOST_STAGES * width, "dense": 8 * width}
         sizes |= {"margin": 2 * count, "slack": count, "samples": 8 * count, "former": count, "pending": count}
-        sizes |= {"known": 2 * count + n * (1 + len(field.events)), **dict.fromkeys(_HANDLES, 2)}
+        sizes |= {"known": 3 * count + n * (1 + len(field.events)), **dict.fromkeys(_HANDLES, 2)}
         starts = np.cumsum([len(FIELDS), *sizes.values()])
         self.starts, self.size = dict(zip(sizes, starts.tolist(), strict=False)), int(starts[-1])
         self.places, self.offsets = np.array([FIELDS[name] for name in sizes]), 8 * starts[:-1]
@@ -83,7 +83,7 @@ class Plan:
         if count:
             timed = [not depends_on([guard], field.x) for guard in hybrid.guards]
             kinds = np.array([hybrid.kinds, [one.directed for one in hybrid.switches], timed], np.int64).T.copy()
-            settings |= {"kinds": kinds, "first_event": hybrid.first_event}
+            settings |= {"kinds": kinds, "first_event": hybrid.first_event, "events": len(field.events)}
             settings |= {"locate": entry(crossings.locate), "settle": entry(modes.settle)}
             self.outputs["free_margins"] = [*hybrid.free_margins, *hybrid.guards]
             self.outputs |= {"facts": hybrid.facts} if hybrid.jumps else {}
@@ -145,7 +145,8 @@ class Batch:
             "may_switch": job.switching,
             "taping": taping,
             "every_interval": every_interval,
-            "landing": taping == EVERYTHING or job.method in methods.FIXED,
+            # Only a step that ends on an output time can tell to round-off whether a reset comes before that.
+            "landing": taping == EVERYTHING or job.method in methods.FIXED or bool(job.field.events),
         }
         self.runners: list[Runner] = []
 

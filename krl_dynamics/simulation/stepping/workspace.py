@@ -155,6 +155,7 @@ class Workspace:
     # Switches and events.
     switches: "int"
     first_event: "int"
+    events: "int"
     locate: "int"
     settle: "int"
     kinds: "Integers"  # For each switch: its kind, whether it has a direction, and whether it depends on time alone.
@@ -202,7 +203,6 @@ class Workspace:
     by_start: "Doubles"
     by_theta: "Doubles"
     by_series: "Doubles"
-    separate: "int"  # Whether each interval's derivative is kept by itself.
     stiff_reverse: "int"
 
 
