@@ -45,6 +45,7 @@ _PUBLIC = {
     "load": "storage.models",
     "load_system": "physics.catalogue",
     "load_task": "control.tasks",
+    "lyapunov": "analysis.sensitivity",
     "play": "control.playing",
     "poincare": "analysis.poincare",
     "predict": "fitting.predict",
@@ -56,6 +57,7 @@ _PUBLIC = {
     "state_space": "exporters.python_control",
     "to_casadi": "exporters.casadi_function",
     "train": "residual.training",
+    "transition_matrix": "analysis.sensitivity",
     "write_report": "report.writing",
 }
 
@@ -70,6 +72,8 @@ if TYPE_CHECKING:
     from krl_dynamics.analysis.explaining.result import Explanation as Explanation
     from krl_dynamics.analysis.poincare import poincare as poincare
     from krl_dynamics.analysis.scenario import state_at_energy as state_at_energy
+    from krl_dynamics.analysis.sensitivity import lyapunov as lyapunov
+    from krl_dynamics.analysis.sensitivity import transition_matrix as transition_matrix
     from krl_dynamics.base.errors import KRLError as KRLError
     from krl_dynamics.base.errors import RolloutError as RolloutError
     from krl_dynamics.base.parameter import Estimate as Estimate

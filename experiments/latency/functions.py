@@ -135,6 +135,8 @@ FUNCTIONS: dict[str, Callable[[float], Call]] = {
     "drift_by_step": lambda scale: partial(krl.drift_by_step, _orbit(scale)),
     "compare_methods": lambda scale: partial(krl.compare_methods, _orbit(scale)),
     "poincare": lambda scale: partial(krl.poincare, _orbit(scale), "x"),
+    "transition_matrix": lambda scale: partial(krl.transition_matrix, _orbit(scale)),
+    "lyapunov": lambda scale: partial(krl.lyapunov, _orbit(scale)),
     "state_at_energy": lambda scale: partial(
         krl.state_at_energy, krl.Model("henon_heiles"), 0.1, "px", y=np.linspace(-0.3, 0.3, round(100 * scale))
     ),
