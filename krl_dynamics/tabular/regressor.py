@@ -22,12 +22,12 @@ class KRLRegressor(MultiOutputMixin, RegressorMixin, KRLEstimator):
             callable `f(X, **parameters)`; a torch module; a fitted estimator; or None for the residual alone.
         parameters: By name, a starting value, or a `Parameter` or dict with `value`, `min`, `max`, `fixed`, `unit`
             and `per`, the column by whose groups the parameter differs.
-        residual: "auto" blends a "network" ensemble and a "kernel", each of which can be had alone; "none" fits
-            only the formula, and takes it to be complete.
-        features: The columns that the residual sees. By default all of them.
+        residual: "auto" blends a "network" ensemble and a "kernel", each of which can be had alone; on few rows
+            it is the kernel. "none" fits only the formula, and takes it to be complete.
+        features: The columns that the residual sees. By default all, but for those that only label the rows.
         hidden: The widths of each network's layers.
         members: The number of networks. Each is stopped early on its own share of the rows.
-        bins: The quantile bins of each number among the residual's inputs.
+        bins: The most quantile bins of each number among the residual's inputs.
         shrink: Weigh the formula and keep the residual only as far as held-out rows support it. False gives plain
             ρ + M·G.
         epochs: The most epochs that the networks train for.
