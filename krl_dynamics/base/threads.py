@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import TypeVar
@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
 _PREFIX = "krl-pool"
+THREADED_WORK = 1e8  # Multiplications. Fewer are over before a busy machine would wake another thread.
 _holders: dict[int, int] = {}  # The threads inside `one_thread`, each with the count that torch gets back.
 _entering = threading.Lock()
 
@@ -77,6 +78,11 @@ def one_thread() -> Iterator[None]:
                     restore.callback(torch.set_num_threads, _holders[me])
                     torch.set_num_threads(1)
         yield
+
+
+def threads_for(work: float) -> AbstractContextManager[None]:
+    """`one_thread`, unless each step of a loop has enough multiplications to repay the user's threads."""
+    return one_thread() if work < THREADED_WORK else nullcontext()
 
 
 @lru_cache(maxsize=1)

@@ -1,7 +1,6 @@
 """The one gradient training loop: any module under any loss, stopped early on held-out rows."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +8,11 @@ import torch
 from torch import nn
 
 from krl_dynamics.base.errors import check_choice
-from krl_dynamics.base.threads import one_thread
+from krl_dynamics.base.threads import threads_for
 from krl_dynamics.residual.adam import Adam, Loss, Workers, adam_epochs, gradient, minibatches, shared_epochs, trained
 from krl_dynamics.residual.quasi_newton import lbfgs_steps
 
 OPTIMIZERS = ("adam", "lbfgs")
-THREADED_STEP = 1e8  # Weights times rows. A smaller step is over before a busy machine would wake another thread.
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +77,8 @@ def train(
 
     best, losses, interrupted = _Best(module, tuple(indices.shape[:-1])), [], False
     step_rows = indices.shape[-1] if optimizer == "lbfgs" else min(indices.shape[-1], batch_size)
-    small = step_rows * sum(weight.numel() for weight in module.parameters()) < THREADED_STEP
-    with torch.random.fork_rng(devices=[]), torch.no_grad(), one_thread() if small else nullcontext():
+    work = step_rows * sum(weight.numel() for weight in module.parameters())
+    with torch.random.fork_rng(devices=[]), torch.no_grad(), threads_for(work):
         torch.default_generator.manual_seed(seed)  # For modules that draw random numbers, such as dropout.
         try:
             mark, waited, known = np.array(np.inf), 0, None
