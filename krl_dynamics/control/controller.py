@@ -5,9 +5,9 @@ import gc
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -21,19 +21,24 @@ from krl_dynamics.control.stage import Stage
 from krl_dynamics.control.status import Status
 from krl_dynamics.dynamics.model import Model
 
+Arguments = ParamSpec("Arguments")
 FILTER_OPTIONS = ("measures", "noise", "disturbance", "process_noise", "disturbed", "track")
 
 
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
+def _uninterrupted(method: Callable[Arguments, np.ndarray]) -> Callable[Arguments, np.ndarray]:
     """Put off Python's garbage collection, whose full pass takes a tenth of a second once torch is loaded."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
+
+    @wraps(method)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> np.ndarray:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return method(*arguments, **keywords)
+        finally:
+            if collecting:
+                gc.enable()
+
+    return call
 
 
 class Controller(ABC):
@@ -90,7 +95,7 @@ class Controller(ABC):
         """
         return self.step_through(self.observer, reading, t, reference)
 
-    @_uninterrupted()
+    @_uninterrupted
     def act(self, x: Any, t: float | None = None, reference: Mapping[str, Any] | None = None) -> np.ndarray:
         """The input, shape (input,), for the state x, shape (state,). It is finite and within the task's limits.
 
@@ -113,7 +118,7 @@ class Controller(ABC):
             options["noise"] = {name: value for name, value in options["noise"].items() if name in measures}
         return Observer(self.model, self.task, **options, probe=self.probe)
 
-    @_uninterrupted()
+    @_uninterrupted
     def step_through(
         self, observer: Observer, reading: Any, t: float | None = None, reference: Mapping[str, Any] | None = None
     ) -> np.ndarray:

@@ -13,16 +13,17 @@ STARTS = 4
 
 
 class Equilibria:
-    """Finds states that an input within the limits can hold still."""
+    """Finds states that meet the constraints, and that an input within the limits can hold still."""
 
     def __init__(self, probe: Probe) -> None:
         self.probe, problem, eq = probe, probe.problem, probe.problem.field
         self.problem, self.n = problem, len(eq.x)
         arguments = [*eq.x, *problem.u, eq.t, *problem.references, *eq.theta]
+        limits = [*problem.constraints, *problem.stops]
         self._values = Compiled(
             problem.model,
-            ("rest", problem.cost, *arguments),
-            lambda: (arguments, problem.steady([problem.cost, *eq.rates])),
+            ("rest", problem.cost, *limits, *arguments),
+            lambda: (arguments, problem.steady([problem.cost, *eq.rates, *limits])),
         )
         self._scale = np.concatenate([probe.spread, np.maximum(problem.high - problem.low, 1e-30)])
         seen = self._values(probe.x, probe.u, 0.0, problem.reference_at(np.zeros(1)), problem.theta)
@@ -42,18 +43,18 @@ class Equilibria:
 
     def holding(self, x: np.ndarray, given: int, t: float, references: np.ndarray) -> np.ndarray | None:
         """The state and an input within the limits that holds it still, or None. Only `given` states are fixed."""
-        problem, point = self.problem, np.concatenate([x, self.problem.rest])
+        problem, point, rates = self.problem, np.concatenate([x, self.problem.rest]), slice(1, 1 + self.n)
         for _ in range(20):
             values, slopes = self._linear(point / self._scale, t, references)
             if not np.isfinite(slopes).all():
                 return None
-            point[given:] -= np.linalg.lstsq(slopes[1:, given:], values[1:], rcond=None)[0] * self._scale[given:]
+            point[given:] -= np.linalg.lstsq(slopes[rates, given:], values[rates])[0] * self._scale[given:]
             point[self.n :] = np.clip(point[self.n :], problem.low, problem.high)
         # A fitted model's balance is never quite the user's.
-        return point if np.abs(values[1:]).max() < 1e-2 else None
+        return point if np.abs(values[rates]).max() < 1e-2 else None
 
     def _linear(self, scaled: np.ndarray, t: float, references: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The cost and the rates, and their slopes, all in units of their usual size."""
+        """The cost, the rates and the constraints, and their slopes, all in units of their usual size."""
         point = np.concatenate([scaled * self._scale, [t], references, self.problem.theta])
         values, slopes = self._values.slopes(point, np.arange(len(scaled)), self._scale)
         return values / self._sizes, slopes * self._scale / self._sizes[:, None]
@@ -66,7 +67,8 @@ class Equilibria:
             return self._linear(np.array(scaled), t, references)
 
         # A rate that nothing can change, such as that of a conserved quantity, would make the constraints singular.
-        moving = 1 + np.flatnonzero(linear(*start / scale)[1][1:].any(1))
+        moving = 1 + np.flatnonzero(linear(*start / scale)[1][1 : 1 + self.n].any(1))
+        limits = slice(1 + self.n, None)
         with warnings.catch_warnings(action="ignore"):
             result = minimize(
                 lambda z: linear(*z)[0][0],
@@ -75,11 +77,11 @@ class Equilibria:
                 method="SLSQP",
                 bounds=[(None, None)] * self.n
                 + [*zip(problem.low / scale[self.n :], problem.high / scale[self.n :], strict=True)],
-                constraints={
-                    "type": "eq",
-                    "fun": lambda z: linear(*z)[0][moving],
-                    "jac": lambda z: linear(*z)[1][moving],
-                },
+                constraints=[
+                    {"type": "eq", "fun": lambda z: linear(*z)[0][moving], "jac": lambda z: linear(*z)[1][moving]},
+                    {"type": "ineq", "fun": lambda z: -linear(*z)[0][limits], "jac": lambda z: -linear(*z)[1][limits]},
+                ],
                 options={"ftol": 1e-15, "maxiter": 60},
             )
-        return result.x * scale if np.abs(linear(*result.x)[0][1:]).max() < 1e-6 else None
+        _, rates, excesses = np.split(linear(*result.x)[0], [1, 1 + self.n])
+        return result.x * scale if np.r_[np.abs(rates), excesses].max() < 1e-6 else None

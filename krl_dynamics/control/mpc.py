@@ -17,9 +17,9 @@ from krl_dynamics.control.planning.setup import Setup
 from krl_dynamics.control.problem import TaskSource
 from krl_dynamics.dynamics.model import Model
 
-WIDENING = 10  # The periods over which a constraint's margin widens, until feedback can undo the estimate's errors.
+NOTICE = 5  # The periods that it may take the filter to notice an error in a disturbance or a speed.
 TOLERANCE = 1e-6  # A smaller share of a constraint's scale is no violation.
-_CERTAIN = np.zeros((1, 0, 0))
+_CERTAIN = np.zeros((2, 0, 0))
 
 
 class MPC(Controller):
@@ -111,7 +111,7 @@ class MPC(Controller):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         planner, constraints, covariances = self._planner, self.stage.constraints, _CERTAIN
         if observer and constraints:
-            covariances = self.margin**2 * observer.covariances(self.stage.lead, WIDENING + 1)
+            covariances = self.margin**2 * observer.covariances(self.stage.lead + NOTICE)
         deadline = started + (self.budget or math.inf)
         iterations, excesses = planner.plan(z, t, theta, self._given, covariances, deadline)
         violations: dict[str, float] = {}

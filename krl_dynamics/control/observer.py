@@ -117,7 +117,7 @@ class Observer:
         """Start an episode, from a guess at the state if there is one."""
         self._guess = None if x is None else self.problem.checked_state(x, "the state").copy()
         self.flat[:], self._count = 0, 0
-        self._slopes, self._error = np.eye(len(self.unknowns.sizes)), self.unknowns.covariance
+        self._slopes, self._errors = np.eye(len(self.unknowns.sizes)), np.zeros((2, *self._memory.covariance.shape))
         self._actuator, self._preview = Actuator(self.problem), Preview(self.problem)
         self.missing = self.rejected = tuple[str, ...]()
 
@@ -162,19 +162,19 @@ class Observer:
                 innovations, slopes = sense(memory.estimate)
                 filtering.correct(memory, self.tuning, innovations, slopes, gains := np.empty_like(slopes))
                 if problem.constraints or problem.stops:
-                    filtering.follow_error(self._error, memory, self.tuning, self._slopes, slopes, gains)
+                    filtering.follow_errors(self._errors, memory, self.tuning, self._slopes, slopes, gains)
             else:
                 angles = self.sensors.unread_angles if self._guess is None else []
                 filtering.start(memory, self.tuning, self.prior(), self.unknowns.covariance, n, angles, sense)
                 memory.age[0] = memory.age[0] or self._guess is not None
-                self._error, self._guess = memory.covariance.copy(), None
+                self._errors[0], self._errors[1], self._guess = memory.covariance, 0, None
         taken = list(zip(self.sensors.names, readings.tolist(), memory.misses.tolist(), strict=True))
         self.missing = tuple(name for name, y, _ in taken if math.isnan(y))
         self.rejected = tuple(name for name, y, misses in taken if abs(y) >= (0 if misses else HUGE))
 
-    def covariances(self, first: int, count: int) -> np.ndarray:
-        """Of the state's error, shape (count, state, state), from `first` periods ahead with no further readings."""
-        return filtering.ahead(self._error, self._slopes, self.tuning, self._n, first, count)
+    def covariances(self, periods: int) -> np.ndarray:
+        """Shape (2, state, state): of the error of the state some periods ahead, and of its revision in a period."""
+        return filtering.ahead(self._errors, self._slopes, self.tuning, periods)[:, : self._n, : self._n]
 
     def prior(self) -> np.ndarray:
         """The unknowns before the first reading."""
@@ -183,7 +183,7 @@ class Observer:
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = Observer, self.problem.model, self.problem.task, self._arguments
-        names = "flat", "_slopes", "_error", "_guess", "_count", "missing", "rejected", "_actuator", "_preview"
+        names = "flat", "_slopes", "_errors", "_guess", "_count", "missing", "rejected", "_actuator", "_preview"
         return rebuild, arguments, {name: getattr(self, name) for name in names}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -81,6 +81,21 @@ def test_a_limit_above_the_set_point_holds_on_a_heater_with_a_wrong_gain(gain):
     assert x[:, 0].max() < 61 and abs(x[-100:, 0].mean() - 60) < 0.05
 
 
+def test_a_cart_pole_waits_near_the_end_of_its_rail_without_violent_inputs():
+    task = krl.Task(
+        0.02,
+        "(x - 2)^2 + 10*q^2 + 0.01*u^2",
+        {"u": (-10, 10)},
+        constraints=["abs(x) <= 1"],
+        observations=["x", "q"],
+        noise={"x": 0.005, "q": 0.002},
+        start={"x": (-0.2, 0.2), "q": (-0.05, 0.05)},
+        steps=250,
+    )
+    for episode in krl.play(krl.MPC(krl.Model("cartpole"), task), seeds=range(2)):
+        assert episode.x[150:, 0].min() > 0.9 and episode.x[:, 0].max() < 1 and np.abs(episode.u[150:]).max() < 10
+
+
 def test_a_search_swings_up_within_a_short_rail():
     task = krl.load_task("cartpole").replace(constraints=["abs(x) <= 0.5"], steps=80)
     for episode in krl.play(krl.MPC(krl.Model("cartpole"), task), seeds=range(3)):

@@ -30,7 +30,7 @@ def condensed(program):
 
 def solved(program):
     w = np.zeros((ROWS, N + M))
-    solve(program, SOFT, w, np.zeros((ROWS, M, N)))
+    solve(program, w, np.zeros((ROWS, M, N)), np.zeros((ROWS, SOFT)))
     return w[:, N:].ravel()
 
 

@@ -160,8 +160,8 @@ def advance(memory: Memory, tuning: Tuning, after: np.ndarray, slopes: np.ndarra
 
 
 @jit
-def _spread(error: np.ndarray, step: np.ndarray, tuning: Tuning) -> None:
-    predict(error, step, tuning.known + tuning.levels[0] * tuning.error, tuning.dt, step.copy())
+def _spread(error: np.ndarray, step: np.ndarray, tuning: Tuning, noisy: float) -> None:
+    predict(error, step, tuning.known + tuning.levels[0] * tuning.error, noisy * tuning.dt, step.copy())
 
 
 @jit
@@ -203,15 +203,17 @@ def correct(memory: Memory, tuning: Tuning, innovations: np.ndarray, slopes: np.
 
 
 @jit
-def follow_error(
-    error: np.ndarray, memory: Memory, tuning: Tuning, step: np.ndarray, slopes: np.ndarray, gains: np.ndarray
+def follow_errors(
+    errors: np.ndarray, memory: Memory, tuning: Tuning, step: np.ndarray, slopes: np.ndarray, gains: np.ndarray
 ) -> None:
-    """Move on the covariance of the estimate's real error, under the gains that `correct` used (Joseph's form).
+    """Move on two covariances: of the estimate's real error (Joseph's form), and of the revision that `correct` made.
 
-    The filter's own covariance is no measure of that, since λ overstates the model's error in order to catch up with
+    The filter's own covariance is no measure of the error, since λ overstates the model's in order to catch up with
     it. Here the process noise is the least, and a sensor's noise is as large as its recent innovations.
     """
-    _spread(error, step, tuning)
+    error, revision = errors[0], errors[1]
+    _spread(error, step, tuning, 1.0)
+    revision.fill(0.0)
     for j in range(len(slopes)):
         shared, variance = np.zeros(len(error)), max(tuning.variance[j], memory.scatter[j])
         for i in range(len(error)):
@@ -220,16 +222,15 @@ def follow_error(
             variance += slopes[j, i] * shared[i]
         for i in range(len(error) if variance < HUGE**2 else 0):
             for k in range(len(error)):
+                revision[i, k] += gains[j, i] * variance * gains[j, k]
                 error[i, k] += gains[j, i] * (variance * gains[j, k] - shared[k]) - shared[i] * gains[j, k]
 
 
 @jit
-def ahead(error: np.ndarray, step: np.ndarray, tuning: Tuning, n: int, first: int, count: int) -> np.ndarray:
-    """That covariance for the first n unknowns, shape (count, n, n), in each period from `first` ahead."""
-    error, result = error.copy(), np.empty((count, n, n))
-    for k in range(first + count):
-        for i in range(n if k >= first else 0):
-            for j in range(n):
-                result[k - first, i, j] = error[i, j]
-        _spread(error, step, tuning)
-    return result
+def ahead(errors: np.ndarray, step: np.ndarray, tuning: Tuning, periods: int) -> np.ndarray:
+    """Those two covariances for the prediction some periods ahead."""
+    errors = errors.copy()
+    for _ in range(periods):
+        _spread(errors[0], step, tuning, 1.0)
+        _spread(errors[1], step, tuning, 0.0)
+    return errors

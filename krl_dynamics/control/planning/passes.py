@@ -32,7 +32,7 @@ class Passes:
     A plan's row: z, whether the episode is still on, the input u, a step for u, and the gain on a change in z.
     A schedule's row: the time, the control periods that it lasts, whether the terminal cost falls due, the steps
     left, the share of the limits that may be used, an extra weight on the state's cost, what the stage is given, and
-    each constraint's back-off.
+    by constraint the cushions' widths, their forces at the limit itself, and the back-offs.
     The constants: the price of a violation and of half its square, the parameters, the typical cost of a step, the
     weights of the barrier and of nearing a goal, the barrier's width, a step's worst likely cost, and the scale of each
     comparison in the termination and of each constraint.
@@ -53,11 +53,13 @@ class Passes:
         excesses = conditions.comparisons(problem.termination)
         scales, self.sizes = variables("scale", len(excesses)), variables("size", len(stage.constraints))
         self.margin = conditions.margin(problem.termination, dict(zip(excesses, scales, strict=True)))
-        self.back_offs = variables("back off", len(stage.constraints))
+        self.cushions, self.forces, self.back_offs = (
+            variables(name, len(self.sizes)) for name in ("cushion", "force", "back off")
+        )
         self.excesses = stage.at_start(list(stage.constraints), self.span)
         self.steered = np.array([depends_on([excess], self.u) for excess in self.excesses], bool)
         self._shared = [
-            *(problem.field.t, *timing, *stage.given, *self.back_offs),
+            *(problem.field.t, *timing, *stage.given, *self.cushions, *self.forces, *self.back_offs),
             *(self.setting, self.price, self.stiffness, *problem.field.theta, *weights, *scales, *self.sizes),
         ]
         self.arguments = [*self.z, self.on, *self.u, *self.step, *self.gain.flat, *self._shared]
@@ -160,7 +162,11 @@ class Passes:
         (resting,) = substitute(problem.steady([running]), dict(zip(self.u, map(constant, problem.rest), strict=True)))
         uneven = where(self.extra, self.extra * resting, 0)
         total = self.periods * running + uneven + where(self.due, problem.terminal_cost, 0)
-        return self.stage.at_start([total], self.span)[0]
+        (total,) = self.stage.at_start([total], self.span)
+        for excess, size, width, force in zip(self.excesses, self.sizes, self.cushions, self.forces, strict=True):
+            stiffness = where(width, force * self.typical / where(width, width, 1), 0)
+            total = total + self.periods * stiffness / 2 * apply("max", excess / size + width, 0) ** 2
+        return total
 
     def _tightened(self) -> list[Node]:
         return [g / size + back for g, size, back in zip(self.excesses, self.sizes, self.back_offs, strict=True)]

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from krl_dynamics.control.compiled import LANES
+from krl_dynamics.control.planning.margins import CLEARANCE, MOST_FORCE
 from krl_dynamics.control.planning.passes import FAILED, FAR, LEFT_OUT, Pass, Passes
 from krl_dynamics.control.planning.proposals import Guide
 from krl_dynamics.control.planning.quadratic import PRICE, STIFFNESS, regulator
-from krl_dynamics.control.planning.refinement import CLEARANCE, LEAST_DAMPING, LEAST_PRICE, Refiner, linearise, refine
+from krl_dynamics.control.planning.refinement import LEAST_DAMPING, LEAST_PRICE, Refiner, linearise, refine
 from krl_dynamics.control.planning.scan import Sweep, scan, shift
 from krl_dynamics.control.planning.search import DAMPING, Population, improve
 from krl_dynamics.control.planning.setup import Setup
@@ -49,7 +50,7 @@ class Planner:
         self._backward = sweep(passes.backward) if setup.search.first else self._forward
         spans = np.maximum(problem.high - problem.low, 1e-30)
         sizes = np.concatenate([stage.holding(probe.spread, spans), spans])
-        self._refiner = Refiner.of(sweep(passes.expansion), sweep(passes.transition), len(ahead), sizes, setup.scale)
+        self._refiner = Refiner.of(sweep(passes.expansion), sweep(passes.transition), sizes, setup)
         self._constants = [
             each.given[-len(constants) :] for each in (self._forward, self._backward, self._refiner.expansion)
         ]
@@ -64,6 +65,7 @@ class Planner:
         self.population = Population(plans, np.zeros(LANES), np.full(LANES, DAMPING), np.zeros(LANES))
         self._guide.streams[0] = stream(np.random.default_rng(seed))
         self._refiner.settings[:2] = LEAST_DAMPING, LEAST_PRICE
+        self._refiner.cushions[:] = np.repeat([0, MOST_FORCE], len(self._steered))
         self.best, self.count, self.times = 0, 0, np.zeros(0)
         self._back_offs = self._usual[:, self._usual.shape[1] - len(self._steered) :].copy()
 
@@ -124,13 +126,13 @@ class Planner:
 
     def memory(self) -> tuple[Any, ...]:
         """All that changes as it runs, for `restore`."""
-        arrays = self.population, self._guide.streams, self._refiner.settings, self._back_offs
-        return *arrays, self.best, self.count, self.times
+        arrays = self.population, self._guide.streams, self._refiner.settings, self._refiner.cushions
+        return *arrays, self._back_offs, self.best, self.count, self.times
 
     def restore(self, memory: tuple[Any, ...]) -> None:
         """Carry on from another planner's `memory`."""
-        self.population, self._guide.streams[:], self._refiner.settings[:], self._back_offs = memory[:4]
-        self.best, self.count, self.times = memory[4:]
+        self.population, self._guide.streams[:], self._refiner.settings[:], self._refiner.cushions[:] = memory[:4]
+        self._back_offs, self.best, self.count, self.times = memory[4:]
 
     def _search(self, first: np.ndarray, schedule: np.ndarray, rounds: int, clock: "_Clock") -> int:
         if len(self._steered):
@@ -183,11 +185,12 @@ class Planner:
         if self.stage.given:
             schedule[:, 6 : 6 + len(self.stage.given)] = given(ahead)
         if soft:
+            schedule[:, -3 * soft : -soft] = self._refiner.cushions
             np.copyto(schedule[:, -soft:], self._back_offs, where=(schedule[:, -soft:] > 0) & (self._back_offs > 0))
         return schedule
 
     def _timing(self, ahead: np.ndarray) -> np.ndarray:
-        first = 6 + len(self.stage.given)
+        first = 6 + len(self.stage.given) + 2 * len(self._steered)
         schedule = np.zeros((len(ahead), first + len(self._steered)))
         schedule[:-1, 1] = ahead[1:] - ahead[:-1]
         schedule[ahead.argmax(), 2] = 1

@@ -34,13 +34,13 @@ class Quadratic(NamedTuple):
 
 
 @jit
-def solve(program: Quadratic, soft: int, w: np.ndarray, gains: np.ndarray) -> float:
-    """Fill `w`, shape (row, w), and the feedback `gains`, shape (row, u, z). Return the largest soft multiplier.
+def solve(program: Quadratic, w: np.ndarray, gains: np.ndarray, multipliers: np.ndarray) -> float:
+    """Fill `w` (row, w), the feedback `gains` (row, u, z) and the soft `multipliers` (row, soft); return the largest.
 
     A plan that was optimal one period ago mostly touches the right inequalities, so those are tried as equalities
     first (the primal-dual active-set method). Where that does not settle, the interior-point method starts afresh.
     """
-    c = program.c
+    c, soft = program.c, multipliers.shape[1]
     weights, pulls, values = np.zeros_like(c), np.zeros_like(c), c.copy()
     pivots = np.zeros((len(c), gains.shape[1], gains.shape[1]))
     for guess in range(GUESSES + 1):
@@ -51,28 +51,31 @@ def solve(program: Quadratic, soft: int, w: np.ndarray, gains: np.ndarray) -> fl
                 changed |= active != (weights[k, j] > 0)
                 weights[k, j], pulls[k, j] = (RIGID, RIGID * c[k, j]) if active else (0.0, 0.0)
                 if j < soft:
-                    largest = max(largest, RIGID * values[k, j])
+                    multipliers[k, j] = max(RIGID * values[k, j], 0.0)
+                    largest = max(largest, multipliers[k, j])
         if not changed and largest < PRICE:
             return largest
         if not changed or guess == GUESSES:
             break
-        _factor(program, weights, pivots, gains)
+        factor(program, weights, pivots, gains)
         _substitute(program, pulls, pivots, gains, w, values)
-    return _interior_point(program, soft, w, pivots, gains)
+    return _interior_point(program, w, pivots, gains, multipliers)
 
 
 def regulator(program: Quadratic) -> np.ndarray:
     """The first row's feedback gain, shape (u, z), where no inequality binds."""
     rows, n, size = program.F.shape
     gains = np.zeros((rows, size - n, n))
-    _factor(program, np.zeros_like(program.c), np.zeros((rows, size - n, size - n)), gains)
+    factor(program, np.zeros_like(program.c), np.zeros((rows, size - n, size - n)), gains)
     return gains[0]
 
 
 @jit
-def _interior_point(program: Quadratic, soft: int, w: np.ndarray, pivots: np.ndarray, gains: np.ndarray) -> float:
+def _interior_point(
+    program: Quadratic, w: np.ndarray, pivots: np.ndarray, gains: np.ndarray, multipliers: np.ndarray
+) -> float:
     """Mehrotra's predictor-corrector. An inequality has a gap t with multiplier λ, and a slack s with ν."""
-    c = program.c
+    c, soft = program.c, multipliers.shape[1]
     rows, count = c.shape
     point, step = np.zeros((rows, count, 4)), np.zeros((rows, count, 4))  # t, λ, s, ν
     terms, target = np.zeros((rows, count, 3)), np.zeros_like(w)
@@ -94,7 +97,7 @@ def _interior_point(program: Quadratic, soft: int, w: np.ndarray, pivots: np.nda
         for correcting in range(2):
             _eliminate(c, soft, point, step, aim, correcting, weights, pulls, terms)
             if not correcting:
-                _factor(program, weights, pivots, gains)
+                factor(program, weights, pivots, gains)
             _substitute(program, pulls, pivots, gains, target, values)
             length = _recover(c, soft, point, step, weights, terms, values)
             length = min(1.0, length * (max(0.99, 1 - gap) if correcting else 1.0) * (1 - 1e-8))
@@ -117,7 +120,8 @@ def _interior_point(program: Quadratic, soft: int, w: np.ndarray, pivots: np.nda
         largest = 0.0
         for k in range(rows):
             for j in range(soft):
-                largest = max(largest, point[k, j, 1])
+                multipliers[k, j] = point[k, j, 1] * (point[k, j, 1] > point[k, j, 0])
+                largest = max(largest, multipliers[k, j])
         if gap < GAP * max(largest, 1.0) and infeasible < TOUCHING:
             break
     return largest
@@ -183,7 +187,7 @@ def _recover(
 
 
 @jit
-def _factor(program: Quadratic, weights: np.ndarray, pivots: np.ndarray, gains: np.ndarray) -> None:
+def factor(program: Quadratic, weights: np.ndarray, pivots: np.ndarray, gains: np.ndarray) -> None:
     """The Riccati recursion with Cᵀ·diag(weights)·C added to H. `pivots` gets the inverse of each input block."""
     F, H, _, C, _ = program
     n, size = F.shape[1:]
@@ -195,32 +199,32 @@ def _factor(program: Quadratic, weights: np.ndarray, pivots: np.ndarray, gains: 
                 M[a, b] = H[k, a, b]
         for j in range(C.shape[1]):
             for a in range(size if weights[k, j] else 0):
-                factor = weights[k, j] * C[k, j, a]
-                if factor:
+                multiple = weights[k, j] * C[k, j, a]
+                if multiple:
                     for b in range(size):
-                        M[a, b] += factor * C[k, j, b]
+                        M[a, b] += multiple * C[k, j, b]
         for a in range(n):
             for b in range(size):
                 PF[a, b] = 0.0
             for i in range(n):
-                factor = P[a, i]
+                multiple = P[a, i]
                 for b in range(size):
-                    PF[a, b] += factor * F[k, i, b]
+                    PF[a, b] += multiple * F[k, i, b]
         for i in range(n):
             for a in range(size):
-                factor = F[k, i, a]
-                if factor:
+                multiple = F[k, i, a]
+                if multiple:
                     for b in range(size):
-                        M[a, b] += factor * PF[i, b]
+                        M[a, b] += multiple * PF[i, b]
         # The sweep operator on the inputs leaves their inverse, the gains and the Schur complement in place.
         for p in range(n, size):
             inverse = 1 / max(M[p, p], H[k, p, p] * 1e-6)
             for a in range(size):
                 if a != p:
-                    factor = M[a, p] * inverse
+                    multiple = M[a, p] * inverse
                     for b in range(size):
-                        M[a, b] -= factor * M[p, b]
-                    M[a, p] = factor
+                        M[a, b] -= multiple * M[p, b]
+                    M[a, p] = multiple
             for b in range(size):
                 M[p, b] *= inverse
             M[p, p] = -inverse

@@ -10,14 +10,15 @@ import numpy as np
 
 from krl_dynamics.base.jit import jit
 from krl_dynamics.control.compiled import LANES
+from krl_dynamics.control.planning.margins import back_off, firm_up
 from krl_dynamics.control.planning.passes import LEFT_OUT
 from krl_dynamics.control.planning.quadratic import PRICE, STIFFNESS, Quadratic, solve
 from krl_dynamics.control.planning.scan import Sweep, beats, scan
+from krl_dynamics.control.planning.setup import Setup
 from krl_dynamics.simulation.compiled.kernel import call
 
 LEAST_PRICE = 10.0
 LEAST_DAMPING, MOST_DAMPING = 1e-9, 1e4
-CLEARANCE = 1e-4  # Of a constraint's scale: the back-off for the error of the plan's own integration.
 NUDGE = 1e-7
 SETTLED = 1e-4  # An iteration is the last if the program foretold the merit to within this share of it.
 
@@ -29,16 +30,19 @@ class Refiner(NamedTuple):
     transition: Sweep  # It reads the expansion's `given`.
     program: Quadratic
     sizes: np.ndarray  # (w,) the scale of each entry of z, then the width of each input's limits
+    rooms: np.ndarray  # (constraint,) the set-up's
+    cushions: np.ndarray  # (row, 2·constraint) the widths, then the forces, for the next period's schedule
     settings: np.ndarray  # The damping, the price of a violation, and the typical cost of a step.
 
     @classmethod
-    def of(cls, expansion: Sweep, transition: Sweep, rows: int, sizes: np.ndarray, typical: float) -> "Refiner":
-        """One for plans of that many rows."""
-        n, size = len(transition.got), len(sizes)
+    def of(cls, expansion: Sweep, transition: Sweep, sizes: np.ndarray, setup: Setup) -> "Refiner":
+        """One for the set-up's plans."""
+        rows, n, size = len(setup.grid.ahead), len(transition.got), len(sizes)
         count = (len(expansion.got) - size * (size + 1)) // (size + 1)
         shapes = (n, size), (size, size), (size,), (count, size), (count,)
         program = Quadratic(*(np.zeros((rows, *shape)) for shape in shapes))
-        return cls(expansion, transition, program, sizes, np.array([LEAST_DAMPING, LEAST_PRICE, typical]))
+        cushions, settings = np.zeros((rows, 2 * len(setup.rooms))), np.array([LEAST_DAMPING, LEAST_PRICE, setup.scale])
+        return cls(expansion, transition, program, sizes, setup.rooms, cushions, settings)
 
 
 @jit
@@ -55,8 +59,7 @@ def refine(
     """Improve the plan in a lane by one iteration, and return whether another would be in vain.
 
     Args:
-        covariances: Shape (period, state, state): each constraint backs off by its standard deviation under the one
-            for its row, or the last. With none, the schedule's back-offs stay.
+        covariances: As `back_off` takes them. With none, the schedule's back-offs stay.
         result: Receives what the forward pass carried to the end of the new plan.
     """
     program, settings = refiner.program, refiner.settings
@@ -64,9 +67,10 @@ def refine(
     soft, m = len(first) - 3 - n, size - n
     linearise(refiner, plans, lane, schedule)
     if len(covariances):
-        _back_off(program, soft, schedule, covariances)
-    w, gains = np.empty((rows, size)), np.empty((rows, m, n))
-    multiplier = solve(program, soft, w, gains)
+        back_off(program, refiner.sizes, refiner.rooms, schedule, covariances, refiner.cushions)
+    w, gains, multipliers = np.empty((rows, size)), np.empty((rows, m, n)), np.zeros((rows, soft))
+    multiplier = solve(program, w, gains, multipliers)
+    firm_up(refiner.cushions, multipliers, schedule)
     price = settings[1] = min(max(2 * multiplier, LEAST_PRICE), PRICE)
 
     trial, lengths = np.empty_like(plans), np.zeros(LANES)
@@ -146,28 +150,6 @@ def linearise(refiner: Refiner, plans: np.ndarray, lane: int, schedule: np.ndarr
                 given[field, k], on = plans[row, field, lane], plans[min(row + 1, rows - 1), n, lane]
                 for i in range(n):
                     F[row, i, a] = _usable((transition.got[i, k] - base[i, k]) / nudge, on)
-
-
-@jit
-def _back_off(program: Quadratic, soft: int, schedule: np.ndarray, covariances: np.ndarray) -> None:
-    """Set each constraint's back-off: for the state's uncertainty, and for its bulge between distant rows."""
-    rows, at = len(schedule), schedule.shape[1] - soft
-    for j in range(soft):
-        periods, before = 0, -np.inf
-        for row in range(rows):
-            covariance, variance, bulge = covariances[min(periods, len(covariances) - 1)], 0.0, 0.0
-            value, left, right = program.c[row, j] - schedule[row, at + j], schedule[row - 1, 1], schedule[row, 1]
-            if right > 1 and before > -np.inf and program.c[row + 1, j] > -np.inf:
-                turn = (value - before) / left - (program.c[row + 1, j] - schedule[row + 1, at + j] - value) / right
-                bulge = max(turn, 0.0) * right**2 / (4 * (left + right))  # A parabola's, h²·|g''|/8.
-            for a in range(len(covariance)):
-                for b in range(len(covariance)):
-                    variance += program.C[row, j, a] * covariance[a, b] * program.C[row, j, b]
-            if program.c[row, j] > -np.inf and variance < np.inf:
-                back_off = CLEARANCE + bulge + np.sqrt(max(variance, 0.0))
-                program.c[row, j] += back_off - schedule[row, at + j]
-                schedule[row, at + j] = back_off
-            periods, before = periods + int(right), value
 
 
 @jit

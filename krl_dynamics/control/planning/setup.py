@@ -56,6 +56,7 @@ class Setup(NamedTuple):
     refinement: Effort
     scale: float  # The typical difference between the costs of two steps.
     sizes: np.ndarray  # (constraint,) the scale of each.
+    rooms: np.ndarray  # (constraint,) how far from it the state usually is, in that unit.
     constants: np.ndarray  # Those after the parameters, as `Passes` describes them.
 
     @classmethod
@@ -83,10 +84,10 @@ class Setup(NamedTuple):
             wanted = min(wanted, LONGEST if task.open_ended else task.steps, LONGEST if stage.stretches else MOST_ROWS)
             steps = round(wanted) + (0 if stage.stretches else max(age for _, age in stage.remembered))
         scale = float(np.subtract(*np.quantile(costs, [0.75, 0.25])) or np.abs(costs).max() or 1.0)
-        distances, sizes = [np.abs(excess).mean() or 1.0 for excess in excesses], _constraint_sizes(probe, stage)
+        distances, (sizes, rooms) = [np.abs(each).mean() or 1.0 for each in excesses], _constraint_scales(probe, stage)
         constants = np.array([scale, scale * (not goal), scale * goal, clearance, probe.worst, *distances, *sizes])
         work = _Work(probe, stage)
-        return cls(*work.fitted(steps, horizon is None, effort, search, budget), scale, sizes, constants)
+        return cls(*work.fitted(steps, horizon is None, effort, search, budget), scale, sizes, rooms, constants)
 
 
 class _Work:
@@ -175,14 +176,16 @@ class _Work:
         return len(grid.ahead) * (kernels + RICCATI * (self.size + 4) ** 3)
 
 
-def _constraint_sizes(probe: Probe, stage: Stage) -> np.ndarray:
+def _constraint_scales(probe: Probe, stage: Stage) -> tuple[np.ndarray, np.ndarray]:
+    """Each constraint's scale, and in that unit the room that it usually leaves, which is at least one."""
     problem = probe.problem
     if not stage.constraints:
-        return np.zeros(0)
+        return np.zeros(0), np.zeros(0)
     values = problem.evaluator(list(stage.constraints))(probe.x, 0.0, probe.u, problem.theta)
     values = np.nan_to_num(values, posinf=0, neginf=0)
     sizes = np.maximum(values.std(0), 0.1 * np.abs(values.mean(0)))
-    return np.where(sizes > 0, sizes, 1.0)
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    return sizes, np.maximum(np.abs(values.mean(0)) / sizes, 1.0)
 
 
 def _convex(probe: Probe) -> bool:
