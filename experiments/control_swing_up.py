@@ -16,7 +16,7 @@ from krl_dynamics.report import plots
 TITLE = "Swing-up with effects that the formula lacks"
 MODELS = {"formula": "formula, calibrated", "network": "network alone", "hybrid": "hybrid"}
 SIZES = (100, 500, 2000)
-DATA_SETS, SEEDS = 4, 25  # Each data set's models are scored on their own reset seeds.
+DATA_SETS, SEEDS = 12, 8  # Each data set's models are scored on their own reset seeds.
 STEPS = {"pendulum": 90, "cartpole": 80, "acrobot": 120}  # Long enough for the swing-up, which is what is compared.
 NOISE = 0.01
 
@@ -85,7 +85,8 @@ def render(rows: list[Row]) -> str:
         f"The data are random inputs, with noise of {NOISE} on each coordinate and velocity. The formula has viscous "
         "friction to calibrate, the hybrid adds the residual that the fit chooses, and the network alone has 16 "
         "units and knows only which variables are angles and velocities. Each is fitted from one start and planned on "
-        "by `MPC` with `effort=1`. A loss is the return that is given up beside planning on the true model, on the "
+        "by `MPC` with `effort=1`, through `step`, whose filter corrects a part of each model's error. "
+        "A loss is the return that is given up beside planning on the true model, on the "
         f"same reset seeds: {DATA_SETS} data sets of {SEEDS} seeds each. ± is a 95% interval over the data sets.\n\n"
         + table([*header, "hybrid's gain on the formula"], lines)
         + "\n\n"

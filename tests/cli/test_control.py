@@ -36,7 +36,7 @@ def test_constraints_and_a_measured_input_reach_the_summary(run_krl, tmp_path):
         'dt = 0.2\ncost = "(x - 2)**2"\nmeasured = ["w"]\nsteps = 30\nstart.x = 2\n'
     )
     options = "--limit", "u=0,3", "--constraint", "x <= 1", "--budget", 0.1, "--episodes", 1, "--out", tmp_path / "out"
-    code, out, _ = run_krl("control", tmp_path / "room.toml", "--task", task, "--no-animate", *options)
+    code, out, _ = run_krl("control", tmp_path / "room.toml", "--task", task, *options)
     assert code == 0 and "no plan met x <= 1" in " ".join(out.split())
     assert pd.read_csv(tmp_path / "out/episodes.csv")["x"].iloc[-1] == pytest.approx(1, abs=1e-3)
 

@@ -130,7 +130,7 @@ class _Work:
         iterations = np.zeros(2, int)
         if an_iteration:
             iterations[:] = np.clip((allowed - rounds * a_round) / an_iteration, 1, ITERATIONS * usual)
-        return grid, Effort(*rounds.tolist(), a_round), Effort(*iterations.tolist(), an_iteration)
+        return grid, Effort._make([*rounds.tolist(), a_round]), Effort._make([*iterations.tolist(), an_iteration])
 
     def _grids(self, steps: int, shorten: bool) -> Iterator[Grid]:
         """From the best to the cheapest: fewer rows, and then a shorter horizon."""
