@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from krl_dynamics.tabular.residual.kernel import Inputs, Prior, Regression, correlations
 
@@ -133,10 +133,9 @@ def _surprise(prior: Prior, inputs: Inputs, targets: np.ndarray, weights: np.nda
     gain, loudness = np.exp(prior.powers.T[..., None] * inputs.level)
     decay, rough, smooth = correlations(at, at, prior.rates)
     first, second = (gain * amplitude[:, None] for amplitude in prior.amplitudes.T)
-    pairs = first[:, :, None] * first[:, None]
-    decay *= pairs
-    rough *= pairs
-    smooth *= second[:, :, None] * second[:, None]
+    for term, scale in ((rough, first), (smooth, second)):
+        term *= scale[:, :, None]
+        term *= scale[:, None]
     linear = np.hstack([inputs.features, inputs.plain]) * prior.spreads[:, None]
     linear[..., :scaled] *= gain[..., None]
     noise = np.square(prior.noise[:, None] * loudness) / weights
@@ -147,13 +146,16 @@ def _surprise(prior: Prior, inputs: Inputs, targets: np.ndarray, weights: np.nda
 
     half_determinant = _invert(total)
     solved = total @ targets
-    total *= targets.shape[1]
-    total -= solved @ solved.mT
+    for matrix, own in zip(total, solved, strict=True):
+        blas.dgemm(-1.0, own, own, targets.shape[1], matrix.T, trans_b=True, overwrite_c=True)
     decay *= total
     smooth *= total
     rows = np.stack([np.einsum("sij,sij->si", rough, total), smooth.sum(axis=-1)], axis=1)
     # Σ V_ij (a_i − a_j)² / 2 along each axis, as matrix products.
-    apart = [term.sum(axis=-1) @ at**2 - ((term @ at) * at).sum(axis=1) for term in (decay, smooth)]
+    apart = []
+    for term, scale in ((decay, first[..., None]), (smooth, np.ones(1))):
+        moments = scale * (term @ (scale * np.c_[np.ones(len(at)), at]))
+        apart.append(moments[..., 0] @ at**2 - (moments[..., 1:] * at).sum(axis=1))
     by_feature, by_noise = (total @ linear) * linear, total[:, diagonal, diagonal] * noise
     by_gain = rows.sum(axis=1) + by_feature[..., :scaled].sum(axis=-1)
     return (
@@ -171,13 +173,13 @@ def _invert(matrices: np.ndarray) -> np.ndarray:
     halves = np.full(len(matrices), 1e10)
     for i, matrix in enumerate(matrices):
         root, failed = lapack.dpotrf(matrix.T, lower=True)
-        matrix[:] = 0
-        if not failed:
-            halves[i] = np.log(root.diagonal()).sum()
-            lower = lapack.dpotri(root, lower=True, overwrite_c=True)[0]
-            matrix += lower
-            matrix += lower.T
-            np.fill_diagonal(matrix, lower.diagonal())
+        if failed:
+            matrix[:] = 0
+            continue
+        halves[i] = np.log(root.diagonal()).sum()
+        lower = lapack.dpotri(root, lower=True, overwrite_c=True)[0]
+        np.add(lower, lower.T, out=matrix)
+        np.fill_diagonal(matrix, lower.diagonal())
     return halves
 
 

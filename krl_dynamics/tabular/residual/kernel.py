@@ -56,13 +56,18 @@ def correlations(left: np.ndarray, right: np.ndarray, rates: np.ndarray) -> tupl
     `rates`, shape (..., 2, axes), is one over each length scale. Each result has the shape (..., left, right).
     """
     left, right = left * rates[..., None, :], right * rates[..., None, :]
-    squared = (-2 * left) @ right.mT
-    squared += np.square(left).sum(axis=-1)[..., None]
-    squared += np.square(right).sum(axis=-1)[..., None, :]
-    np.clip(squared, 0, 600, out=squared)  # Smaller correlations would be denormal once multiplied, and so slow.
-    distance = np.sqrt(3 * squared[..., 0, :, :])
-    decay = np.exp(-distance)
-    return decay, (1 + distance) * decay, np.exp(-0.5 * squared[..., 1, :, :])
+    # 3·|a − b|² and −|a − b|²/2 as one matrix product. The rest is in place, as these arrays are most of a fit's time.
+    left = np.concatenate([-2 * left, np.square(left).sum(axis=-1, keepdims=True), np.ones_like(left[..., :1])], -1)
+    right = np.concatenate([right, np.ones_like(right[..., :1]), np.square(right).sum(axis=-1, keepdims=True)], -1)
+    rough, smooth = (factor * left[..., i, :, :] @ right[..., i, :, :].mT for i, factor in enumerate((3, -0.5)))
+    # Smaller correlations would be denormal once multiplied, and so slow.
+    np.sqrt(rough.clip(0, 1800, out=rough), out=rough)
+    np.exp(smooth.clip(-100, 0, out=smooth), out=smooth)
+    decay = np.negative(rough)
+    np.exp(decay, out=decay)
+    rough += 1
+    rough *= decay
+    return decay, rough, smooth
 
 
 def covariance(left: np.ndarray, right: np.ndarray, rates: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
