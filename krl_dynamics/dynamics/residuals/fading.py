@@ -33,7 +33,7 @@ class Gate(nn.Module):
         self.register_buffer("offset", torch.zeros(ELLIPSOIDS * features, dtype=torch.float64))
         self.register_buffer("sums", torch.eye(ELLIPSOIDS, dtype=torch.float64).repeat_interleave(features, 1))
 
-    def cover(self, features: np.ndarray) -> None:
+    def cover(self, features: np.ndarray, clusters: int = ELLIPSOIDS) -> None:
         """Put the ellipsoids round k-means clusters of rows of features."""
         spread, size = features.std(axis=0), features.shape[1]
         varies = spread > 1e-9 * np.abs(features).max(axis=0)
@@ -41,7 +41,7 @@ class Gate(nn.Module):
         points = features * scale
         distinct = np.unique(points, axis=0)
         with warnings.catch_warnings(action="ignore"):  # A cluster may end up empty.
-            labels = kmeans2(distinct, min(ELLIPSOIDS, len(distinct)), minit="++", rng=0)[1]
+            labels = kmeans2(distinct, min(clusters, len(distinct)), minit="++", rng=0)[1]
         matrices, offsets = [], []
         for label in np.resize(np.unique(labels), ELLIPSOIDS):
             cluster = distinct[labels == label]

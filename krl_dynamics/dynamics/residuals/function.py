@@ -10,6 +10,7 @@ from torch import nn
 from krl_dynamics.base.graph import Node, apply, constant, depends_on, variable
 from krl_dynamics.base.graph.derivatives import directional
 from krl_dynamics.base.graph.node import substitute
+from krl_dynamics.dynamics.residuals.fading import ELLIPSOIDS
 from krl_dynamics.dynamics.residuals.network import NetworkPart
 from krl_dynamics.dynamics.residuals.part import ZERO, Motion, Part
 from krl_dynamics.physics.expansion import Learned
@@ -54,7 +55,8 @@ class LearnedFunction(NetworkPart):
 
     def scale(self, residual: nn.Module, equations: "Equations", motion: Motion) -> None:
         if len(seen := arguments_seen(equations, self.function, motion.values)):
-            self.scale_to(residual, seen, self._size(equations, motion, seen))
+            # One argument covers an interval, which has no hole for further ellipsoids to leave out.
+            self.scale_to(residual, seen, self._size(equations, motion, seen), 1 if seen.shape[1] == 1 else ELLIPSOIDS)
 
     def _size(self, equations: "Equations", motion: Motion, seen: np.ndarray) -> float:
         """The size of residual that changes some rate by as much as is expected.

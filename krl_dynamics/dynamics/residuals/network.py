@@ -9,7 +9,7 @@ from torch import nn
 
 from krl_dynamics.base.graph import Node, constant
 from krl_dynamics.base.graph.node import make, pack
-from krl_dynamics.dynamics.residuals.fading import Gate, trace_gate
+from krl_dynamics.dynamics.residuals.fading import ELLIPSOIDS, Gate, trace_gate
 from krl_dynamics.dynamics.residuals.part import Group, Motion, Part
 from krl_dynamics.physics.system import System
 from krl_dynamics.residual.network import Network, trace_network
@@ -71,13 +71,15 @@ class NetworkPart(Part):
     def scale(self, residual: nn.Module, equations: "Equations", motion: Motion) -> None:
         self.scale_to(residual, motion.values(equations.features[self.name]), self.output_scale(motion))
 
-    def scale_to(self, residual: nn.Module, features: np.ndarray, size: np.ndarray | float) -> None:
+    def scale_to(
+        self, residual: nn.Module, features: np.ndarray, size: np.ndarray | float, clusters: int = ELLIPSOIDS
+    ) -> None:
         """Suit the network and its gate to rows of features, and to outputs of some size."""
         network, gate = residual.get_submodule(self.name), getattr(residual, f"{self.name}_gate", None)
         if isinstance(network, Network) and self.hidden is not None:
             network.scale_to(features, size)
         if gate is not None:
-            gate.cover(features)
+            gate.cover(features, clusters)
 
     def groups(self) -> list[Group]:
         """Each input has a width of its own, so that one which explains nothing is pruned; so has each output."""
