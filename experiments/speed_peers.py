@@ -1,6 +1,6 @@
 """The speed benchmark's field, written by hand for each peer as its users would write it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,16 @@ from krl_dynamics import Model
 Solve = Callable[[], Any]  # Gives the states, shape (time, ..., state), as a NumPy array or a tensor.
 
 
-def field(model: Model, xp: Any) -> Callable[[Any], Any]:
-    """A pendulum with a force residual in NumPy, torch or JAX. The input is zero, and so is left out."""
-    weights, k = model.weights(), model.values["k"]
-    layers = [(weights[f"force.matrices.{i}"].T, weights[f"force.biases.{i}"]) for i in range(len(model.hidden) + 1)]
-    layers[0] = layers[0][0][:3], layers[0][1]
-    *hidden, (matrix, bias) = [(xp.asarray(w.copy()), xp.asarray(b)) for w, b in layers]
+def layers(model: Model, weights: Mapping[str, Any]) -> list[tuple[Any, Any]]:
+    """Each layer's matrix, shape (inputs, outputs), and its bias. The pendulum's input is zero, and so is left out."""
+    found = [(weights[f"force.matrices.{i}"].T, weights[f"force.biases.{i}"]) for i in range(len(model.hidden) + 1)]
+    return [(found[0][0][:3], found[0][1]), *found[1:]]
+
+
+def field(model: Model, xp: Any, weights: Mapping[str, Any] | None = None) -> Callable[[Any], Any]:
+    """A pendulum with a force residual in NumPy, torch or JAX, with the model's own weights or with others."""
+    k, arrays = model.values["k"], layers(model, weights or model.weights())
+    *hidden, (matrix, bias) = [(xp.asarray(w.copy()), xp.asarray(b)) for w, b in arrays]
 
     def rate(x: Any) -> Any:
         q, p = x[..., 0], x[..., 1]
@@ -36,10 +40,11 @@ def with_torchdiffeq(model: Model, x0: np.ndarray, t: np.ndarray) -> Solve:
     return torch.inference_mode()(lambda: odeint(lambda _, x: rate(x), start, times, method="rk4"))
 
 
-def with_jax_scan(model: Model, x0: np.ndarray, t: np.ndarray) -> Solve:
+def scanned(rate: Callable[[Any], Any], x0: Any, t: np.ndarray) -> Any:
+    """RK4 in a JAX scan, with one step between times that are evenly spaced."""
     import jax
 
-    rate, h = field(model, jax.numpy), t[1] - t[0]
+    h = t[1] - t[0]
 
     def step(x: Any, _: None) -> tuple[Any, Any]:
         k1 = rate(x)
@@ -48,7 +53,14 @@ def with_jax_scan(model: Model, x0: np.ndarray, t: np.ndarray) -> Solve:
         k4 = rate(x + h * (k1 - k2 + k3))
         return x + h * (k1 + 3 * (k2 + k3) + k4) / 8, x
 
-    solve = jax.jit(lambda x: jax.lax.scan(step, x, length=len(t))[1])
+    return jax.lax.scan(step, x0, length=len(t))[1]
+
+
+def with_jax_scan(model: Model, x0: np.ndarray, t: np.ndarray) -> Solve:
+    import jax
+
+    rate = field(model, jax.numpy)
+    solve = jax.jit(lambda x: scanned(rate, x, t))
     return lambda: np.asarray(solve(x0))
 
 
