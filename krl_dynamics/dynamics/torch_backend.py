@@ -34,7 +34,7 @@ def bind(
         "weight": arrays.__getitem__,
         "transposed": {weight: array.T for weight, array in arrays.items() if array.ndim == 2}.__getitem__,
         "module": lambda part, features: _call(weights, part[0], part[1], features),
-        "module_gradient": lambda part, features: _gradient(weights, part[0], part[1], features),
+        "module_gradient": lambda part, *arguments: _gradient(weights, part, *arguments),
     }
     last, prepared = _columns(steady), dict[tuple[torch.Size, ...], tuple[Callable, tuple[int, ...]]]()
 
@@ -81,8 +81,15 @@ def _call(weights: nn.Module, name: str, outputs: int, features: Tensor) -> Tens
     return result.to(features.dtype).reshape(*features.shape[:-1], outputs)
 
 
-def _gradient(weights: nn.Module, name: str, outputs: int, features: Tensor) -> Tensor:
+def _gradient(weights: nn.Module, part: tuple[str, int, int], features: Tensor, *directions: Tensor) -> Tensor:
+    """The gradient of the output that `part` names, after its derivative along each direction."""
+
+    def total(rows: Tensor, *along: Tensor) -> Tensor:
+        if not along:
+            return _call(weights, part[0], part[1], rows)[..., part[2]].sum()
+        return (torch.func.grad(total)(rows, *along[1:]) * along[0]).sum()
+
     tracking = torch.is_grad_enabled()
     # Inference mode would otherwise give a zero gradient without a word.
     with torch.inference_mode(False), torch.set_grad_enabled(tracking):
-        return torch.func.grad(lambda rows: _call(weights, name, outputs, rows).sum())(features.clone())
+        return torch.func.grad(total)(*(item.clone() for item in torch.broadcast_tensors(features, *directions)))

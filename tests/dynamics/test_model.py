@@ -94,10 +94,6 @@ def test_the_seed_sets_the_weights_and_global_state_is_left_alone():
         (lambda: PENDULUM.state(p=1, q_dot=1), "Both p and q_dot"),
         (lambda: PENDULUM.state(q=[1, 2], p=[1, 2, 3]), "different shapes"),
         (lambda: krl.Model("cascaded_tanks").energy([1, 1]), "has no energy"),
-        (
-            lambda: krl.Model("spring", "hamiltonian", network=torch.nn.Linear(2, 1)).observe("q_ddot", [0, 0]),
-            "a derivative that your own nn.Module does not give",
-        ),
     ],
 )
 def test_a_mistake_is_named(mistake, message):

@@ -8,6 +8,7 @@ import torch
 from torch.autograd import forward_ad
 
 import krl_dynamics as krl
+from krl_dynamics.base.graph import gradient, jacobian
 from krl_dynamics.simulation.stepping import runner
 
 
@@ -176,3 +177,16 @@ def test_a_derivative_that_cannot_be_had_is_refused(transform, options, message)
     k = torch.tensor([0.7], dtype=torch.float64)
     with pytest.raises(krl.KRLError, match=message):
         transform(end)(k) if transform else torch.autograd.functional.hessian(end, k)
+
+
+@pytest.mark.parametrize(
+    ("structure", "sees", "outputs"), [("conservative", ["hypot(x, y)"], 1), ("force", ["x*py"], 2)]
+)
+def test_the_graph_differentiates_through_an_own_module_to_any_order(structure, sees, outputs):
+    torch.manual_seed(0)
+    net = torch.nn.Sequential(torch.nn.Linear(1, 4), torch.nn.Tanh(), torch.nn.Linear(4, outputs)).double()
+    model, x = krl.Model("kepler", structure, network=net, sees=sees), leaf([0.7, 0.4, -0.2, 1.1])
+    names, rate = model.equations.x, model.equations.rates[-1]
+    curvature = [node for row in jacobian(gradient(rate, names), names) for node in row]
+    expected = torch.autograd.functional.hessian(lambda state: model(0.0, state)[-1], x)
+    torch.testing.assert_close(model.compute(curvature, 0.0, x, None, None), expected.ravel())

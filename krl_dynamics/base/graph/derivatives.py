@@ -4,7 +4,6 @@ from collections.abc import Container, Sequence
 
 import numpy as np
 
-from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.graph.loops import loop
 from krl_dynamics.base.graph.node import (
     Node,
@@ -144,9 +143,10 @@ def _shares(node: Node, seed: Node) -> Sequence[Node]:
             return seed.items()
         case "matvec" | "matvec_t":
             return (matvec(node.value, seed, transposed=node.op == "matvec"),)
-        case "module" if node.size == 1:
-            return (seed.items()[0] * make("module_gradient", node.args, node.value, a.size),)
-    raise KRLError(
-        "This needs a derivative that your own nn.Module does not give. Use a built-in network, or differentiate "
-        "the model's output with torch.autograd."
-    )
+        case "module":
+            slopes = (make("module_gradient", node.args, (*node.value, i), a.size) for i in range(node.size))
+            return (sum((share * slope for share, slope in zip(seed.items(), slopes, strict=True)), ZERO),)
+        case "module_gradient":  # It is symmetric in its directions and its result.
+            others = [[other for j, other in enumerate(node.args) if j != i] for i in range(1, len(node.args))]
+            return [make(node.op, [*args, seed], node.value, node.size) for args in (node.args, *others)]
+    raise NotImplementedError(f"The operation {node.op} has no derivative.")

@@ -9,7 +9,7 @@ The operations, which are all that a backend has to implement:
   `div`, `neg` and `tanh` on vectors, where a scalar operand is repeated;
 - `loop`, a sum of many like terms, which `loops.py` describes and can write out;
 - in the torch engine alone, `module` and `module_gradient`: the output of the module that `value` names, and the
-  gradient of its first output.
+  gradient of one output, differentiated further along any directions that follow the features among the arguments.
 """
 
 import math
