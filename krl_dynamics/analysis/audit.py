@@ -160,7 +160,7 @@ def _with_works(equations: Equations, powers: list[Node]) -> Field:
 def _acting(track: Track, powers: list[Node]) -> list[Node]:
     """The powers, with zero for any whose inputs or coefficients are all zero. Often nothing is left to integrate."""
     equations = track.model.equations
-    idle = ~track.held.any(axis=(0, 1, 2))[equations.sources]
+    idle = ~np.asarray(track.held.any(axis=(0, 1, 2)))[equations.sources]
     zero = zip(
         [*equations.u, *input_rates(equations), *equations.theta], np.r_[idle, idle, ~track.theta.any(0)], strict=True
     )

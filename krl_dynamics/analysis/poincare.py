@@ -60,7 +60,7 @@ def poincare(path: Rollout, surface: str, direction: int = 1) -> Section:
     def moved(parts: Stretches, rates: np.ndarray, late: np.ndarray) -> Stretches:
         return parts._replace(start=parts.start + late, y=parts.y + rates * late[:, None])
 
-    found = [Stretches(*np.zeros((2, 0), int), *np.zeros((2, 0)), np.zeros((0, n)))]
+    found = [Stretches(np.zeros(0, int), np.zeros(0, int), np.zeros(0), np.zeros(0), np.zeros((0, n)))]
     largest = np.nan_to_num(np.fmax.reduce(np.abs(sampled), axis=1))
     for parts in retrace.intervals():
         resumed = False  # Whether each stretch begins at a crossing, and those are the last entry of `found`.

@@ -111,7 +111,7 @@ class Retrace:
         return total
 
     def _jobs(self, parts: Stretches, ended: np.ndarray) -> Iterator[tuple[np.ndarray, Job]]:
-        """The stretches that have further to go, and a job that takes each to its end or to a delayed input's change."""
+        """The stretches that have further to go, and a job that takes each to its end or a delayed input's change."""
         track, model = self.track, self.track.model
         device = next((weight.device for weight in model.parameters()), None)
         frozen = {name: tensor.detach() for name, tensor in named_tensors(model.residual)}

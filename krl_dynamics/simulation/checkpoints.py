@@ -21,7 +21,8 @@ def integrate(job: Job, engine: Callable[[Job], Outcome]) -> Outcome:
     """Run a job with `engine`, a stretch at a time."""
     job = job.but(adjoint=False)
     trained = [weight for weight in job.weights.parameters() if weight.requires_grad]
-    outcome: Outcome = Outcome(job.x0, np.zeros(len(job.x0), int), np.zeros(len(job.x0)), np.zeros(len(job.x0)))
+    time, detail = np.zeros((2, len(job.x0)))
+    outcome: Outcome = Outcome(job.x0, np.zeros(len(job.x0), int), time, detail)
     x, path, begin, length, taken = job.x0, [job.x0[:, None]], 0.0, job.t[-1] / 16, 0
     while begin < job.t[-1]:
         if job.method in methods.ADAPTIVE:
@@ -34,9 +35,10 @@ def integrate(job: Job, engine: Callable[[Job], Outcome]) -> Outcome:
         (found,) = results
         failed = outcome.ok & ~found.ok
         outcome.status[failed], outcome.time[failed] = found.status[failed], begin + found.time[failed]
-        outcome.detail = np.where(failed, found.detail, outcome.detail)  # type: ignore[arg-type]
+        assert found.detail is not None and found.steps is not None
+        detail[failed] = found.detail[failed]
         path.append(states[:, 1 : 1 + np.count_nonzero((job.t > begin) & (job.t <= end))])
-        x, begin, length = states[:, -1], end, length * min(4, STEPS / max(np.max(found.steps), 1))  # type: ignore[arg-type]
+        x, begin, length = states[:, -1], end, length * min(4, STEPS / max(np.max(found.steps), 1))
     outcome.x = torch.cat(path, 1)
     return outcome
 

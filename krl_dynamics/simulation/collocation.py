@@ -66,7 +66,8 @@ def _integrals(nodes: list[Decimal], start: Decimal, end: Decimal) -> tuple[floa
     for own in nodes:
         powers = [Decimal(1)]
         for c in (node for node in nodes if node != own):
-            powers = [(low - c * high) / (own - c) for low, high in zip([0, *powers], [*powers, 0], strict=True)]
+            pairs = zip([Decimal(0), *powers], [*powers, Decimal(0)], strict=True)
+            powers = [(low - c * high) / (own - c) for low, high in pairs]
         primitive = [0, *(a / (k + 1) for k, a in enumerate(powers))]
         weights.append(float(_value(primitive, end) - _value(primitive, start)))
     return tuple(weights)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,7 +40,7 @@ class _Path(torch.autograd.Function):
         if torch.is_grad_enabled():
             return None, None, None, *_differentiable(context.batch.job, context.on_torch, names, tensors, seeds[0])
         weights = [Weight(name, tuple(tensor.shape)) for name, tensor in zip(names, tensors[3:], strict=True)]
-        found = pull_back(context.batch, np.require(as_array(seeds[0]), float, "CW"), weights)
+        found = pull_back(context.batch, as_array(seeds[0]).copy(), weights)
         return None, None, None, *map(torch.from_numpy, [*found[:3], *found.weights])
 
 

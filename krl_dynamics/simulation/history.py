@@ -116,7 +116,7 @@ def _run(job: Job, solve: Callable[[Job], Outcome]) -> Outcome:
         index = np.clip(np.searchsorted(knots, as_array(time), side="right") - 1, 0, len(knots) - 2)
         share = (time - time.new_tensor(knots[index])) / time.new_tensor(np.diff(knots)[index])
         ends = [shifts.expand(len(time), -1)[range(len(time)), index + later] for later in (0, 1)]
-        outcome.time = time + torch.lerp(*ends, share)
+        outcome.time = time + torch.lerp(ends[0], ends[1], share)
     return outcome
 
 

@@ -202,7 +202,8 @@ def rollout(
         atol=None if atol is None else np.full((rows, len(system.state)), request.checked_positive("atol", atol)),
     )
     outcome, dt = driver.run(source, job, checked_jobs(n_jobs), trusted=not parameters and event is None)
-    ok, event_t = outcome.ok, np.full(rows, np.nan)
+    ok = outcome.ok
+    event_t: Array = np.full(rows, np.nan)
     if on_failure == "raise" and np.count_nonzero(ok) < rows:
         raise driver.failure(source, job, outcome, batch)
     if stop is not None:

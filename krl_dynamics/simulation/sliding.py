@@ -39,7 +39,7 @@ class Sliding(NamedTuple):
 def jump_across(rates: Sequence[Node], surface: Surface) -> list[Node]:
     """The field on the negative side less that on the positive side, while the surface holds; and else zero."""
     other = substitute(rates, {surface.mode: where(surface.held, -1, surface.mode)})
-    return [ZERO if a is b else a - b for a, b in zip(other, rates, strict=True)]
+    return [ZERO if a is b else where(surface.held, a - b, 0) for a, b in zip(other, rates, strict=True)]
 
 
 def sliding(

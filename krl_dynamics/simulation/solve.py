@@ -9,6 +9,7 @@ from krl_dynamics.dynamics.equations import ZERO, Field
 from krl_dynamics.dynamics.tensors import as_array, as_tensor, has_derivative
 from krl_dynamics.simulation import events, gradients, methods, tolerances
 from krl_dynamics.simulation.compiled import engine as smooth_engine
+from krl_dynamics.simulation.compiled.engine import WIDE_ROWS
 from krl_dynamics.simulation.fields import rewritten
 from krl_dynamics.simulation.holds import with_slopes
 from krl_dynamics.simulation.job import Job, Outcome, is_compilable
@@ -81,7 +82,24 @@ def _solve(job: Job) -> Outcome:
         return events.with_moving_end(job, hybrid, outcome)
     if job.method in methods.FIXED and not hybrid.jumps:
         return smooth_engine.integrate(job)
+    if (
+        job.method in methods.FIXED
+        and job.method != "gauss16"
+        and len(job.x0) >= WIDE_ROWS
+        and hybrid.events_of_state_alone
+    ):
+        return _in_lanes_until_near(job, hybrid)
     return Batch(job, hybrid).run()
+
+
+def _in_lanes_until_near(job: Job, hybrid: Hybrid) -> Outcome:
+    """Most rows of a batch may never meet an event, such as a joint's stop. The driver takes only those that might."""
+    outcome = smooth_engine.integrate(job, hybrid.switches[hybrid.first_event :])
+    if len(near := np.flatnonzero(outcome.status)):
+        again, outcome.detail = Batch(job.rows(near), hybrid).run(), np.zeros(len(job.x0))
+        for name in ("x", "status", "time", "detail"):
+            getattr(outcome, name)[near] = getattr(again, name)
+    return outcome
 
 
 def _is_replayed(job: Job, hybrid: Hybrid) -> bool:

@@ -16,6 +16,7 @@ from krl_dynamics.base.graph.node import ELEMENTWISE, less, make, substitute, wh
 from krl_dynamics.dynamics.contact import contacts_of
 from krl_dynamics.dynamics.equations import Field
 from krl_dynamics.physics.elimination import dot
+from krl_dynamics.physics.events import Event
 from krl_dynamics.simulation.sliding import ZERO, Sliding, Surface, jump_across, sliding
 
 # A kink, of abs, min or max, is only stepped onto. A side is a comparison or a sign, and a slide is a side that can
@@ -66,7 +67,7 @@ class Hybrid:
     def __init__(self, field: Field, stop: Stop | None, input_rates: Sequence[Node]) -> None:
         self.field, self.switches = field, list[Switch]()
         self.clock = {field.t: constant(1), **dict(zip(field.u, input_rates, strict=False))}
-        events = [*field.events, *([stop] if stop else [])]
+        events: list[Event | Stop] = [*field.events, *([stop] if stop else [])]
         frozen = self._freeze([*field.rates, *(event.condition for event in events)])
         self.free, conditions, self.first_event = frozen[: len(field.x)], frozen[len(field.x) :], len(self.switches)
         for event, condition in zip(events, conditions, strict=True):
@@ -129,6 +130,12 @@ class Hybrid:
         slides = [k for k in sides if dot(normals[k], jumps[k]) is not ZERO]
         return [SLIDE if k in slides else kind for k, kind in enumerate(kinds)]
 
+    @cached_property
+    def events_of_state_alone(self) -> bool:
+        """Whether nothing jumps but at events, and those depend on neither the time nor the inputs."""
+        others, events = self.switches[: self.first_event], self.guards[self.first_event :]
+        return all(one.kind == KINK for one in others) and not depends_on(events, [self.field.t, *self.field.u])
+
     def _surface(self, k: int) -> Surface:
         return Surface(self.guards[k], self.modes[k], less(1, self.modes[k]))
 
@@ -179,7 +186,7 @@ class Hybrid:
 
     @cached_property
     def facts(self) -> list[Node]:
-        """What a change of mode is decided by: the events' slopes, the exits or pulls, `settled`, each reset, and grains.
+        """What decides a change of mode: the events' slopes, the exits or pulls, `settled`, each reset, and grains.
 
         A contact's grain is the least gap that the round-off in the state lets it have.
         """

@@ -10,6 +10,7 @@ from scipy.integrate import solve_ivp
 from torch import Tensor
 from torchdiffeq import odeint
 
+from krl_dynamics.base.threads import threads_for
 from krl_dynamics.dynamics.tensors import as_array, has_derivative
 from krl_dynamics.simulation import checkpoints, events, methods
 from krl_dynamics.simulation.job import Job, Outcome, is_compilable, steps_in
@@ -36,7 +37,8 @@ def integrate(job: Job) -> Outcome:
     field = WatchedField(job)
     rows = field.rows
     x, states = job.x0 if rows.intact else job.x0.nan_to_num(0, 0, 0), [job.x0[None]]
-    with shown(lambda: rows.reached / job.t[-1]):
+    work = len(job.x0) * sum(weight.numel() for weight in job.weights.parameters())
+    with shown(lambda: rows.reached / job.t[-1]), threads_for(work):
         for first, last in _stretches(job):
             field = field.on_interval(first)
             t = job.t[first : last + 1]

@@ -203,3 +203,19 @@ def test_a_guard_that_is_only_round_off_does_not_hold_up_the_search():
         np.random.default_rng(0).normal(size=(300, 3)),
     )
     assert (krl.rollout(noisy, starts, [0, 0.02]).x[:, :, 2].diff().abs() < 1e-15).all()
+
+
+def test_a_batch_gives_what_its_rows_give_alone_whether_or_not_they_meet_an_event():
+    starts = np.c_[np.linspace(-0.5, 9, 20), np.zeros(20)]
+    together = krl.rollout(BALL, starts, [0, 0.5, 1], method="rk4", dt=0.25).x
+    alone = torch.stack([krl.rollout(BALL, start, [0, 0.5, 1], method="rk4", dt=0.25).x for start in starts])
+    torch.testing.assert_close(together, alone, rtol=0, atol=1e-13)
+
+
+def test_a_joint_with_dry_friction_rests_on_its_stop_while_the_next_swings_on():
+    lagrangian = "1.3*a_dot^2 + 0.7*b_dot^2 + 0.9*a_dot*b_dot*cos(a - b) + 14*cos(a) + 3*cos(b)"
+    fields = {"coordinates": ["a", "b"], "momenta": ["pa", "pb"], "events": [{"when": "a - 0.7", "restitution": "0"}]}
+    arm = krl.Model(krl.System(lagrangian=lagrangian, forces={q: f"-0.11*sign({q}_dot)" for q in "ab"}, **fields))
+    path = krl.rollout(arm, [1.2, 0.6, 0, 0], np.linspace(0, 60, 61), max_steps=20_000)
+    assert (path["a"][3:] - 0.7).abs().max() < 1e-8 and path["b_dot"][3:10].abs().max() > 0.1
+    assert abs(path["b_dot"][-1]) < 1e-9 and abs(path["3*sin(b)"][-1]) <= 0.11

@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from krl_dynamics.base.graph import Node, apply, constant, variable, variables
+from krl_dynamics.base.graph.derivatives import directional
 from krl_dynamics.base.graph.node import less, where
 from krl_dynamics.dynamics.equations import Field
 from krl_dynamics.dynamics.tensors import as_array
@@ -14,13 +15,15 @@ from krl_dynamics.simulation.compiled.gauss import Gauss
 from krl_dynamics.simulation.compiled.scan import Loop, Scan
 from krl_dynamics.simulation.compiled.steps import trace_step
 from krl_dynamics.simulation.job import Job, Outcome
-from krl_dynamics.simulation.status import DIVERGED, FINISHED, HUGE, NOT_CONVERGED
+from krl_dynamics.simulation.status import DIVERGED, EVENT, FINISHED, HUGE, NOT_CONVERGED
+from krl_dynamics.simulation.switches import CONTACT, Switch
 
 WIDE_ROWS = 8  # From this many rows on, vectors run across the rows.
+REACH = 2  # An event is near if its guard is within this many steps' change of zero.
 
 
-def integrate(job: Job) -> Outcome[np.ndarray]:
-    """Run a job with a method from `methods.FIXED`."""
+def integrate(job: Job, watched: Sequence[Switch] = ()) -> Outcome[np.ndarray]:
+    """Run a job with a method from `methods.FIXED`. A row that comes near a `watched` event ends, as if it met it."""
     field, (x0, inputs, theta) = job.field, map(as_array, (job.x0, job.inputs, job.theta))
     scan: Loop
     if job.method == "gauss16":
@@ -28,7 +31,7 @@ def integrate(job: Job) -> Outcome[np.ndarray]:
         scan = gauss = field.once(("gauss", *shape), lambda: Gauss(field, *shape))
         theta = gauss.constants(theta, job.rtol)
     else:
-        settings = job.method, inputs.shape[2], job.coordinates, len(x0) >= WIDE_ROWS
+        settings = job.method, inputs.shape[2], job.coordinates, len(x0) >= WIDE_ROWS, tuple(watched)
         scan = field.once(("scan", *settings), lambda: _build(field, *settings))
     counts, clock = job.counts, np.empty((4, len(job.counts)))
     lengths, firsts, lasts = clock[1], clock[2], clock[3]
@@ -50,7 +53,7 @@ def integrate(job: Job) -> Outcome[np.ndarray]:
     return Outcome(x, status, time)
 
 
-def _build(field: Field, method: str, powers: int, coordinates: int, wide: bool) -> Scan:
+def _build(field: Field, method: str, powers: int, coordinates: int, wide: bool, watched: Sequence[Switch]) -> Scan:
     """The update of a row: one step, or one iteration of an implicit step. Carried first are x, status and step."""
     x, status, step = field.x, variable("status"), variable("step")
     clock = start, h, first, last = variables("clock", 4)
@@ -74,6 +77,21 @@ def _build(field: Field, method: str, powers: int, coordinates: int, wide: bool)
         outcome = where(where(finite, less(tries, methods.MAX_ITERATIONS), 0), FINISHED, NOT_CONVERGED)
         more = {**dict(zip(old, new, strict=True)), tries: where(settled, 0, tries + 1), previous: change}
         more[older] = previous
+
+    if watched:
+        guards = [one.guard for one in watched]
+        slopes = directional(guards, x, field.rates)
+        ends = field.at([*guards, *slopes], t, x, inputs(0)), field.at(guards, t + h, after, inputs(1))
+        clear = [
+            less(
+                REACH * (apply("abs", h * slope) + apply("abs", new - old)),
+                old if one.kind == CONTACT else apply("abs", old),
+            )
+            for one, old, slope, new in zip(watched, ends[0], ends[0][len(guards) :], ends[1], strict=False)
+        ]
+        outcome = where(
+            outcome, outcome, where(settled, where(_pairwise(Node.__mul__, clear), FINISHED, EVENT), FINISHED)
+        )
 
     # The state moves whether or not it is finite, so that the next step need not wait for that check.
     moved, taken = where(running, settled, 0), where(running, where(outcome, 0, settled), 0)

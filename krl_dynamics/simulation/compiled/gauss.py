@@ -2,8 +2,8 @@
 
 With L_j = h·b_j·f(Y_j), the stages solve Y_i = x + Σ μ_ij L_j by fixed-point iteration, from a guess that carries the
 last step's polynomial on. μ_ij + μ_ji = 1 holds exactly in floating point, so the rounded method is still symplectic.
-The sum x + Σ L_j is compensated. Where the velocities are cheap, the coordinates are updated before the momenta, which
-about halves the iterations.
+The sum x + Σ L_j is compensated. Each iteration updates the momenta and then, from those, the coordinates. That about
+halves the iterations, and costs little, since the velocities reuse all that depends on the coordinates alone.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +12,7 @@ from functools import reduce
 import numpy as np
 
 from krl_dynamics.base.graph import Node, Program, depends_on, ordered, variable
-from krl_dynamics.base.graph.node import ELEMENTWISE, apply, make
+from krl_dynamics.base.graph.node import ELEMENTWISE, apply, make, substitute
 from krl_dynamics.dynamics.equations import Field
 from krl_dynamics.simulation import collocation, methods
 from krl_dynamics.simulation.compiled.assembly import Assembly, literal
@@ -24,6 +24,7 @@ from krl_dynamics.simulation.status import HUGE, NOT_CONVERGED
 STAGES = 8
 ROUND_OFF = 2e-17  # The default for the error that the iteration may leave in a step, relative to each state's size.
 _UNROLLED = 6  # States. More are looped over.
+_INLINED = 5000  # Nodes. Velocities that take more, or a network, are updated with the momenta.
 _FASTEST = 1e-3  # The iteration is never trusted to shrink its error by more than this in one go.
 
 
@@ -32,20 +33,24 @@ class Gauss(Loop):
 
     def __init__(self, field: Field, powers: int, coordinates: int) -> None:
         n = len(field.x)
-        rates, hoisted = _hoist(field.rates, field.theta)
-        self._hoisted = Kernel(Program(field.theta, hoisted.values())) if hoisted else None
+        rates, hoisted = _hoist(field.rates, field.theta, "constant")
+        self._hoisted = Kernel(Program(field.theta, [*hoisted.values()])) if hoisted else None
         self.carried, self.recorded, self.together = n + 2, n, 1
         self._powers, self._inputs, self._names = powers, len(field.u), [field.t, *field.x, *field.u, *hoisted]
         self._timed = depends_on(rates, [field.t])
-        velocities = Program(self._names, rates[:coordinates])
-        scalar = not any(node.size for node in velocities.nodes) and len(velocities.nodes) < 2000
-        self._velocities = velocities if scalar else Program(self._names, [])
-        self._separable = not depends_on(self._velocities.outputs, field.x[:coordinates])
-        super().__init__(Program(self._names, rates[len(self._velocities.outputs) :]), lanes=STAGES)
+        split, shared = _hoist(rates, [name for name in self._names if name not in field.x[coordinates:]], "shared")
+        split = substitute(split, {name: node for name, node in shared.items() if node.op == "var"})
+        rates, needed = substitute(split, shared), ordered(split[:coordinates])
+        if len(needed) > _INLINED or any(node.size for node in needed):
+            coordinates, needed = 0, []
+        self._velocities = Program([name for name in shared if name in needed], split[:coordinates])
+        self._watching = depends_on(rates[:coordinates], field.x[:coordinates])
+        outputs = [*rates[coordinates:], *(shared[name] for name in self._velocities.inputs)]
+        super().__init__(Program(self._names, outputs), lanes=STAGES)
         self.cost = 4 * STAGES * (self.cost + 4 * n)
 
     def constants(self, theta: np.ndarray, tolerance: float) -> np.ndarray:
-        """For each row of parameters: the tolerance, then all in the field that depends on them alone."""
+        """For each row: the tolerance, then all in the field that depends on them alone."""
         result = np.full((len(theta), len(self._names) - self.recorded - self._inputs), tolerance)
         if self._hoisted:
             result[:, 1:] = self._hoisted(theta, result[0])
@@ -53,19 +58,19 @@ class Gauss(Loop):
 
     def caller(self) -> str:
         """The assembly of `scan`."""
-        return _Writer(self.recorded, self._names, self._inputs, self._velocities, self._separable).write(
+        return _Writer(self.recorded, self._names, self._inputs, self._velocities, self._watching).write(
             self._powers, self._timed
         )
 
 
-def _hoist(rates: Sequence[Node], theta: Sequence[Node]) -> tuple[list[Node], dict[Node, Node]]:
-    """The rates with a variable for each part that depends on the parameters alone, and those parts by variable."""
-    steady, new, names = set(theta), dict[Node, Node](), dict[Node, Node]()
+def _hoist(rates: Sequence[Node], given: Sequence[Node], prefix: str) -> tuple[list[Node], dict[Node, Node]]:
+    """The rates with a variable for each part that depends only on those `given`, and the parts by variable."""
+    steady, new, names = set(given), dict[Node, Node](), dict[Node, Node]()
 
     def named(node: Node) -> Node:
         if node not in steady or node.op == "const":
             return new.get(node, node)
-        return names.setdefault(node, variable(f"hoisted[{len(names)}]"))
+        return names.setdefault(node, variable(f"{prefix}[{len(names)}]"))
 
     for node in ordered(rates):
         if node.op == "const" or (node.op in ELEMENTWISE and steady.issuperset(node.args)):
@@ -79,18 +84,25 @@ def _hoist(rates: Sequence[Node], theta: Sequence[Node]) -> tuple[list[Node], di
     return [named(rate) for rate in rates], {name: node for node, name in names.items()}
 
 
-def _vector(values: Sequence[float]) -> str:
+def _vector(values: np.ndarray) -> str:
     return "<" + ", ".join(literal(value).removeprefix("splat (").removesuffix(")") for value in values) + ">"
 
 
 class _Writer:
-    """Emits the loops over rows, intervals, steps and iterations. A scalar is a vector of one entry."""
+    """Emits the loops over rows, intervals, steps and iterations. A scalar is a vector of one entry.
 
-    def __init__(self, n: int, names: list[Node], inputs: int, velocities: Program, separable: bool) -> None:
+    Args:
+        velocities: Of `names`, and of its own inputs, which the kernel gives after the forces.
+        watching: Whether the coordinates can move in an iteration that leaves the momenta as they are.
+    """
+
+    def __init__(self, n: int, names: list[Node], inputs: int, velocities: Program, watching: bool) -> None:
         self.code = code = Assembly()
-        self.n, self.names, self.inputs, self.velocities, self.separable = n, names, inputs, velocities, separable
+        self.n, self.names, self.inputs, self.velocities, self.watching = n, names, inputs, velocities, watching
         self.split, self.wide, self.one = len(velocities.outputs), VectorMath(code, STAGES), VectorMath(code, 1)
-        self.given, self.got, self.increments = (code.buffer(size * STAGES) for size in (len(names), n, n))
+        self.given, self.got, self.increments = (
+            code.buffer(size * STAGES) for size in (len(names), n + len(velocities.inputs), n)
+        )
         self.x, self.carry, self.peak, self.weight = (code.buffer(n) for _ in range(4))
         self.change, self.absolute = code.buffer(STAGES), code.buffer(STAGES)
         a, self.b, self.c = map(np.array, collocation.gauss(STAGES))
@@ -119,7 +131,7 @@ class _Writer:
         width = STAGES
         while width > 1:
             halves = [self.code.part(value, width, first, width // 2, width // 2) for first in (0, width // 2)]
-            value, width = self.larger(*halves, width // 2), width // 2
+            value, width = self.larger(halves[0], halves[1], width // 2), width // 2
         return value
 
     def branch(self, test: str, a: str, b: str, target: str) -> None:
@@ -134,17 +146,24 @@ class _Writer:
     def stages(self, i: str, table: np.ndarray) -> str:
         """One state at every stage, from its increments."""
         code, own = self.code, self.code.offset(self.increments, i, STAGES)
-        sums = [code.repeat(code.offset(self.carry, i), STAGES), literal(-0.0)]
+        # Four short sums, since each iteration waits for them. The state joins the last of them.
+        sums = [
+            code.repeat(code.offset(self.carry, i), STAGES),
+            literal(-0.0),
+            literal(-0.0),
+            code.repeat(code.offset(self.x, i), STAGES),
+        ]
         for j in range(STAGES):
-            sums[j % 2] = self.wide.fma(_vector(table[:, j]), code.repeat(code.offset(own, j), STAGES), sums[j % 2])
-        return self.wide.apply("add", [code.repeat(code.offset(self.x, i), STAGES), self.wide.apply("add", sums)])
+            k = j // 2
+            sums[k] = self.wide.fma(_vector(table[:, j]), code.repeat(code.offset(own, j), STAGES), sums[k])
+        return self.wide.apply("add", [self.wide.apply("add", sums[:2]), self.wide.apply("add", sums[2:])])
 
     def evaluate_velocities(self, weights: str) -> None:
-        values = {}
+        values = {name: self.get(self.got, i, STAGES) for i, name in enumerate(self.velocities.inputs, self.n)}
         for node in self.velocities.nodes:
-            if node.op == "var":
+            if node in self.names:
                 values[node] = self.get(self.given, self.names.index(node), STAGES)
-            else:
+            elif node not in values:
                 args = [values[arg] for arg in node.args]
                 values[node] = self.wide.apply(node.op, args) if args else literal(node.value)
         for i, node in enumerate(self.velocities.outputs):
@@ -164,35 +183,35 @@ class _Writer:
         """Until the next change would be within the tolerance, or the change is round-off and no longer falls."""
         code, one, n = self.code, self.one.apply, self.n
         history, settled = code.buffer(3), code.name()
-        for i, value in enumerate((0, np.inf, 0)):  # The last change, the one before, and the count.
-            self.put(literal(value), history, i)
+        for place, start in enumerate((0, np.inf, 0)):  # The last change, the one before, and the count.
+            self.put(literal(start), history, place)
         again = code.label()
         for buffer in (self.change, self.absolute):
             self.put(literal(0), buffer, 0, STAGES)
-        self.evaluate_velocities(weights)
-        for i in self.each(0, self.split):
-            self.improve(i, not self.separable)
         code.lines.append(
             f"call void @kernel(ptr {self.given}, ptr %weights, ptr {code.offset(self.got, self.split, STAGES)})"
         )
         for i in self.each(self.split, n):
             self.put(self.wide.apply("mul", [weights, self.get(self.got, i, STAGES)]), self.increments, i, STAGES)
             self.improve(i, True)
+        self.evaluate_velocities(weights)
+        for i in self.each(0, self.split):
+            self.improve(i, self.watching)
         change, (last, older, count) = (
             self.largest(self.get(self.change, 0, STAGES)),
-            (self.get(history, i) for i in range(3)),
+            (self.get(history, place) for place in range(3)),
         )
         trusted = self.larger(change, self.one.limit(self.one.limit(last, "ogt", 1), "olt", 0))
         expected = one("mul", [change, self.larger(change, one("mul", [trusted, literal(_FASTEST)]))])
         self.branch("ole", expected, one("mul", [tolerance, trusted]), settled)
-        for i, value in enumerate(
+        for place, value in enumerate(
             (
                 change,
                 code.choose(code.compare("ogt", count, literal(0), 1), last, older, 1),
                 one("add", [count, literal(1)]),
             )
         ):
-            self.put(value, history, i)
+            self.put(value, history, place)
         self.branch("oge", count, literal(methods.MAX_ITERATIONS), failed)
         self.branch("olt", change, older, again)
         self.branch(
@@ -202,8 +221,6 @@ class _Writer:
             settled,
         )
         code.lines += [f"br label {again}", f"{settled[1:]}:"]
-        if self.separable:
-            self.evaluate_velocities(weights)
 
     def advance(self, size: str, step: Callable[[str], str]) -> None:
         """Add to each state by Kahan's summation, and keep its scale up to date. `size` becomes the sum of scales."""
@@ -240,12 +257,12 @@ class _Writer:
                     STAGES,
                 )
             for i in self.each(0, n):
-                for buffer, value in ((self.x, 0), (self.carry, 0), (self.peak, 1e-200)):
-                    self.put(literal(value), buffer, i)
+                for buffer, number in ((self.x, 0), (self.carry, 0), (self.peak, 1e-200)):
+                    self.put(literal(number), buffer, i)
                 self.put(literal(0), self.increments, i, STAGES)
             self.advance(size, lambda i: self.get(own, i))
             with code.loop("%intervals") as interval:
-                start, h, first, last = (self.get(code.offset("%clock", "%intervals", i), interval) for i in range(4))
+                start, h, first, last = (self.get(code.offset("%clock", "%intervals", k), interval) for k in range(4))
                 lengths, polynomial = code.tile(h, 1, STAGES), code.offset(series, interval, powers * m)
                 weights = wide("mul", [lengths, _vector(self.b)])
                 step_again = code.label()
@@ -261,7 +278,7 @@ class _Writer:
                     terms = [code.repeat(code.offset(polynomial, code.plus(i, p * m)), STAGES) for p in range(powers)]
                     value = reduce(lambda high, low: self.wide.fma(high, since, low), reversed(terms))
                     self.put(value, self.given, code.plus(i, 1 + n), STAGES)
-                for i in self.each(self.split * self.separable, n):
+                for i in self.each(0, n):
                     self.put(self.stages(i, self.nu), self.given, code.plus(i, 1), STAGES)
                 self.iterate(weights, tolerance, size, failed)
                 self.advance(size, lambda i: code.sum(self.get(self.increments, i, STAGES), STAGES))

@@ -10,7 +10,6 @@ from krl_dynamics.base.jit import inner
 from krl_dynamics.simulation.stepping.workspace import Workspace, at, copy, evaluate, largest, mix
 
 SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.8, 0.1, 6.0  # Of one step's length over the last one's.
-WORTH_SWITCHING = 500  # Explicit steps that would be left.
 
 
 @cache
@@ -72,7 +71,7 @@ def _watch_stiffness(s: Workspace) -> None:
         apart = max(apart, abs(s.after[i] - s.spare[i]) / size)
         change = max(change, abs(s.next_rate[i] - s.stages[(last - 1) * s.width + i]) / size)
     s.evidence = min(s.evidence + 1, s.patience) if s.h * change > s.stability * apart else max(s.evidence - 1, 0)
-    if s.may_switch and s.evidence == s.patience and s.times[s.count - 1] - s.t > WORTH_SWITCHING * s.h:
+    if s.may_switch and s.evidence == s.patience and s.times[s.count - 1] - s.t > s.worth_switching * s.h:
         s.changing, s.explicit_step = 1, s.h
 
 

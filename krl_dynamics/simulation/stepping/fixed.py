@@ -12,7 +12,7 @@ from krl_dynamics.simulation.stepping.dormand_prince import hermite
 from krl_dynamics.simulation.stepping.workspace import Doubles, Workspace, at, copy, evaluate, mix
 
 # Verlet's kick, drift and kick as a partitioned method: the momenta's table, then the coordinates'.
-_VERLET = [[[0.5, 0, 0]] * 3 + [[0.5, 0, 0.5]], [[0, 0, 0]] * 2 + [[0, 1, 0]] * 2]
+_VERLET = np.array([[[0.5, 0, 0]] * 3 + [[0.5, 0, 0.5]], [[0, 0, 0]] * 2 + [[0, 1, 0]] * 2])
 
 
 @cache

@@ -12,11 +12,12 @@ from krl_dynamics.base.graph.node import stored
 from krl_dynamics.base.threads import spread
 from krl_dynamics.dynamics.equations import ZERO
 from krl_dynamics.physics.elimination import dot
+from krl_dynamics.simulation.compiled.codegen import aligned
 from krl_dynamics.simulation.stepping import reverse
 from krl_dynamics.simulation.stepping.runner import Batch, Plan, Runner, assign, callable_entry
-from krl_dynamics.simulation.stepping.workspace import entry
+from krl_dynamics.simulation.stepping.workspace import PACK, entry
 
-BUFFER = 1 << 16  # Doubles of pullbacks that are gathered for one matrix product; they stay in the cache.
+BUFFER = 1 << 17  # Doubles of pullbacks that are gathered for one matrix product; they stay in the cache.
 
 
 class Derivatives(NamedTuple):
@@ -41,8 +42,13 @@ class _Factors:
         ]
         self.size, places = len(self.nodes), dict[Node, slice]()
 
+        def align() -> None:
+            self.nodes += [ZERO] * (-self.size % PACK)
+            self.size += -self.size % PACK
+
         def place(vector: Node) -> slice:
             if vector not in places:
+                align()
                 places[vector] = slice(self.size, self.size + vector.size)
                 self.nodes.append(vector)
                 self.size += vector.size
@@ -51,6 +57,7 @@ class _Factors:
         self.products = [(i, place(a), place(b)) for i, one in enumerate(weights) for a, b in products.get(one, [])]
         vectors = [(i, adjoint.get(stored(one), ZERO)) for i, one in enumerate(weights) if len(one.shape) == 1]
         self.sums = [(i, place(vector)) for i, vector in vectors if vector is not ZERO]
+        align()
 
     def add(self, rows: np.ndarray, totals: list[np.ndarray]) -> None:
         """Add the weights' derivatives from some rows of outputs."""
@@ -97,7 +104,9 @@ def _pull(runner: Runner, seeds: np.ndarray, start: np.ndarray, weights: tuple[W
     steps = factors("pullback", plan.hybrid.rates)
     jumps = factors("jump_pullback", plan.hybrid.crossing) if plan.switches else steps
     budget = max(BUFFER // steps.size, 64)
-    buffers = np.empty((budget + 16, steps.size)), np.empty((budget, jumps.size))
+    buffers = [
+        aligned((budget + 16) * one.size).reshape(-1, one.size) for one in (steps, jumps)[: 1 + bool(plan.switches)]
+    ]
     adjoint = runner.memory[plan.starts["adjoint"] :][: plan.width]
     adjoint[:] = 0
     for count, checkpoint in enumerate(reversed(runner.checkpoints)):
@@ -106,13 +115,14 @@ def _pull(runner: Runner, seeds: np.ndarray, start: np.ndarray, weights: tuple[W
             runner.retape(checkpoint)
             adjoint[:] = carried
         runner.bind("pullback", steps, lambda: steps.nodes)
-        runner.bind("jump_pullback", jumps, lambda: jumps.nodes)
+        if plan.switches:
+            runner.bind("jump_pullback", jumps, lambda: jumps.nodes)
         if runner.stiff is not None:
             runner.enable_radau()
             s.stiff_reverse = entry(reverse.stiff_reverse)
         assign(s, {"seeds": seeds, "by_start": start, "by_series": result.inputs, "by_theta": result.theta})
         assign(
-            s, {"factors_out": buffers[0], "jump_out": buffers[1], "factor_size": steps.size, "jump_size": jumps.size}
+            s, {"factors_out": buffers[0], "jump_out": buffers[-1], "factor_size": steps.size, "jump_size": jumps.size}
         )
         s.budget = budget
         while s.taped:
@@ -120,5 +130,5 @@ def _pull(runner: Runner, seeds: np.ndarray, start: np.ndarray, weights: tuple[W
             callable_entry(reverse.reverse)(runner.address)
             steps.add(buffers[0][: s.factor_rows], result.weights)
             if s.jump_rows:
-                jumps.add(buffers[1][: s.jump_rows], result.weights)
+                jumps.add(buffers[-1][: s.jump_rows], result.weights)
     return result

@@ -25,7 +25,7 @@ from krl_dynamics.simulation.stepping.workspace import (
     place,
 )
 
-STAGES = 7  # Order 13. At tight tolerances that measured quicker than three stages or five.
+STAGES = 7  # Order 13. A high order pays at the default's tight tolerance.
 SYSTEMS = (STAGES + 1) // 2
 # Where the parts of `collocation` start: the nodes, A⁻¹, the interpolant's rows, the slope at the start, A⁻ᵀ, and
 # the largest value of the polynomial that is zero at the start and at the nodes.

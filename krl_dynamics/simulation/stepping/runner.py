@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from krl_dynamics.base.graph import Node, Program, depends_on, jacobian, variables
+from krl_dynamics.base.graph import Node, Program, depends_on, jacobian, ordered, variables
 from krl_dynamics.base.threads import cores, spread
 from krl_dynamics.dynamics.tensors import as_array
 from krl_dynamics.simulation import methods
@@ -45,6 +45,8 @@ _HANDLES = (
     "jump_pullback",
 )
 _MOST_STAGES = 16
+# A change to Radau's method compiles the Jacobian. So it must save this many steps, or this many a node.
+WORTH_SWITCHING, WORTH_A_NODE = 500, 10
 
 
 @cache
@@ -89,8 +91,10 @@ class Plan:
             self.outputs |= {"facts": hybrid.facts} if hybrid.jumps else {}
             if hybrid.holds:
                 self.outputs |= {"held_rates": hybrid.rates, "held_margins": [*hybrid.margins, *hybrid.guards]}
+        nodes = ordered(self.outputs.get("held_rates", hybrid.free))
+        settings["worth_switching"] = max(WORTH_SWITCHING, WORTH_A_NODE * len(nodes))
         self.settings, self.template = settings, np.zeros(len(FIELDS), np.int64)
-        assign(Structure.from_buffer(self.template), settings)
+        assign(Structure.from_buffer(self.template.data), settings)
         # The most that the driver writes between two looks at the room that is left.
         self.tape_slack = (_MOST_STAGES + 2) * width + (count + 4) * (width + 4 * count + 1 + TRAILER)
         self._code: dict[Hashable, tuple[Program, Kernel | None]] = {}
@@ -116,9 +120,8 @@ class Batch:
     def __init__(self, job: Job, hybrid: Hybrid, taping: int = NOTHING, every_interval: bool = False) -> None:
         key = "plan", hybrid, job.method, job.coordinates
         self.job, self.plan = job, hybrid.field.once(key, lambda: Plan(hybrid, job.method, job.coordinates))
-        x0, series, theta = (np.require(as_array(item), float, "CW") for item in (job.x0, job.inputs, job.theta))
-        if taping:  # A reverse pass reads them later, when the user may have changed them.
-            x0, series, theta = x0.copy(), series.copy(), theta.copy()
+        # Copies, since a reverse pass reads them later, when the user may have changed them.
+        x0, series, theta = as_array(job.x0).copy(), as_array(job.inputs).copy(), as_array(job.theta).copy()
         (rows, n), limits = x0.shape, np.full(len(x0), job.dt or np.inf)
         self.paths, self.reports, self.peaks = np.empty((rows, len(job.t), n)), np.empty((rows, 4)), np.empty((rows, n))
         self.weights = job.arrays
@@ -188,7 +191,7 @@ class Runner:
         self.address = address_of(self.memory)
         self.memory[: len(FIELDS)] = plan.template
         self.memory[plan.places] = plan.offsets + self.address
-        self.s: Any = Structure.from_buffer(self.memory)
+        self.s: Any = Structure.from_buffer(self.memory.data)
         assign(self.s, batch.settings)
         self.s.row, self.s.last, self.s.rates = first, last, self.s.free_rates
         self.kept: list[Any] = []

@@ -13,7 +13,7 @@ cost nothing to pass, so whoever fills it keeps the arrays alive.
 import ctypes
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
@@ -30,7 +30,10 @@ from numba.extending import (
 
 from krl_dynamics.base.jit import c_function, inner
 
-Doubles = Complexes = Integers = Handle = Any  # Pointers. A handle holds a kernel's address and that of its weights.
+Doubles: TypeAlias = Any  # These four are pointers.
+Complexes: TypeAlias = Any
+Integers: TypeAlias = Any
+Handle: TypeAlias = Any  # To a kernel's address, and that of its weights.
 
 RUNNING = -1  # The status of a row that has not ended.
 PACK = 4  # Entries that `mix` works on at once.
@@ -132,6 +135,7 @@ class Workspace:
 
     # Radau's method, and the choice between it and the explicit one.
     may_switch: "int"
+    worth_switching: "int"  # The explicit steps that must be left.
     stiff: "int"
     changing: "int"
     evidence: "int"
@@ -206,7 +210,7 @@ class Workspace:
     stiff_reverse: "int"
 
 
-_KINDS = {
+_KINDS: dict[str, tuple[Any, Any]] = {
     "int": (types.int64, ctypes.c_int64),
     "float": (types.float64, ctypes.c_double),
     "Doubles": (types.CPointer(types.float64), ctypes.c_int64),
@@ -228,7 +232,7 @@ register_model(_WorkspaceType)(models.OpaqueModel)
 class _Fields(AttributeTemplate):
     key = _WorkspaceType
 
-    def generic_resolve(self, owner: Any, name: str) -> Any:
+    def generic_resolve(self, owner: Any, name: str) -> Any:  # type: ignore[override]
         return _KINDS[Workspace.__annotations__[name]][0]
 
 
@@ -258,7 +262,7 @@ class Structure(ctypes.Structure):
 @cache
 def entry(function: Callable[[Workspace], None]) -> int:
     """The address of a function of a workspace. It is compiled on first use, and cached on disk."""
-    return c_function(function, _WorkspaceType("Workspace")).address
+    return c_function(function, _WorkspaceType("Workspace")).address or 0
 
 
 def _run(typing: Any, address: Any, workspace: Any) -> Any:
