@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from krl_dynamics.base.graph import ordered
+from krl_dynamics.dynamics.equations import Field
 from krl_dynamics.dynamics.tensors import as_array
 from krl_dynamics.simulation.job import Job, Outcome
 
@@ -15,6 +17,22 @@ FLOOR = 1e-4  # atol is this times rtol times the scale.
 SLACK = 100  # A run stands if each atol is within this many times rtol of its state's largest size.
 ROUND_OFF = 1e-13  # A state this much smaller than its row's largest may be nothing but round-off.
 PASSES = 6
+DEPTH = 1e-40  # The factor on the absolute tolerance of a `proportional` state.
+
+
+def proportional(field: Field) -> list[bool]:
+    """Whether each state is a factor of its own rate, as a population is.
+
+    Such a state can come back from any depth, and has no round-off from others in it, so its error is kept relative.
+    """
+    factors = {node: frozenset([node]) for node in field.x}
+    for node in ordered(field.rates):
+        found = [factors.get(arg, frozenset()) for arg in node.args]
+        if node.op in ("add", "sub"):
+            factors[node] = found[0] & found[1]
+        elif node.op in ("mul", "div", "neg"):
+            factors[node] = found[0] | found[1] if node.op == "mul" else found[0]
+    return [state in factors.get(rate, ()) for state, rate in zip(field.x, field.rates, strict=True)]
 
 
 def guessed(x0: np.ndarray) -> np.ndarray:

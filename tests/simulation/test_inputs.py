@@ -144,3 +144,8 @@ def test_decreasing_times_run_the_model_backward(method, engine):
     np.testing.assert_allclose(path["x"], np.sin(t) + t**2 / 2, atol=1e-7)
     stopped = krl.rollout(model, [np.sin(3)], t, None, method, 0.05, engine, event="x - 0.5")
     assert float(stopped.event_t) == pytest.approx(5 * np.pi / 6, abs=1e-7)
+
+
+def test_a_population_comes_back_from_next_to_nothing():
+    model = krl.Model(krl.System(rates={"n": "food*n - 10*n", "food": "1"}))  # It falls to e⁻⁵⁰ and returns.
+    assert float(krl.rollout(model, [1, 0], [0, 20]).x[-1, 0]) == pytest.approx(1, rel=1e-6)

@@ -30,6 +30,7 @@ from krl_dynamics.simulation.stepping.workspace import (
     entry,
 )
 from krl_dynamics.simulation.switches import Hybrid
+from krl_dynamics.simulation.tolerances import DEPTH, proportional
 
 PAUSE = 2e7  # Work, in units of `Kernel.cost` times steps, between returns to Python: about a tenth of a second.
 THREADED_ROWS = 8
@@ -93,6 +94,7 @@ class Plan:
                 self.outputs |= {"held_rates": hybrid.rates, "held_margins": [*hybrid.margins, *hybrid.guards]}
         nodes = ordered(self.outputs.get("held_rates", hybrid.free))
         settings["worth_switching"] = max(WORTH_SWITCHING, WORTH_A_NODE * len(nodes))
+        settings["depths"] = np.where(proportional(field), DEPTH, 1.0)
         self.settings, self.template = settings, np.zeros(len(FIELDS), np.int64)
         assign(Structure.from_buffer(self.template.data), settings)
         # The most that the driver writes between two looks at the room that is left.

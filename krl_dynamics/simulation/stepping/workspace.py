@@ -63,6 +63,7 @@ class Workspace:
     origin: "float"
     rtol: "float"
     peak_share: "float"
+    depths: "Doubles"  # By state: the factor on its absolute tolerance in an explicit step.
     max_steps: "int"
 
     # The rows, and where their results go.
@@ -381,7 +382,8 @@ def largest(s: Workspace, errors: Doubles) -> float:
     """The largest of the states' errors, each over what the tolerances allow it. NaN counts as infinite."""
     worst = total = 0.0
     for i in range(s.n):
-        size = max(max(abs(s.x[i]), abs(s.after[i])), s.peak_share * s.peak[i])
-        ratio = abs(errors[i]) / (s.atol[i] + s.rtol * size)
+        floor = s.atol[i] + s.rtol * s.peak_share * s.peak[i]
+        floor = floor * s.depths[i] + 1e-300 if s.peak_share and not s.stiff else floor
+        ratio = abs(errors[i]) / (floor + s.rtol * max(abs(s.x[i]), abs(s.after[i])))
         worst, total = max(worst, ratio), total + ratio
     return worst if total < 1e300 else 1e300
