@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from krl_dynamics.base.formula import names_in
 from krl_dynamics.base.graph import Node, Program, constant, evaluate, gradient, variables
 from krl_dynamics.base.graph.node import substitute
 from krl_dynamics.base.terms import added
@@ -72,6 +73,11 @@ def base_parameters(system: System) -> BaseParameters:
         theta,
         [dot(list(map(constant, row)), own) for row in shares],
     )
+
+
+def inertial_names(system: System) -> set[str]:
+    """The parameters of the links' masses, centres and inertias."""
+    return {name for link in system.links for formula in link.inertial for name in names_in(formula)}
 
 
 def _regrouped(columns: np.ndarray) -> tuple[list[int], np.ndarray]:

@@ -9,8 +9,7 @@ import numpy as np
 
 from krl_dynamics.base.errors import FormulaError
 from krl_dynamics.base.extras import import_extra
-from krl_dynamics.base.formula import names_in
-from krl_dynamics.physics.base_parameters import base_parameters
+from krl_dynamics.physics.base_parameters import base_parameters, inertial_names
 from krl_dynamics.physics.system import System
 
 ENDINGS = (".urdf", ".xml", ".mjcf")
@@ -37,8 +36,7 @@ def load_robot(path: Path) -> System:
 
 def _with_idle_parameters_fixed(system: System) -> System:
     """Fix each inertial parameter that the motion does not depend on, such as a planar arm's thickness."""
-    inertial = {name for link in system.links for formula in link.inertial for name in names_in(formula)}
     anywhere = np.random.default_rng(0).uniform(1, 2, len(system.parameters))
     felt = np.abs(base_parameters(system).at(anywhere)[1]).max(axis=0) > 1e-9
-    idle = inertial.intersection(compress(system.parameters, ~felt))
+    idle = inertial_names(system).intersection(compress(system.parameters, ~felt))
     return system.replace(parameters={name: replace(p, fixed=name in idle) for name, p in system.parameters.items()})
