@@ -64,7 +64,8 @@ def render(rows: list[Row]) -> str:
 {markdown.table(["file", "joints", "largest difference from MuJoCo"], errors)}
 
 The difference is in the accelerations at {STATES} random states and inputs, relative to the largest at each state,
-with contacts, limits and dry friction off. The files are Gymnasium's and those of `example-robot-data`.
+with contacts, limits and dry friction off. The files are Gymnasium's and those of `example-robot-data`,
+which comes with this package's `arms` extra.
 
 {markdown.table(["trajectories", "ours [µs]", "MuJoCo [µs]", "MuJoCo's time over ours"], times)}
 
