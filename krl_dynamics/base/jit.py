@@ -1,5 +1,6 @@
 """Numba loops: serial, free of the GIL, and cached on disk."""
 
+import gc
 import inspect
 import pickle
 import sys
@@ -39,7 +40,13 @@ def c_function(function: Callable[..., None], *arguments: Any) -> CFunc:
     """The function compiled for those Numba types, with an `address` that compiled code or ctypes can call."""
     compiled = CFunc(function, (arguments, numba.void), locals={}, options=dict(_BARE))
     compiled._cache = _Cache(function)
-    compiled.compile()
+    collecting = gc.isenabled()
+    gc.disable()  # Numba makes many objects, and each full collection would walk all of torch's too.
+    try:
+        compiled.compile()
+    finally:
+        if collecting:
+            gc.enable()
     return compiled
 
 

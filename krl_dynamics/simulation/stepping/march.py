@@ -48,8 +48,14 @@ def march(s: Workspace) -> None:
                 run(s.settle, s)
         elif s.t >= s.end:
             _next_input(s)
+        elif not s.fixed and s.steps >= min(s.judged + PACE_STEPS, s.max_steps):
+            _watch_pace(s)
+        elif _try_step(s):
+            _accept(s)
+        elif s.fixed:
+            s.status = NOT_CONVERGED if s.implicit else DIVERGED
         else:
-            _try_step(s)
+            _reject(s)
 
 
 @inner
@@ -64,7 +70,7 @@ def _begin(s: Workspace) -> None:
         if not s.peak[i] < HUGE:
             s.status = DIVERGED
     s.t = s.end = s.milestone = s.detail = 0.0
-    s.steps = s.changing = s.slow = s.rejected = s.evidence = s.forced = s.interval = 0
+    s.steps = s.judged = s.changing = s.slow = s.rejected = s.evidence = s.forced = s.interval = 0
     s.stiff, s.patience = 0 if s.attempt else 1, PATIENCE
     s.wish, s.limit = s.first * s.times[min(1, s.count - 1)], math.inf
     _emit(s)
@@ -121,7 +127,8 @@ def _restart(s: Workspace) -> None:
 
 
 @inner
-def _try_step(s: Workspace) -> None:
+def _try_step(s: Workspace) -> bool:
+    """Attempt the next step, and say whether it is good."""
     span, longest = s.times[s.count - 1], s.limits[s.row]
     target = s.times[s.output] if s.landing else s.end
     left = target - s.t
@@ -143,27 +150,23 @@ def _try_step(s: Workspace) -> None:
         size += abs(s.after[i])
     if s.error <= 1 and size < HUGE and s.h > 0:
         s.wish = max(s.wish, wish) if s.h < 0.9 * wish else s.wish  # Being cut short is no sign of difficulty.
-        _accept(s)
-    elif s.fixed:
-        s.status = NOT_CONVERGED if s.implicit else DIVERGED
-    else:
-        _reject(s, size)
-    if (
-        s.status == RUNNING
-        and s.output < s.count
-        and not s.fixed
-        and (s.steps >= s.max_steps or not s.steps % PACE_STEPS)
-    ):
-        s.detail = s.steps + (span - s.t) * (s.steps % PACE_STEPS or PACE_STEPS) / (s.t - s.milestone)
-        s.milestone, s.slow = s.t, s.slow + 1 if s.detail > s.max_steps else 0
-        if s.slow > 1 or s.steps >= s.max_steps:  # One slow stretch alone may be an orbit's close pass.
-            s.status = STIFF if 2 * s.evidence > s.patience and not s.stiff else STALLED
+        return True
+    s.rejected, s.wish = 1, min(s.wish, s.h if size < HUGE else 0.1 * s.h)
+    return False
 
 
 @inner
-def _reject(s: Workspace, size: float) -> None:
+def _watch_pace(s: Workspace) -> None:
+    """End a row that would need more than `max_steps` at the pace that it is keeping."""
+    s.detail = s.steps + (s.times[s.count - 1] - s.t) * (s.steps - s.judged) / (s.t - s.milestone)
+    s.judged, s.milestone, s.slow = s.steps, s.t, s.slow + 1 if s.detail > s.max_steps else 0
+    if s.slow > 1 or s.steps >= s.max_steps:  # One slow stretch alone may be an orbit's close pass.
+        s.status = STIFF if 2 * s.evidence > s.patience and not s.stiff else STALLED
+
+
+@inner
+def _reject(s: Workspace) -> None:
     span = s.times[s.count - 1]
-    s.rejected, s.wish = 1, min(s.wish, s.h if size < HUGE else 0.1 * s.h)
     if s.error >= 1e3 and s.h < 1e-10 * span:
         # A branch may have no value just past its switch. A step of Euler's that moves next to nothing gets there.
         copy(s.after, s.x, s.n)

@@ -54,9 +54,10 @@ class _Factors:
                 self.size += vector.size
             return places[vector]
 
-        self.products = [(i, place(a), place(b)) for i, one in enumerate(weights) for a, b in products.get(one, [])]
         vectors = [(i, adjoint.get(stored(one), ZERO)) for i, one in enumerate(weights) if len(one.shape) == 1]
         self.sums = [(i, place(vector)) for i, vector in vectors if vector is not ZERO]
+        self.summed = self.size  # The columns up to here hold all that is only added up.
+        self.products = [(i, place(a), place(b)) for i, one in enumerate(weights) for a, b in products.get(one, [])]
         align()
 
     def add(self, rows: np.ndarray, totals: list[np.ndarray]) -> None:
@@ -64,7 +65,7 @@ class _Factors:
         for i, left, right in self.products:
             totals[i] += rows[:, left].T @ rows[:, right]
         if self.sums:
-            summed = np.ones(len(rows)) @ rows
+            summed = np.ones(len(rows)) @ rows[:, : self.summed]
             for i, place in self.sums:
                 totals[i] += summed[place]
 

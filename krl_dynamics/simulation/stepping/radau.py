@@ -15,6 +15,7 @@ from krl_dynamics.simulation.collocation import lagrange, radau
 from krl_dynamics.simulation.stepping.workspace import (
     Complexes,
     Doubles,
+    Integers,
     Workspace,
     at,
     copy,
@@ -88,9 +89,7 @@ def factor(s: Workspace, down: int, across: int) -> None:
 
 
 @inner
-def _solve(s: Workspace, system: int, b: Complexes) -> None:
-    n = s.n
-    lu, pivots = at(s.factors, system * n * n), at(s.pivots, system * n)
+def _solve(n: int, lu: Complexes, pivots: Integers, b: Complexes) -> None:
     for j in range(n):
         value, b[pivots[j]] = b[pivots[j]], b[j]
         b[j] = value
@@ -116,7 +115,7 @@ def correct(s: Workspace, left: Complexes, right: Complexes, unknowns: Doubles) 
                 real += left[system * STAGES + j].real * s.residuals[j * width + i]
                 imag += left[system * STAGES + j].imag * s.residuals[j * width + i]
             b[i] = complex(real, imag)
-        _solve(s, system, b)
+        _solve(n, at(s.factors, system * n * n), at(s.pivots, system * n), b)
     for i in range(n):
         for j in range(STAGES):
             total = 0.0
@@ -139,33 +138,25 @@ def _guess(s: Workspace) -> None:
 
 
 @inner
-def _newton(s: Workspace) -> int:
-    """Solve for the stages, and return the number of iterations; 0 if they do not converge."""
-    width, before = s.width, 0.0
-    for iteration in range(NEWTON_STEPS):
-        for j in range(STAGES):
-            for i in range(s.n):
-                s.state[i] = s.x[i] + s.stages[j * width + i]
-            evaluate(s, s.t + s.collocation[j] * s.h, at(s.residuals, j * width))
-        for j in range(STAGES):
-            residual = at(s.residuals, j * width)
-            mix(residual, residual, -1 / s.h, at(s.collocation, INVERSE + j * STAGES), STAGES, s.stages, width)
-        correct(s, at(s.spectrum, LEFT), at(s.spectrum, RIGHT), s.stages)
+def _defects(s: Workspace) -> None:
+    """Set `residuals` to f(x + Z) − A⁻¹Z/h."""
+    for j in range(STAGES):
+        residual = at(s.residuals, j * s.width)
         for i in range(s.n):
-            s.after[i], total = s.x[i] + s.stages[(STAGES - 1) * width + i], 0.0
-            for j in range(STAGES):
-                total += abs(s.residuals[j * width + i])
-            s.spare[i] = total / STAGES
-        change = largest(s, s.spare)
-        s.contraction = change / before if iteration else 0.5  # Until it is measured, trust only a small correction.
-        if change < 1e-15 / s.rtol or (
-            s.contraction < 1 and change * s.contraction < NEWTON_TOLERANCE * (1 - s.contraction)
-        ):
-            return iteration + 1
-        if not (s.contraction < 1 and change < 1e300):
-            break
-        before = change
-    return 0
+            s.state[i] = s.x[i] + s.stages[j * s.width + i]
+        evaluate(s, s.t + s.collocation[j] * s.h, residual)
+        mix(residual, residual, -1 / s.h, at(s.collocation, INVERSE + j * STAGES), STAGES, s.stages, s.width)
+
+
+@inner
+def _change(s: Workspace) -> float:
+    """Set `after`, and return the size of Newton's last correction beside the tolerance."""
+    for i in range(s.n):
+        s.after[i], total = s.x[i] + s.stages[(STAGES - 1) * s.width + i], 0.0
+        for j in range(STAGES):
+            total += abs(s.residuals[j * s.width + i])
+        s.spare[i] = total / STAGES
+    return largest(s, s.spare)
 
 
 def attempt(s: Workspace) -> None:
@@ -181,14 +172,21 @@ def attempt(s: Workspace) -> None:
         factor(s, n, 1)
     _guess(s)
     copy(s.next_rate, last, n)
-    iterations = _newton(s)
-    if not iterations:
-        s.error, s.wish = 1e3, s.h * (1.0 if s.aged else 0.3)
-        return
+    iterations, change = 0, 0.0
+    while True:
+        _defects(s)
+        correct(s, at(s.spectrum, LEFT), at(s.spectrum, RIGHT), s.stages)
+        before, change, iterations = change, _change(s), iterations + 1
+        contraction = change / before if before else 0.5  # Until it is measured, trust only a small correction.
+        if change < 1e-15 / s.rtol or change * contraction < NEWTON_TOLERANCE * (1 - contraction):
+            break
+        if iterations == NEWTON_STEPS or not (contraction < 1 and change < 1e300):
+            s.error, s.wish = 1e3, s.h * (1.0 if s.aged else 0.3)
+            return
     mix(s.spare, s.rate, -1 / s.h, at(s.collocation, SLOPE), STAGES, s.stages, width)
     for i in range(n):
         s.solved[i] = s.spare[i]
-    _solve(s, 0, s.solved)
+    _solve(n, s.factors, s.pivots, s.solved)
     for i in range(n):
         s.spare[i] = s.solved[i].real
     s.error = largest(s, s.spare)
@@ -206,7 +204,7 @@ def attempt(s: Workspace) -> None:
     s.wish = s.h * growth
     if s.error > 1:
         return
-    s.aged = 1 if iterations <= 2 and s.contraction < 1e-3 else 2
+    s.aged = 1 if iterations <= 2 and contraction < 1e-3 else 2
     if s.aged == 1 and 1 < growth < 1.2:
         s.wish = s.h
     for j in range(STAGES):

@@ -87,6 +87,7 @@ class Workspace:
     detail: "float"
     budget: "int"  # Attempts until the driver returns to Python.
     steps: "int"
+    judged: "int"  # The step, and then the time, at which the pace was last judged.
     milestone: "float"
     slow: "int"
     output: "int"
@@ -155,7 +156,6 @@ class Workspace:
     factored: "float"  # The step for which `factors` hold; 0 if none.
     aged: "int"  # 0 if `slopes` are those of this step's start, 1 if they are older, and 2 if they need renewing.
     previous: "float"
-    contraction: "float"
 
     # Switches and events.
     switches: "int"
