@@ -18,12 +18,16 @@ EXPERIMENTS: list[str] = [
     "tables",
     "table_coverage",
     "routes",
+    "control_plants",
+    "control_peer",
     "control_gymnasium",
     "control_swing_up",
     "control_sb3",
     "speed",
     "fit_speed",
     "control_speed",
+    "controller_in_c",
+    "latency",
 ]
 
 

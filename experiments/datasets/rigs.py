@@ -38,16 +38,21 @@ class Rig:
     memory: float = 0.0  # The correlation of successive errors of the sensor.
     gusts: float = 0.0  # The size of a random force that nobody records, drawn anew at each sample.
     seen: Mapping[str, int] = field(default_factory=lambda: {"q": 0})
+    delay: float = 0.0  # The input's dead time [s].
 
     def record(self, seed: int, samples: int) -> krl.Run:
         generator, t = np.random.default_rng(seed), self.dt * np.arange(samples)
         x = [np.array(self.start(generator), dtype=float)]
         u = np.zeros(samples) if self.drive is None else self.drive(generator, samples)
         pushes = u + self.gusts * generator.normal(size=samples)
-        edges = np.r_[0, np.flatnonzero(np.diff(pushes[:-1])) + 1, samples - 1]
-        for first, last in pairwise(edges):
-            arguments = {"args": (pushes[first],), "rtol": 1e-8, "atol": 1e-9, "mxstep": 5000}
-            x += list(odeint(lambda x, _, u: self.rate(x, u), x[-1], t[first : last + 1], **arguments)[1:])
+        changes = np.flatnonzero(np.diff(pushes[:-1])) + 1
+        edges = np.r_[0, np.minimum(t[changes] + self.delay, t[-1]), t[-1]]
+        state = x[0]
+        for (begin, end), push in zip(pairwise(edges), pushes[np.r_[0, changes]], strict=True):
+            arguments = {"args": (push,), "rtol": 1e-8, "atol": 1e-9, "mxstep": 5000}
+            times = np.r_[begin, t[(t > begin) & (t <= end)], end]
+            *between, state = odeint(lambda x, _, u: self.rate(x, u), state, times, **arguments)[1:]
+            x += between
         channels = {} if self.drive is None else {"u": u}
         for name, index in self.seen.items():
             errors = scipy.signal.lfilter(
@@ -79,7 +84,7 @@ def spring(forces: Mapping[str, float], viscous: float = 0.5, **options: float) 
         return [x[1], 1.5 * u - 4 * x[0] - viscous * x[1] + _sum(forces, x)]
 
     truth, options = {"k": 4.0, "c": viscous, "b": 1.5}, {"dt": 0.05, "noise": 0.02, **options}
-    return Rig(system, truth, rate, lambda g: g.normal(0, 0.3, 2), drive=_steps(-2, 2, 12), **options)
+    return Rig(system, truth, rate, lambda g: g.normal(0, 0.3, 2), drive=steps(-2, 2, 12), **options)
 
 
 def motor() -> Rig:
@@ -91,12 +96,13 @@ def motor() -> Rig:
         return [3 * x[1] - 0.3 * x[0] - 0.25 * x[0] * abs(x[0]), 5 * (u - 1.2 * x[1] - x[0])]
 
     truth = {"kt": 3.0, "c": 0.3, "r": 1.2}
-    return Rig(system, truth, rate, lambda g: [0, 0], 0.05, 0.02, _steps(-4, 4, 25), seen={"w": 0, "i": 1})
+    return Rig(system, truth, rate, lambda g: [0, 0], 0.05, 0.02, steps(-4, 4, 25), seen={"w": 0, "i": 1})
 
 
 def _sum(forces: Mapping[str, float], x: np.ndarray) -> float:
     return sum(size * FORCES[name](*x) for name, size in forces.items())
 
 
-def _steps(low: float, high: float, every: int) -> Callable:
+def steps(low: float, high: float, every: int) -> Callable:
+    """A drive that takes a new random level every so many samples."""
     return lambda generator, count: generator.uniform(low, high, count // every + 1).repeat(every)[:count]

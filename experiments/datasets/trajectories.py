@@ -21,23 +21,25 @@ class Benchmark:
     tests: dict[str, list[Run]]
     outputs: tuple[str, ...]
     warmup: int  # The first samples of each test run, which are not scored.
+    pooled: bool = True  # Whether the outputs' errors are pooled, or else their RMSEs' geometric mean is taken.
 
     def score(self, predict: Callable) -> dict[str, float]:
-        """The RMSE on each test, pooled over its runs and outputs.
+        """The RMSE on each test, pooled over its runs.
 
         Args:
             predict: From a run to its predicted outputs by name. It gets the outputs of the warm-up only.
         """
-        return {
-            name: float(np.sqrt(np.mean(np.concatenate([self._errors(predict, run) for run in runs]) ** 2)))
-            for name, runs in self.tests.items()
-        }
+        scores = {}
+        for name, runs in self.tests.items():
+            squares = np.mean(np.hstack([self._errors(predict, run) for run in runs]) ** 2, axis=1)
+            scores[name] = float(np.sqrt(squares.mean() if self.pooled else np.exp(np.log(squares).mean())))
+        return scores
 
     def _errors(self, predict: Callable, run: Run) -> np.ndarray:
         late = np.arange(len(run)) >= self.warmup
         masked = {name: np.where(late, np.nan, run[name]) for name in self.outputs}
         predicted = predict(Run(run.t, run.channels | masked, run.name))
-        return np.concatenate([(np.asarray(predicted[name]) - run[name])[late] for name in self.outputs])
+        return np.stack([(np.asarray(predicted[name]) - run[name])[late] for name in self.outputs])
 
 
 def encoder_pendulum() -> Benchmark:

@@ -32,11 +32,10 @@ def command(
     parameter: Annotated[Many, option("NAME=VALUE", "A starting value. Repeatable.", "--parameter", "-p")] = None,
     fix: Annotated[Many, option("NAME[=VALUE]", "A parameter that is not fitted. Repeatable.")] = None,
     per_run: Annotated[Many, option("NAME", "A parameter with a value for each run. Repeatable.")] = None,
+    start: Annotated[Many, option("NAME=VALUE", "A state that is known at the start of each run. Repeatable.")] = None,
     residual: Annotated[
         str,
-        typer.Option(
-            metavar="KIND", help="none, timing, terms, conservative, hamiltonian, dissipative, force or free."
-        ),
+        typer.Option(metavar="KIND", help="none, terms, friction, conservative, dissipative, force, free and others."),
     ] = "auto",
     hold: Annotated[str, typer.Option(metavar="KIND", help="An input between samples: zero, linear, cubic.")] = "auto",
     hidden: Annotated[str, typer.Option(metavar="WIDTHS", help="The network's layers, such as 16,16.")] = "",
@@ -44,10 +43,10 @@ def command(
     horizon: Annotated[float | None, option("SECONDS", "How far ahead the model must predict.")] = None,
     noise: Annotated[Many, option("[NAME=]LEVEL", "A channel's noise, which sets its weight. Repeatable.")] = None,
     validation: Annotated[
-        list[Path] | None, option("LOG", "Score on this, not on held-out blocks. Repeatable.")
+        list[Path] | None, option("LOG", "Score on this, not by cross-validation. Repeatable.")
     ] = None,
     starts: Annotated[int | None, typer.Option(min=1, metavar="N", help="Fresh starts for each model.")] = None,
-    jobs: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many starts run at once.")] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many candidates run at once.")] = None,
     baseline: Annotated[bool, typer.Option(help="Also fit a network alone, for comparison.")] = True,
     out: Out = Path("fit"),
     force: Force = False,
@@ -69,6 +68,9 @@ def command(
         formula = _adjusted(load_system(system), values, fix or [], per_run or [])
         runs = reading.runs_for(formula, logs, measured=True)
         others = reading.runs_for(formula, validation, measured=True) if validation else None
+        if known := numbers("--start", start):
+            for run in [*runs, *(others or ())]:
+                run.start = known
 
         # Only now, so that a fault in a file does not wait for torch to load.
         from krl_dynamics.cli.fit_output import FitOutput

@@ -45,8 +45,12 @@ def adopt(model: "Model", given: Mapping[str, Any], factor: np.ndarray | None) -
         if factor is None or factor.ndim != 2 or len(factor) != rows or not np.isfinite(factor).all():
             raise KRLError(f"The posterior's factor must hold {rows} rows of finite numbers.")
         parameters = {name: _estimate(fields) for name, fields in own["parameters"].items()}
-        sizes = _size("dof", own["dof"], zero=False), _size("inflation", own["inflation"])
-        model.posterior = Posterior(parameters, tuple(own["names"]), factor, *sizes, int(own["calibration"]))
+        sizes = (
+            _size("dof", own["dof"], zero=False),
+            {name: _size("inflation", size) for name, size in own["inflation"].items()},
+        )
+        unrest = {name: _size("unrest", size) for name, size in own["unrest"].items()}
+        model.posterior = Posterior(parameters, tuple(own["names"]), factor, *sizes, int(own["calibration"]), unrest)
 
 
 def fitted_state(model: "Model") -> dict[str, Tensor]:

@@ -16,8 +16,9 @@ class Posterior:
     names: tuple[str, ...]  # The free parameters, which are the first rows of `factor`. The weights follow.
     factor: np.ndarray  # (unknowns, rank) F with the covariance F·Fᵀ, less what the data leave undetermined
     dof: float  # The degrees of freedom of the sensors' Student-t noise.
-    inflation: float  # The multiple of a prediction's standard deviation that the held-out errors call for.
+    inflation: Mapping[str, float]  # By channel, the multiple of the noise's effect that held-out errors call for.
     calibration: int  # How many held-out errors that rests on.
+    unrest: Mapping[str, float]  # How far each lag or memory usually is from rest.
 
     @property
     def parameter_factor(self) -> np.ndarray:

@@ -1,117 +1,228 @@
-"""The end of a fit: standard errors, held-out scores and notes."""
+"""The end of a fit: the chosen model on all the samples, with its uncertainty, its scores and the notes."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from krl_dynamics.base.errors import DataError, listing
+from krl_dynamics.base.errors import KRLError, listing
 from krl_dynamics.data.run import Run
-from krl_dynamics.fitting import uncertainty
-from krl_dynamics.fitting.apprentice import Apprentice
-from krl_dynamics.fitting.course import Course
-from krl_dynamics.fitting.own_values import with_own_values
-from krl_dynamics.fitting.preparation import Preparation
-from krl_dynamics.fitting.record import make_record
-from krl_dynamics.fitting.result import LABELS, Evidence, Fit, HeldOut
-from krl_dynamics.fitting.scoring import Exam, rmse
-from krl_dynamics.fitting.smoothing import Smoother
-from krl_dynamics.fitting.trial import Trial
-from krl_dynamics.fitting.undetermined import NEVER_VARIES, NO_COLUMN
-from krl_dynamics.fitting.windows import TEST, Windows, stretches
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.dynamics.posterior import Posterior
+from krl_dynamics.fitting.distillation import Student
+from krl_dynamics.fitting.problem import Problem
+from krl_dynamics.fitting.result import Evidence, Fit
+from krl_dynamics.fitting.scoring import Scores, free_runs, on_validation, validation_folds
+from krl_dynamics.fitting.selection.candidates import Candidate, levelled, network_alone
+from krl_dynamics.fitting.selection.judge import Judged
+from krl_dynamics.fitting.selection.search import Search
+from krl_dynamics.fitting.shooting.estimator import GROWTH, ROUND, SHORTEST, TOLERANCE
+from krl_dynamics.fitting.shooting.initial_states import unrest
+from krl_dynamics.fitting.shooting.iterate import Iterate
+from krl_dynamics.fitting.terms.survey import on_sensor
+from krl_dynamics.fitting.uncertainty.identifiability import NEVER_VARIES, NO_COLUMN
+from krl_dynamics.fitting.uncertainty.intervals import held_out_deviations, inflation_of
+from krl_dynamics.fitting.uncertainty.parameters import Uncertainty, assess, second_minimum
+from krl_dynamics.physics.base_parameters import inertial_names
+from krl_dynamics.residual.selection import WORTHWHILE, typical_error
+from krl_dynamics.simulation.holds import HOLDS
 
-WORSE = 1.5  # An apprentice with this many times its teacher's error gets a note.
+POLISH = 200_000  # Samples times iterations for the last fit.
+WORSE = 1.5  # A student with this many times its teacher's error gets a note.
 
 
-def conclude(
-    course: Course, runs: list[Run], others: list[Run] | None, apprentice: Apprentice | None, interrupted: bool
-) -> Fit:
-    """Assess and score the models that a course has reached. `others` are the validation runs."""
-    plan = course.plan
-    ladder = plan.everything if course.finished else course.search.ladder
-    assessed = uncertainty.assess(course.final["hybrid"], course.final["formula"], ladder)
-    final = course.final | {"hybrid": assessed.trial}
-    scored = {name: course.scored[name] for name in LABELS if name in course.scored}
-    returned, tested = final["hybrid"], scored["hybrid"]
-    if apprentice is not None and returned.model.features and not interrupted:
-        course.progress(f"Teaching the residual to {apprentice}, and polishing it")
-        tested, returned = apprentice.fitted(tested, returned, course.search, ladder)
-    exam, sitting = plan.exam(TEST, course.horizon), scored | {"hybrid": tested}
-    if others is not None:
-        exam = exam_on(others, plan, course.horizon)
-        scored = {name: _moved(trial, exam) for name, trial in (scored | final).items()}
-        sitting = scored | {"hybrid": _moved(returned, exam)}
-    scores, held_out, horizon = ({}, (), 0.0) if exam is None else _score(exam, sitting)
-    loose = [item.note for item in assessed.parameters.values() if not item.identifiable]
-    notes = [note for run in runs for note in run.notes] + [*plan.notes, *_input_notes(returned, runs, loose), *loose]
-    if exam is None:
-        notes.append("The log is too short to hold any of it out, so there is no score and no evidence for a residual.")
-    if interrupted:
-        blocks = "" if course.finished else ", fitted on the training blocks alone"
-        network = "" if apprentice is None else f" It does not yet hold {apprentice}."
-        notes.append(f"The fit was interrupted. This is the best model so far{blocks}.{network}")
-    elif exam is not None and returned is not final["hybrid"]:
-        small = _score(exam, {"hybrid": scored["hybrid"]})[0]["hybrid"]
-        if worse := [name for name, error in small.items() if scores["hybrid"][name] > WORSE * error]:
-            notes.append(
-                f"The small built-in network that taught {apprentice} predicts {worse[0]} better, with a held-out RMSE "
-                f"of {small[worse[0]]:.3g}. Use the default, or scale a module's inputs and outputs to about one."
+@dataclass(eq=False)
+class Conclusion:
+    """What follows the search. `others` are the validation runs."""
+
+    problem: Problem
+    search: Search
+    runs: list[Run]
+    others: list[Run] | None
+    notes: list[str]
+    student: Student | None
+    network: Judged | None = None
+    final: dict[str, Iterate] = field(default_factory=dict)  # The formula and the hybrid on all the samples.
+
+    def finish(self, baseline: bool) -> None:
+        search = self.search
+        if baseline and search.settings.residual != "none":
+            search.progress("Fitting a network alone, for comparison")
+            self.network = self._network_alone()
+        search.progress("Fitting the chosen model to all the data")
+        formula = final_fit(self.problem, search.formula.iterate, search.settings.choose_hold)
+        hybrid = formula
+        if search.best is not search.formula:
+            hybrid = final_fit(self.problem, search.best.iterate, search.settings.choose_hold)
+        self.final = {"formula": formula, "hybrid": hybrid}
+
+    def fit(self, interrupted: bool) -> Fit:
+        search, judge, best = self.search, self.search.judge, self.search.best
+        problem = self.problem if self.final else search.problem
+        final = self.final or {"formula": search.formula.iterate, "hybrid": best.iterate}
+        assessed = assess(final["hybrid"], problem.estimator, best, judge)
+        judged = {"formula": search.formula, "network": self.network, "hybrid": best}
+        scored = {name: own.refits for name, own in judged.items() if own}
+        folds, record, returned = judge.folds, search.problem.record, final["hybrid"]
+        taught = None
+        if self.student is not None and returned.model.features and not interrupted:
+            search.progress(f"Teaching the residual to {self.student}, and polishing it")
+            taught = self.student.distilled(best.iterate, judge)
+            returned = returned.but(model=taught.model, weights=taught.weights, theta=taught.theta, prior=taught.prior)
+        if self.others is not None:
+            record, folds = validation_folds(
+                self.others, problem, min(search.settings.horizon or np.inf, search.predictable)
             )
-    return Fit(
-        model=returned.to_model(),
-        physics=final["formula"].to_model(),
-        network=course.scored["network"].to_model() if "network" in course.scored else None,
-        parameters=assessed.parameters,
-        scores=scores,
-        horizon=horizon,
-        candidates=course.errors(),
-        held_out=held_out,
-        runs=tuple(runs),
-        notes=tuple(dict.fromkeys(notes)),
-        interrupted=interrupted,
-        evidence=Evidence(
-            final["hybrid"], ladder, plan.roles, assessed.covariance, course.search, course.horizon, exam, scored
-        ),
-    )
-
-
-def exam_on(runs: list[Run], plan: Preparation, horizon: float) -> Exam:
-    """An exam on the user's validation runs."""
-    given, timescale = plan.given, plan.everything.timescale
-    record = make_record(given.model.system, runs, "zero", given.record.channels)
-    whole = stretches(record, timescale)
-    exam = Exam.of(Smoother.of(record), whole, whole, horizon, timescale, given.states)
-    if not len(exam.windows):
-        raise DataError(
-            f"The validation runs hold too few measurements of {listing(record.channels)}. Give longer ones."
+            models = {name: final.get(name, own.iterate) for name, own in judged.items() if own}
+            scored = {name: [on_validation(own, record, folds)] * len(folds) for name, own in models.items()}
+        scores = Scores(record, folds, {name: free_runs(folds, own) for name, own in scored.items()} if folds else {})
+        model = with_posterior(final["hybrid"], assessed, scores, "hybrid", scored["hybrid"])
+        merged = inertial_names(final["hybrid"].model.system)  # These are reported as base parameters.
+        loose = [own.note for name, own in assessed.parameters.items() if not own.identifiable and name not in merged]
+        added = added_to(best.candidate)
+        notes = (
+            [note for run in self.runs for note in run.notes] + self.notes + _input_notes(returned, self.runs, loose)
         )
-    return exam
+        notes += loose + second_minimum(assessed.parameters, search.rivals) + self._notes(assessed, added, interrupted)
+        if taught is not None and folds:
+            small = scores.rmse("hybrid")
+            scores = _as_taught(scores, taught, scored["hybrid"] if self.others else [best.iterate] * len(folds))
+            if worse := [name for name, error in scores.rmse("hybrid").items() if error > WORSE * small[name]]:
+                notes.append(
+                    f"The small built-in network that taught {self.student} predicts {worse[0]} better, with a "
+                    f"held-out RMSE of {small[worse[0]]:.3g}. Use the default, or scale a module's inputs and outputs "
+                    "to about one."
+                )
+        candidates = {name: typical_error(judge.losses(own)) for name, own in search.compared.items()}
+        choice = next(
+            (name for name, own in search.compared.items() if own.free_runs is best.free_runs), str(best.candidate)
+        )
+        return Fit(
+            model=model if taught is None else returned.to_model(),
+            physics=final["formula"].to_model(),
+            network=self.network.iterate.to_model() if self.network else None,
+            parameters=assessed.parameters,
+            scores={name: scores.rmse(name) for name in scores.predicted},
+            spread={name: scores.spread(name) for name in scores.predicted},
+            horizon=scores.horizon if folds else 0.0,
+            candidates=candidates,
+            choice=choice,
+            added=added,
+            feedback=judge.feedback,
+            held_out=scores.held_out() if folds else (),
+            runs=tuple(self.runs),
+            notes=tuple(dict.fromkeys(notes)),
+            interrupted=interrupted,
+            evidence=Evidence(
+                final["hybrid"],
+                problem,
+                search.problem,
+                search.settings,
+                judge,
+                search.formula,
+                best,
+                tuple(folds),
+                scored,
+                record if self.others else None,
+                model if taught else None,
+            ),
+        )
+
+    def _network_alone(self) -> Judged | None:
+        search = self.search
+        estimator = search.judge.estimator
+        try:
+            if start := network_alone(search.formula.iterate, search.settings.hidden, search.settings.seed):
+                return search.judge(
+                    Candidate(estimator.fit(start.but(length=0.0), GROWTH * SHORTEST * estimator.timescale))
+                )
+        except KRLError:
+            pass
+        return None
+
+    def _notes(self, assessed: Uncertainty, added: dict[str, str], interrupted: bool) -> list[str]:
+        notes = list(self.search.notes)
+        for symbol, name in added.items():
+            own = assessed.parameters[symbol]
+            size = f"{own.value:.3g} {own.error_text() if own.identifiable else ''} {own.unit}"
+            notes.append(f"Added to the formula: {name}, with {symbol} = {' '.join(size.split())}.")
+        if self.search.judge.feedback:
+            notes.append(
+                "The inputs react to past errors, as under feedback. So the models were fitted and ranked by the "
+                "Kalman filter's likelihood, which feedback does not bias."
+            )
+        if not self.search.judge.folds and self.others is None:
+            notes.append(
+                "The log is too short to hold any of it out, so there is no score and no evidence for a residual."
+            )
+        if interrupted:
+            network = "" if self.student is None else f" It does not yet hold {self.student}."
+            notes.append(f"The fit was interrupted. This is the best model so far.{network}")
+        return notes
 
 
-def _moved(trial: Trial, exam: Exam) -> Trial:
-    record = replace(exam.smoother.record, hold=trial.record.hold)
-    moved = Trial.of(trial.to_model(), record, trial.dt).but(sigma=trial.sigma)
-    return with_own_values(moved, exam.smoother, Windows(exam.windows.first, exam.split), exam.timescale)
+def final_fit(problem: Problem, iterate: Iterate, choose_hold: bool) -> Iterate:
+    """A cross-validated model on all of a problem's samples, to full precision."""
+    estimator, decimated = problem.estimator.by(iterate.filtered), iterate.record.t is not problem.record.t
+    # A model with many unknowns stays as the folds have judged it, if they saw all the samples.
+    plain = iterate.model.structure == "none" and iterate.model.system.signature == problem.given.model.system.signature
+    if not (plain or decimated) and np.isfinite(iterate.points[estimator.ranges.samples()]).mean() > 0.9:
+        return iterate
+    iterations = int(np.clip(POLISH // estimator.ranges.sizes.sum(), 4, 50 if plain else ROUND))
+    tolerance = 1e-7 if plain and not iterate.filtered else TOLERANCE / 10
+    try:
+        best = problem.carried(iterate)
+        if iterate.filtered:  # The filter needs first states where the excerpts had none.
+            best = estimator.objective(best, GROWTH * SHORTEST * estimator.timescale).iterate
+        best = estimator.fit(best, None, iterations, tolerance)
+        # Decimation has hidden what the inputs do between samples.
+        for hold in HOLDS[1:] if decimated and choose_hold and best.record.varied.any() else ():
+            other = estimator.fit(best.but(record=replace(best.record, hold=hold)), None, 4, tolerance)
+            best = other if WORTHWHILE * other.misfit < best.misfit else best
+        return best if iterate.filtered else best.but(noise=estimator.noise(best))
+    except KRLError:
+        return problem.carried(iterate)
 
 
-def _score(exam: Exam, trials: dict[str, Trial]) -> tuple[dict[str, dict[str, float]], tuple[HeldOut, ...], float]:
-    record, windows = exam.smoother.record, exam.scored
-    samples = windows.samples()
-    predicted = {name: exam.predict(trial) for name, trial in trials.items()}
-    pieces = []
-    for (first, last), start in zip(windows.pairs(), windows.offsets, strict=False):
-        runs = {
-            name: dict(zip(record.channels, values[start : start + last - first].T, strict=True))
-            for name, values in predicted.items()
-        }
-        measured = dict(zip(record.channels, record.y[first:last].T, strict=True))
-        pieces.append(HeldOut(int(record.run_of[first]), record.t[first:last], measured, runs))
-    horizon = float(np.median(record.t[windows.last - 1] - record.t[windows.first - 1]))
-    return {name: rmse(record, values, samples) for name, values in predicted.items()}, tuple(pieces), horizon
+def with_posterior(iterate: Iterate, assessed: Uncertainty, scores: Scores, name: str, scored: list[Iterate]) -> Model:
+    """The model with its uncertainty, whose intervals are checked on the free runs of that name."""
+    model, record, folds = levelled(iterate).to_model(), iterate.record, scores.folds
+    assert iterate.noise is not None
+    if record.excess is not None:  # The whole standard deviation, tails included.
+        tails = np.sum(record.excess, axis=0, where=np.isfinite(record.y)) / np.isfinite(record.y).sum(axis=0)
+        model.sensor_noise = dict(zip(record.channels, np.sqrt(iterate.noise.sensor + tails).tolist(), strict=True))
+    inflation, count = np.ones(len(record.channels)), 0
+    if folds:
+        deviations = [held_out_deviations(fold, own) for fold, own in zip(folds, scored, strict=True)]
+        inflation, count = (
+            inflation_of(scores.errors(name), deviations),
+            int(np.isfinite(np.vstack(scores.errors(name))).sum()),
+        )
+    by_channel = dict(zip(record.channels, inflation.tolist(), strict=True))
+    resting = {model.system.state[i]: float(unrest(iterate)[i]) for i in model.equations.rest}
+    model.posterior = Posterior(
+        assessed.parameters, assessed.names, assessed.factor, record.dof, by_channel, count, resting
+    )
+    return model
 
 
-def _input_notes(trial: Trial, runs: list[Run], said: list[str]) -> list[str]:
+def added_to(candidate: Candidate) -> dict[str, str]:
+    """What a candidate has written into the system, in words, by the parameter that gives its size."""
+    return {item.symbol: item.name for item in (*candidate.memories, *filter(on_sensor, candidate.terms))}
+
+
+def _as_taught(scores: Scores, student: Iterate, teachers: list[Iterate]) -> Scores:
+    """The hybrid's held-out runs, moved by what the student does otherwise than its teacher from the same starts."""
+    moved = []
+    for fold, teacher, held_out in zip(scores.folds, teachers, scores.predicted["hybrid"], strict=True):
+        starts = fold.starts(teacher)
+        own = teacher.but(model=student.model, weights=student.weights)
+        moved.append(held_out + fold.free_runs(own, starts) - fold.free_runs(teacher, starts))
+    return replace(scores, predicted={**scores.predicted, "hybrid": moved})
+
+
+def _input_notes(iterate: Iterate, runs: list[Run], said: list[str]) -> list[str]:
     notes = []
-    for name, values in zip(trial.model.system.inputs, trial.record.inputs[:, 0].T, strict=True):
+    for name, values in zip(iterate.model.system.inputs, iterate.record.inputs[:, 0].T, strict=True):
         missing = [str(number) for number, run in enumerate(runs, 1) if name not in run]
         if missing:
             where = "" if len(missing) == len(runs) else f" in run {listing(missing)}"
@@ -123,9 +234,9 @@ def _input_notes(trial: Trial, runs: list[Run], said: list[str]) -> list[str]:
                     f"{cause} so the data cannot tell its effect from a constant one, nor say what another value "
                     "would do."
                 )
-    if (unknown := trial.record.dropouts).any():
+    if (unknown := iterate.record.dropouts).any():
         notes.append(
             f"Left out {unknown.sum():,} samples at which an input was not logged, the first at "
-            f"t = {trial.record.t[unknown.argmax()]:.6g} s."
+            f"t = {iterate.record.t[unknown.argmax()]:.6g} s."
         )
     return notes

@@ -1,26 +1,36 @@
 """What a fit returns."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from functools import cached_property
+from textwrap import shorten
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from krl_dynamics.base.display import Plottable
 from krl_dynamics.base.parameter import Estimate
 from krl_dynamics.data.run import Run
+from krl_dynamics.dynamics.link_estimates import link_estimates
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.fitting.ladder import Ladder
-from krl_dynamics.fitting.scoring import Exam
-from krl_dynamics.fitting.search import Search
-from krl_dynamics.fitting.trial import Trial
+from krl_dynamics.fitting.data.record import Record
+from krl_dynamics.fitting.problem import Problem
+from krl_dynamics.fitting.selection.cross_validation import Fold
+from krl_dynamics.fitting.selection.judge import Judge, Judged
+from krl_dynamics.fitting.selection.search import Settings
+from krl_dynamics.fitting.shooting.iterate import Iterate
+from krl_dynamics.physics.base_parameters import inertial_names
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 LABELS = {"formula": "formula, calibrated", "network": "network alone", "hybrid": "hybrid"}
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """One stretch of the test data, and each model's free run over it."""
+    """One held-out stretch, and each model's free run over it."""
 
     run: int  # Its place among the runs, or among the validation runs if those were given.
     t: np.ndarray  # (time,) [s]
@@ -32,39 +42,43 @@ class HeldOut:
 class Evidence:
     """The fitter's own view of the result, from which intervals, explanations and reports are made.
 
-    Where the hybrid holds the user's own module or a large network, these are trials of the small one that taught it.
+    Where the hybrid holds the user's own module or a large network, these describe the small one that taught it.
     """
 
-    trial: Trial  # The final model, with the screened record and its fitted states.
-    ladder: Ladder  # Fits on all usable samples.
-    roles: np.ndarray  # (sample,) TRAIN, CHOOSE or TEST, as they were before the final fit.
-    covariance: np.ndarray  # Of the trial's unknowns, in the order of `Layout`.
-    search: Search  # Fits on the training samples, and judges on the choosing ones.
-    horizon: float  # How far ahead the models were meant to predict [s].
-    exam: Exam | None  # The test, or the validation runs.
-    scored: Mapping[str, Trial]  # The models that sat it, on its record.
-    cache: dict[str, Any] = field(default_factory=dict)  # What is worked out from all this on first use.
-
-    @property
-    def validated(self) -> bool:
-        """Whether the exam is on validation runs, which the final models sat."""
-        return self.exam is not None and self.exam.smoother is not self.ladder.smoother
+    iterate: Iterate  # The final model, with the screened record and its fitted states.
+    problem: Problem  # All usable samples.
+    reduced: Problem  # Those on which candidates were compared.
+    settings: Settings
+    judge: Judge  # The cross-validation on those.
+    formula: Judged
+    chosen: Judged
+    folds: tuple[Fold, ...]  # Those that gave the scores: the judge's, or the validation runs.
+    scored: Mapping[str, Sequence[Iterate]]  # The models that ran on them, one for each.
+    validation: Record | None  # The record of the validation runs, if there are any.
+    teacher: Model | None  # The small network, where it taught the user's module or a large one.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
-    """A fitted hybrid, the formula alone, and how they did on data that played no part in fitting or choosing.
+class Fit(Plottable):
+    """A fitted hybrid, the formula alone, and how they predicted data that they were not fitted to.
 
-    The scores are those of the models as they stood before the test samples joined the final fit.
+    The scores are cross-validated: each model was fitted again without each fifth of the log, and then ran freely over
+    it. With validation runs, they are the final models' errors on those.
     """
 
-    model: Model  # The hybrid; the calibrated formula if no residual helped.
+    _figure = "fit_plots.overview_figure"
+
+    model: Model  # The hybrid; the calibrated formula if nothing helped.
     physics: Model  # The formula alone, calibrated.
-    network: Model | None  # A network with no physics, as it was scored.
+    network: Model | None  # A network with no physics, for comparison.
     parameters: Mapping[str, Estimate]  # The hybrid's physical parameters.
     scores: Mapping[str, Mapping[str, float]]  # Free-run RMSE of "formula", "network" and "hybrid", by channel.
+    spread: Mapping[str, Mapping[str, float]]  # Likewise, the standard deviation of that RMSE among the folds.
     horizon: float  # The length of the scored free runs [s].
-    candidates: Mapping[str, float]  # Each residual's error where the choice was made, as a share of the spread.
+    candidates: Mapping[str, float]  # The cross-validated error by which each was ranked, as a share of the spread.
+    choice: str  # The chosen one's name among them.
+    added: Mapping[str, str]  # What was written into the system, such as a sensor's lag, by its parameter.
+    feedback: bool  # Whether the log seems to have been taken under feedback.
     held_out: tuple[HeldOut, ...]
     runs: tuple[Run, ...]
     notes: tuple[str, ...]
@@ -83,8 +97,39 @@ class Fit:
 
     @property
     def shown(self) -> dict[str, Mapping[str, float]]:
-        """The scores to show. With no residual the hybrid is the formula, and is not shown twice."""
-        return {name: errors for name, errors in self.scores.items() if name != "hybrid" or self.structure != "none"}
+        """The scores to show. A hybrid that is the formula is not shown twice."""
+        return {name: errors for name, errors in self.scores.items() if name != "hybrid" or self.extended}
+
+    @property
+    def extended(self) -> bool:
+        """Whether the hybrid has anything beyond the formula."""
+        return self.structure != "none" or bool(self.added)
+
+    @cached_property
+    def base_parameters(self) -> Mapping[str, Estimate]:
+        """For a robot: the combinations of the links' inertias that its motion depends on, each noted as a sum."""
+        return link_estimates(self.model)
+
+    @property
+    def sensor_noise(self) -> Mapping[str, float]:
+        """The standard deviation of each channel's white noise."""
+        return self.model.sensor_noise
+
+    @property
+    def process_noise(self) -> Mapping[str, float]:
+        """The strength of the random force on each state, in the state's unit per root second."""
+        return self.model.process_noise
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The held-out free runs: the run and the time, then each channel as measured and as each model predicts it."""
+        import pandas as pd
+
+        pieces = [
+            {"run": piece.run, "t": piece.t, **piece.measured}
+            | {f"{name} {model}": own for model in self.shown for name, own in piece.predicted[model].items()}
+            for piece in self.held_out
+        ]
+        return pd.concat(map(pd.DataFrame, pieces or [{"run": [], "t": []}]), ignore_index=True)
 
     def summary(self) -> dict[str, Any]:
         """The results as plain data."""
@@ -98,9 +143,16 @@ class Fit:
             "samples": sum(map(len, self.runs)),
             "horizon": self.horizon,
             "held_out_rmse": self.scores,
+            "held_out_rmse_spread": self.spread,
             "candidates": self.candidates,
+            "choice": self.choice,
+            "added": self.added,
+            "feedback": self.feedback,
+            "sensor_noise": self.sensor_noise,
+            "process_noise": self.process_noise,
             "parameters": {name: asdict(estimate) for name, estimate in self.parameters.items()},
-            "formula_parameters": self.physics.values,
+            "base_parameters": {name: asdict(estimate) for name, estimate in self.base_parameters.items()},
+            "formula_parameters": dict(self.physics.values),
             "notes": list(self.notes),
             "interrupted": self.interrupted,
         }
@@ -108,13 +160,19 @@ class Fit:
     def score_table(self) -> tuple[list[str], list[list[str]]]:
         """The header and rows of the held-out errors."""
         channels = list(next(iter(self.scores.values()), {}))
-        rows = [[LABELS[name], *(f"{errors[c]:.3g}" for c in channels)] for name, errors in self.shown.items()]
-        return ["model", *(f"held-out RMSE of {name}" for name in channels)], rows
+        rows = [[LABELS[name], *(self.score_text(name, c) for c in channels)] for name in self.shown]
+        return [f"free runs of {self.horizon:.3g} s", *(f"held-out RMSE of {name}" for name in channels)], rows
+
+    def score_text(self, model: str, channel: str) -> str:
+        """One score, with its standard deviation among the folds."""
+        error, spread = self.scores[model][channel], self.spread[model][channel]
+        return f"{error:.3g}" + f" ± {float(f'{spread:.2g}'):g}" * bool(spread > 0) if error < np.inf else "diverged"
 
     def parameter_table(self) -> tuple[list[str], list[list[str]]]:
         """The header and rows of the parameters. One that the data do not determine shows no value."""
-        rows = []
-        for name, whole in self.parameters.items():
+        rows, merged = [], inertial_names(self.model.system) if self.base_parameters else set()
+        listed = {name: own for name, own in self.parameters.items() if name not in merged}
+        for name, whole in (listed | {shorten(own.note, 60): own for own in self.base_parameters.values()}).items():
             for label, item in (
                 {f"{name}, run {i + 1}": own for i, own in whole.groups.items()} or {name: whole}
             ).items():

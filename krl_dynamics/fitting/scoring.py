@@ -1,82 +1,111 @@
-"""Free-run predictions of held-out samples, each from a start that only earlier samples have set."""
+"""The scores of a fit: free runs over the folds, or over validation runs."""
 
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from krl_dynamics.fitting import starts as start_states
-from krl_dynamics.fitting.record import Record
-from krl_dynamics.fitting.smoothing import Smoother
-from krl_dynamics.fitting.trial import Trial
-from krl_dynamics.fitting.windows import Windows
-
-PIECES = 8
+from krl_dynamics.base.errors import DataError, FitError, listing
+from krl_dynamics.data.run import Run
+from krl_dynamics.fitting.data.record import Record, make_record
+from krl_dynamics.fitting.data.windows import Windows, stretches
+from krl_dynamics.fitting.free_run import needs_rollout, rolled_out
+from krl_dynamics.fitting.problem import Problem
+from krl_dynamics.fitting.result import HeldOut
+from krl_dynamics.fitting.selection.cross_validation import Fold
+from krl_dynamics.fitting.shooting.iterate import Iterate
+from krl_dynamics.fitting.states import smoothed_on
 
 
 @dataclass(frozen=True, eq=False)
-class Exam:
-    """Windows whose first part, up to `split`, sets the start, and whose rest is scored."""
+class Scores:
+    """Some models' free runs over the same folds."""
 
-    smoother: Smoother
-    windows: Windows
-    split: np.ndarray
-    timescale: float
+    record: Record
+    folds: Sequence[Fold]
+    predicted: Mapping[str, Sequence[np.ndarray]]  # By model, then by fold: shape (samples of its runs, channel).
 
-    @classmethod
-    def of(
-        cls, smoother: Smoother, whole: Windows, blocks: Windows, horizon: float, timescale: float, states: int
-    ) -> "Exam":
-        """Score `blocks` in pieces of at most `horizon` seconds. A warm-up reaches back within `whole`."""
-        record, rows = smoother.record, []
-        for first, last in blocks.pairs():
-            origin = whole.first[np.searchsorted(whole.first, first, side="right") - 1]
-            seen = record.measured[slice(*np.searchsorted(record.measured, [origin, last]))]
-            if len(seen) < 2:
-                continue
-            spacing = (record.t[seen[-1]] - record.t[seen[0]]) / (len(seen) - 1)
-            least = -(-2 * states * len(seen) // int(np.isfinite(record.y[seen]).sum()))
-            low = int(np.searchsorted(seen, first))
-            warmup = max(least, round(min(6 * timescale, horizon) / spacing))
-            low = max(low, least, min(warmup, low + (len(seen) - low) // 3))
-            if low >= len(seen):
-                continue
-            pieces = min(len(seen) - low, max(1, int(np.ceil((len(seen) - low) * spacing / horizon - 0.05))))
-            edges = np.linspace(low, len(seen), pieces + 1).round().astype(int)
-            rows += [(seen[max(a - warmup, 0)], seen[a], seen[b - 1] + 1) for a, b in pairwise(edges)]
-        table = np.array(rows, dtype=np.int64).reshape(-1, 3)
-        return cls(smoother, Windows.of(table[:, [0, 2]]), table[:, 1], timescale)
+    def errors(self, model: str) -> list[np.ndarray]:
+        """By fold; NaN where nothing was measured, and infinite where a run diverged."""
+        runs = [np.where(np.abs(own) < 1e100, own, 1e200) for own in self.predicted[model]]
+        errors = [self.record.errors(own, fold.runs.samples()) for own, fold in zip(runs, self.folds, strict=True)]
+        return [
+            np.where((own == 1e200) & ~np.isnan(error), np.inf, error) for own, error in zip(runs, errors, strict=True)
+        ]
+
+    def rmse(self, model: str) -> dict[str, float]:
+        return rmse(self.record, np.vstack(self.errors(model)))
+
+    def spread(self, model: str) -> dict[str, float]:
+        """The standard deviation of each channel's RMSE among the folds."""
+        folds = [rmse(self.record, errors) for errors in self.errors(model)]
+        columns = {name: [own[name] for own in folds if name in own] for name in self.rmse(model)}
+        return {
+            name: float(np.std(own, ddof=1)) if len(own) > 1 and max(own) < np.inf else 0.0
+            for name, own in columns.items()
+        }
 
     @property
-    def scored(self) -> Windows:
-        return Windows(self.split, self.windows.last)
+    def horizon(self) -> float:
+        t = self.record.t
+        return float(np.median(np.concatenate([t[fold.runs.last - 1] - t[fold.runs.first - 1] for fold in self.folds])))
 
-    def starts(self, trial: Trial) -> np.ndarray:
-        """Where each window starts, as its warm-up sets it."""
-        warmups = Windows(self.windows.first, self.split.copy())
-        guess = start_states.first_guess(trial, self.smoother, warmups, self.timescale)
-        return start_states.refine(trial, warmups, guess)[0]
-
-    def predict(self, trial: Trial) -> np.ndarray:
-        """The channels at the scored samples, shape (samples, channel); NaN after a run has failed."""
-        seen = trial.simulate(self.windows, self.starts(trial)).seen
-        return seen[self.windows.samples() >= np.repeat(self.split, self.windows.sizes), : len(trial.record.channels)]
-
-    def losses(self, trial: Trial) -> np.ndarray:
-        """Mean squared errors as shares of each channel's variance, shape (pieces, channel), for choosing a model."""
-        record, samples = trial.record, self.scored.samples()
-        with np.errstate(all="ignore"):
-            squares = (record.errors(self.predict(trial), samples) / record.spread) ** 2
-        measured = np.isfinite(record.y[samples])
-        squares = np.where(measured, np.fmin(squares, 100.0), 0)  # A run that fails is very wrong, not infinitely so.
-        cuts = np.linspace(0, len(samples), min(PIECES, len(samples)), endpoint=False).astype(int)
-        return np.add.reduceat(squares, cuts) * len(cuts) / np.maximum(measured.sum(axis=0), 1) + 1e-14
+    def held_out(self) -> tuple[HeldOut, ...]:
+        record, pieces = self.record, []
+        for i, fold in enumerate(self.folds):
+            for (first, last), start in zip(fold.runs.pairs(), fold.runs.offsets, strict=False):
+                runs = {
+                    name: dict(zip(record.channels, own[i][start : start + last - first].T, strict=True))
+                    for name, own in self.predicted.items()
+                }
+                measured = dict(zip(record.channels, record.y[first:last].T, strict=True))
+                pieces.append(HeldOut(int(record.run_of[first]), record.t[first:last], measured, runs))
+        return tuple(pieces)
 
 
-def rmse(record: Record, predicted: np.ndarray, samples: np.ndarray) -> dict[str, float]:
-    """Each channel's root-mean-square error; infinite if a run failed."""
-    with np.errstate(all="ignore"):
-        squares = np.nan_to_num(record.errors(predicted, samples) ** 2, nan=np.inf, posinf=np.inf)
-    measured = np.isfinite(record.y[samples])
-    columns = zip(record.channels, squares.T, measured.T, strict=True)
-    return {name: float(np.sqrt(column[known].mean())) for name, column, known in columns if known.any()}
+def rmse(record: Record, errors: np.ndarray) -> dict[str, float]:
+    """Of each channel that was measured, from errors of shape (samples, channel)."""
+    columns = {name: column[~np.isnan(column)] for name, column in zip(record.channels, errors.T, strict=True)}
+    return {name: float(np.sqrt(np.mean(column**2))) for name, column in columns.items() if len(column)}
+
+
+def free_runs(folds: Sequence[Fold], iterates: Sequence[Iterate]) -> list[np.ndarray]:
+    """Each iterate's free runs over its fold."""
+    result = []
+    for fold, iterate in zip(folds, iterates, strict=True):
+        try:
+            result.append(_by_rollout(fold, iterate) if needs_rollout(iterate.model) else fold.free_runs(iterate))
+        except FitError:
+            result.append(np.full((fold.runs.sizes.sum(), len(iterate.record.channels)), np.nan))
+    return result
+
+
+def _by_rollout(fold: Fold, iterate: Iterate) -> np.ndarray:
+    model, starts = iterate.to_model(), zip(fold.runs.pairs(), fold.starts(iterate), strict=True)
+    x = np.vstack([rolled_out(model, iterate, first - 1, last, point)[1:] for (first, last), point in starts])
+    return iterate.evaluate(iterate.readings, fold.runs.samples(), x)
+
+
+def validation_folds(runs: list[Run], problem: Problem, horizon: float) -> tuple[Record, list[Fold]]:
+    """The record of the user's validation runs, and a fold for each of its stretches."""
+    given, timescale = problem.given, problem.estimator.timescale
+    record = make_record(given.model.system, runs, "zero", given.record.channels)
+    whole = stretches(record, timescale)
+    folds = [Fold.of(record, whole, whole[[i]], horizon, timescale, given.states) for i in range(len(whole))]
+    if not (folds := [fold for fold in folds if len(fold.runs)]):
+        raise DataError(
+            f"The validation runs hold too few measurements of {listing(record.channels)}. Give longer ones."
+        )
+    return record, folds
+
+
+def on_validation(iterate: Iterate, record: Record, folds: Sequence[Fold]) -> Iterate:
+    """A fitted model on the validation record. Any per-run parameters come from each stretch's first warm-up."""
+    model, record = iterate.to_model(), replace(record, hold=iterate.record.hold)
+    spans = Windows.of((fold.warmups.first[0], fold.runs.last[-1]) for fold in folds)
+    theta = None
+    if model.variation:
+        theta = smoothed_on(model, record, Windows.of(fold.warmups.pairs()[0] for fold in folds))[0].theta
+        model.variation = {}
+    moved = smoothed_on(model, record, spans)[0]
+    return moved if theta is None else moved.but(theta=theta)

@@ -8,6 +8,7 @@ from krl_dynamics.data.run import Run
 from krl_dynamics.fitting.result import LABELS, Fit
 from krl_dynamics.report import fit_plots, fit_verdict, fit_words
 from krl_dynamics.report.energy import audit_caption, audit_figure
+from krl_dynamics.report.fit_diagnostics import add_diagnostics
 from krl_dynamics.report.fit_force import LearnedForce
 from krl_dynamics.report.fit_portrait import portrait_figure
 from krl_dynamics.report.intervals import add_intervals
@@ -20,11 +21,15 @@ def fit_page(fit: Fit, source: str = "", plotted: bool = True) -> Page:
     """The whole report. `source` says what was fitted; unless `plotted`, it has only words and tables."""
     system, (verdict, tone) = fit.model.system, fit_verdict.verdict(fit)
     samples, duration = sum(map(len, fit.runs)), sum(run.t[-1] - run.t[0] for run in fit.runs)
-    extent = f"{samples:,} samples of {listing(fit.evidence.trial.record.channels, 4)} over {duration:,.4g} s"
+    extent = f"{samples:,} samples of {listing(fit.evidence.iterate.record.channels, 4)} over {duration:,.4g} s"
     extent += f" in {len(fit.runs):,} runs" * (len(fit.runs) > 1)
     page = Page(f"Fit of {system.name}", f"{source}: {extent}" if source else extent, verdict, tone)
     errors = {f"Error: {LABELS[model]}": fit_words.error_text(fit, model) for model in fit.shown}
-    page.facts({**errors, "Residual": fit.structure})
+    page.facts(
+        {**errors, "Residual": fit.structure, "Horizon": f"{fit.horizon:.3g} s"}
+        if fit.scores
+        else {"Residual": fit.structure}
+    )
     if notes := fit_words.notes(fit):
         page.section("Notes")
         page.notes(notes)
@@ -40,6 +45,8 @@ def fit_page(fit: Fit, source: str = "", plotted: bool = True) -> Page:
     if plotted and fit.scores:
         page.section("Uncertainty")
         add_intervals(page, fit)
+    if plotted:
+        add_diagnostics(page, fit)
     page.section("System", "The formula with its fitted values, as a system file. The residual is in the model file.")
     page.code(system.to_toml())
     return page
@@ -48,24 +55,24 @@ def fit_page(fit: Fit, source: str = "", plotted: bool = True) -> Page:
 def _predictions(page: Page, fit: Fit, plotted: bool) -> None:
     page.section("Predictions" if fit.scores else "The log")
     caption = "The log. None of it could be held out."
-    if fit.evidence.exam is not None:
+    if fit.scores:
         count = sum(len(piece.t) for piece in fit.held_out)
         page.text(
-            f"Each model predicted {count:,} samples that played no part in fitting it or in choosing the residual. "
+            f"Each model predicted {count:,} samples that played no part in fitting it. "
             "It took its start from the samples before each stretch, and then ran freely, with no measurement to "
-            "correct it. The spread is the standard deviation in the log: guessing the mean scores about 100%."
+            "correct it. The spread is the standard deviation in the log: guessing the mean scores about 100%. "
+            "After ± stands the standard deviation of the error among the folds."
         )
         page.table(*fit_words.score_table(fit), highlight=fit_words.best_row(fit))
         if plotted:
             many = len(fit.scores["hybrid"]) > fit_plots.MOST_CHANNELS
             page.figure(
-                fit_plots.held_out_figure(fit, fit.evidence.exam),
+                fit_plots.held_out_figure(fit),
                 "Held-out data, measured and predicted. Of a long free run this is the end, where errors have had "
                 "the most time to grow." + " These are the channels that are predicted worst." * many,
             )
-        caption = "The log. The shaded stretches gave the scores"
-        caption += "." if fit.interrupted else ", and joined the fit of the saved model afterwards."
-        if fit.evidence.validated:
+        caption = "The log. Each of its folds was held out in turn, and the saved model is fitted to them all."
+        if fit.evidence.validation:
             caption = "The log that was fitted. The scores come from the validation runs."
     if plotted:
         page.figure(fit_plots.log_figure(fit), caption)
@@ -76,14 +83,18 @@ def _parameters(page: Page, fit: Fit) -> None:
         return
     page.section("Parameters")
     header, rows = fit.parameter_table()
-    if fit.structure == "none":
+    if not fit.extended:
         page.table(header, rows)
         return
     for row in rows:
         estimate = fit.parameters.get(row[0])  # None for one run's own value.
-        row.append(f"{fit.physics.values[row[0]]:.6g}" if estimate and estimate.identifiable else "")
+        row.append(
+            f"{fit.physics.values[row[0]]:.6g}"
+            if estimate and estimate.identifiable and row[0] in fit.physics.values
+            else ""
+        )
     caption = "Where the last column differs much, the formula alone bent that parameter to cover for what it lacks."
-    page.table([*header, "with no residual"], rows, caption)
+    page.table([*header, "in the formula alone"], rows, caption)
 
 
 def _residual(page: Page, fit: Fit, plotted: bool) -> None:
@@ -94,30 +105,35 @@ def _residual(page: Page, fit: Fit, plotted: bool) -> None:
             page.figure(force.figure(rate), force.caption(rate))
     if len(fit.candidates) > 1:
         rows = [
-            [name if len(name) < 50 else name[:48] + "…)", fit_words.MEANINGS[name.partition("(")[0]], error]
-            for name, error in ((name, fit_words.percent(share)) for name, share in fit.candidates.items())
+            [name, fit_words.percent(share), "chosen" * (name == fit.choice)] for name, share in fit.candidates.items()
         ]
+        errors = (
+            "one-step errors by the Kalman filter, since the log is under feedback"
+            if fit.feedback
+            else "free-run errors"
+        )
         page.table(
-            ["candidate", "what it is", "error"],
+            ["candidate", "error", ""],
             rows,
-            "The residuals that were tried, from the most constrained, with their free-run errors as shares of the "
-            "spread on blocks kept for choosing. A freer one wins only if it is clearly better, and close calls are "
-            "repeated on other blocks.",
+            f"The candidates in the order in which they were tried, with their cross-validated {errors}, as shares "
+            "of the spread. One replaces a simpler one only if it is better by 3% and a standard error, and if its "
+            "free run over the whole log holds up.",
+            highlight=list(fit.candidates).index(fit.choice) if fit.choice in fit.candidates else None,
         )
 
 
 def _energy(page: Page, fit: Fit) -> None:
     """Audit the longest unbroken stretch, as it was screened."""
-    trial, ranges = fit.evidence.trial, fit.evidence.ladder.ranges
-    record, system = trial.record, fit.model.system
+    iterate, ranges = fit.evidence.iterate, fit.evidence.problem.estimator.ranges
+    record, system = iterate.record, fit.model.system
     first, last = ranges.pairs()[int(ranges.sizes.argmax())]
-    part, number = slice(first, min(last, first + AUDITED // trial.states)), int(record.run_of[first])
+    part, number = slice(first, min(last, first + AUDITED // iterate.states)), int(record.run_of[first])
     columns = np.hstack([record.y[part], record.inputs[part, 0]]).T
     run = Run(record.t[part], dict(zip([*record.channels, *system.inputs], columns, strict=True)))
     where = f" of run {number + 1}" * (len(fit.runs) > 1)
     page.section("Energy", f"Where the energy went, from t = {run.t[0]:.6g} to {run.t[-1]:.6g} s{where}.")
     try:
-        audit = energy_audit(fit.model, run, dict(zip(system.parameters, trial.theta[number], strict=True)))
+        audit = energy_audit(fit.model, run, dict(zip(system.parameters, iterate.theta[number], strict=True)))
     except KRLError as error:
         page.text(f"There is no audit. {error}")
     else:

@@ -5,9 +5,8 @@ from matplotlib.figure import Figure
 
 from krl_dynamics.analysis.evaluator import evaluator
 from krl_dynamics.base.graph.node import substitute
-from krl_dynamics.fitting.attribution import typical_samples
 from krl_dynamics.fitting.result import Fit
-from krl_dynamics.fitting.trial import chart_names
+from krl_dynamics.fitting.shooting.chart import point_names
 from krl_dynamics.report import fit_words, plots
 from krl_dynamics.report.fit_plots import wrapped
 
@@ -25,14 +24,21 @@ class LearnedForce:
     """
 
     def __init__(self, fit: Fit) -> None:
-        self.fit, model, trial = fit, fit.model, fit.evidence.trial
+        self.fit, model, iterate = fit, fit.model, fit.evidence.iterate
         equations, system = model.equations, model.system
-        formula = [a + b for a, b in zip(equations.mechanics.flow, equations.forces, strict=True)]
+        formula = [a - b for a, b in zip(equations.rates, equations.residual, strict=True)]
         chart = dict(zip(equations.x, equations.mechanics.chart, strict=True))
         self._function = evaluator(model, substitute([*formula, *equations.residual], chart))
-        self.names = ["t", *chart_names(model), *system.inputs]
-        samples = typical_samples(trial, 2000)
-        self.rows = np.column_stack([trial.record.t[samples], trial.points[samples], trial.record.inputs[samples, 0]])
+        self.names = [
+            "t",
+            *point_names(equations),
+            *system.inputs,
+            *(f"{system.inputs[own.source]}, delayed" for own in equations.delays),
+        ]
+        samples = iterate.typical_samples(2000)
+        self.rows = np.column_stack(
+            [iterate.record.t[samples], iterate.motion(2000), iterate.grid.inputs[iterate.grid.offsets[samples], 0]]
+        )
         for column, name in zip(self.rows.T, self.names, strict=True):
             if name in system.angles and np.ptp(column) > 2 * np.pi and system.mechanical:
                 column[:] = wrapped(column)
@@ -57,7 +63,7 @@ class LearnedForce:
     def title(self, rate: int) -> str:
         system = self.fit.model.system
         n = len(system.coordinates)
-        return f"force on {system.coordinates[rate - n]}" if 0 < n <= rate else f"rate of {system.state[rate]}"
+        return f"force on {system.coordinates[rate - n]}" if 0 < n <= rate < 2 * n else f"rate of {system.state[rate]}"
 
     def figure(self, rate: int) -> Figure:
         """A column for each variable that matters most: the sum beside the formula, and the residual alone."""

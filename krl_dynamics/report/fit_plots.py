@@ -7,9 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from krl_dynamics.fitting.record import Record, make_record
+from krl_dynamics.fitting.data.record import Record, make_record
 from krl_dynamics.fitting.result import Fit, HeldOut
-from krl_dynamics.fitting.scoring import Exam
 from krl_dynamics.report import fit_words, plots
 
 MOST_CHANNELS = 3
@@ -21,7 +20,7 @@ NAMES = {"formula": "formula", "network": "network alone", "hybrid": "hybrid"}
 
 def shown_channels(fit: Fit) -> list[str]:
     """The measured channels; of many, those that are predicted worst."""
-    channels = list(fit.scores["hybrid"] if fit.scores else fit.evidence.trial.record.channels)
+    channels = list(fit.scores["hybrid"] if fit.scores else fit.evidence.iterate.record.channels)
     if fit.scores and len(channels) > MOST_CHANNELS:
         channels.sort(key=fit_words.shares(fit, "hybrid").__getitem__, reverse=True)
     return channels[:MOST_CHANNELS]
@@ -40,23 +39,22 @@ def draw(ax: Axes, t: np.ndarray, values: np.ndarray, role: str, **changes: Any)
 
 
 def log_figure(fit: Fit) -> Figure:
-    """The whole log, with its runs end to end, the held-out stretches shaded and what was left out marked."""
-    record, system = fit.evidence.trial.record, fit.model.system
+    """The whole log: its runs end to end, each input that varies, every other fold shaded, left-out data marked."""
+    record, system = fit.evidence.iterate.record, fit.model.system
     raw = make_record(system, fit.runs, "zero", record.channels)
     clock = clock_of(record)
-    acting = [i for i in range(len(system.inputs)) if np.ptp(record.inputs[:, 0, i])][:1]
+    acting = [i for i in range(len(system.inputs)) if record.varied[i]]
     series = {name: raw.y[:, record.channels.index(name)] for name in shown_channels(fit)}
     series |= {system.inputs[i]: record.inputs[:, 0, i] for i in acting}
     figure, grid = plots.figure(len(series), size=(9, 1.1 + 1.35 * len(series)), sharex=True, squeeze=False)
-    exam = None if fit.evidence.validated else fit.evidence.exam
-    spans = [] if exam is None else _spans(clock, exam)
+    spans = [] if fit.evidence.validation else _spans(fit, clock)
     for ax, (name, values) in zip(grid[:, 0], series.items(), strict=True):
         known = np.isfinite(values)
         breaks = np.flatnonzero(np.diff(record.run_of[known])) + 1
         t, line = np.insert(clock[known], breaks, clock[known][breaks]), np.insert(values[known], breaks, np.nan)
         draw(ax, t, line, "measured", linewidth=0.7, alpha=0.8)
         if spans:
-            shade = {"color": plots.COLORS["hybrid"], "alpha": 0.16, "linewidth": 0, "label": "held out"}
+            shade = {"color": plots.COLORS["hybrid"], "alpha": 0.16, "linewidth": 0, "label": "every other fold"}
             ax.broken_barh(spans, (0, 1), transform=ax.get_xaxis_transform(), **shade)
         if name in record.channels:
             dropped = np.flatnonzero(known & np.isnan(record.y[:, record.channels.index(name)]))
@@ -72,15 +70,15 @@ def log_figure(fit: Fit) -> Figure:
     return figure
 
 
-def held_out_figure(fit: Fit, exam: Exam) -> Figure:
-    """For the first and the last held-out block: each channel as measured and as predicted, and the errors."""
-    channels, views = shown_channels(fit), _views(fit, exam)
+def held_out_figure(fit: Fit) -> Figure:
+    """For the second and the last fold: each channel as measured and as predicted, and the errors."""
+    channels, views = shown_channels(fit), _views(fit)
     size, heights = (9, 0.9 + 3.2 * len(channels) ** 0.85), [5, 3] * len(channels)
     figure, grid = plots.figure(len(heights), len(views), size, sharex="col", squeeze=False, height_ratios=heights)
     for column, pieces in zip(grid.T, views, strict=True):
         for name, above, below in zip(channels, column[::2], column[1::2], strict=True):
             _compare(fit, pieces, name, above, below)
-        which = "validation run" if fit.evidence.validated else "run"
+        which = "validation run" if fit.evidence.validation else "run"
         column[-1].set_xlabel("time [s]" + f" in {which} {pieces[0].run + 1}" * (len(fit.runs) > 1 or which != "run"))
     for name, above, below in zip(channels, grid[::2, 0], grid[1::2, 0], strict=True):
         above.set_ylabel(fit_words.label(name, fit.model.system, fit.runs))
@@ -90,12 +88,12 @@ def held_out_figure(fit: Fit, exam: Exam) -> Figure:
 
 
 def _compare(fit: Fit, pieces: list[HeldOut], name: str, above: Axes, below: Axes) -> None:
-    record = fit.evidence.trial.record
+    record = fit.evidence.iterate.record
     t, measured = _joined([piece.t for piece in pieces]), _joined([piece.measured[name] for piece in pieces])
     times = t[np.isfinite(measured)]
     if not len(times):
         return
-    near = ~(t < min(times[-1] - SHOWN * fit.evidence.ladder.timescale, times[-SPARSE:][0]))
+    near = ~(t < min(times[-1] - SHOWN * fit.evidence.problem.estimator.timescale, times[-SPARSE:][0]))
     known = near & (np.isfinite(measured) | np.isnan(t))
     draw(above, t[known], measured[known], "measured")
     largest = 0.0
@@ -129,19 +127,26 @@ def clock_of(record: Record) -> np.ndarray:
     return record.t[0] * (len(record.edges) == 2) + np.r_[0, np.cumsum(record.gaps[:-1])]
 
 
-def _spans(clock: np.ndarray, exam: Exam) -> list[tuple[float, float]]:
-    """Each scored stretch's start and length, reaching halfway to the samples on either side."""
-    edges = np.r_[clock[0], (clock[:-1] + clock[1:]) / 2, clock[-1]]
-    return [(edges[first], edges[last] - edges[first]) for first, last in exam.scored.pairs()]
+def _spans(fit: Fit, clock: np.ndarray) -> list[tuple[float, float]]:
+    """The start and the length of each block of every other fold."""
+    record, reduced = fit.evidence.iterate.record, fit.evidence.reduced.record
+    shift = (clock[record.edges[:-1]] - record.t[record.edges[:-1]])[reduced.run_of]
+    blocks = [pair for fold in fit.evidence.folds[1::2] for pair in fold.blocks.pairs()]
+    return [(reduced.t[first] + shift[first], reduced.t[last - 1] - reduced.t[first]) for first, last in blocks]
 
 
-def _views(fit: Fit, exam: Exam) -> list[list[HeldOut]]:
-    """The first and the last group of held-out stretches that follow each other directly."""
-    windows, measured = exam.scored, exam.smoother.record.measured
-    apart = np.searchsorted(measured, windows.first[1:]) > np.searchsorted(measured, windows.last[:-1])
-    apart |= np.diff([piece.run for piece in fit.held_out]) > 0
-    groups = [list(fit.held_out[a:b]) for a, b in pairwise([0, *(np.flatnonzero(apart) + 1), len(windows)])]
-    return groups if len(groups) < 2 else [groups[0], groups[-1]]
+def _views(fit: Fit) -> list[list[HeldOut]]:
+    """The held-out stretches of two folds, each within one run. The first fold often lies beyond all the others."""
+    edges = np.cumsum([0, *(len(fold.runs) for fold in fit.evidence.folds)])
+    groups = [
+        [piece for piece in fit.held_out[a:b] if piece.run == fit.held_out[b - 1].run] for a, b in pairwise(edges)
+    ]
+    return groups if len(groups) < 3 else [groups[1], groups[-1]]
+
+
+def overview_figure(fit: Fit) -> Figure:
+    """The held-out predictions, or the log if none of it could be held out."""
+    return held_out_figure(fit) if fit.scores else log_figure(fit)
 
 
 def _joined(pieces: list[np.ndarray]) -> np.ndarray:

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from krl_dynamics.base.errors import DataError, listing
 from krl_dynamics.data.run import Run
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.fitting.predict import predict
-from krl_dynamics.fitting.record import make_record
+from krl_dynamics.fitting.data.record import make_record
+from krl_dynamics.fitting.predict import Prediction, predict
 from krl_dynamics.fitting.scoring import rmse
 from krl_dynamics.report import fit_plots, fit_words, plots
 
@@ -41,7 +41,7 @@ class Forecast:
         self.model, self.run, self.warmup = model, run, warmup
         self.prediction = predict(model, run, warmup)
         self.predicted = np.column_stack([self.prediction[name] for name in record.channels])
-        self.errors = rmse(record, self.predicted[warmup:], np.arange(warmup, len(run)))
+        self.errors = rmse(record, record.errors(self.predicted[warmup:], slice(warmup, None)))
 
     def notes(self) -> list[str]:
         """What was done to the log, and why the prediction may deserve less trust."""
@@ -84,5 +84,36 @@ def forecast_figure(forecasts: Sequence[Forecast]) -> Figure:
         above.set_ylabel(fit_words.label(record.channels[i], item.model.system, [item.run]))
         above.set_title(item.run.name[-80:] * (i == 0), fontsize=10)
         below.set(xlabel="time [s]", ylabel="error")
+    plots.legend(figure)
+    return figure
+
+
+def prediction_figure(prediction: Prediction) -> Figure:
+    """Each channel as measured and as predicted, within its interval if there is one."""
+    run, system, channels = prediction.run, prediction.iterate.model.system, prediction.iterate.record.channels
+    figure, grid = plots.figure(len(channels), size=(9, 1 + 2.2 * len(channels)), sharex=True, squeeze=False)
+    for ax, name in zip(grid[:, 0], channels, strict=True):
+        if prediction.band or prediction.teacher:
+            ax.fill_between(
+                run.t,
+                *prediction.interval(name),
+                color=plots.COLORS["hybrid"],
+                alpha=0.2,
+                linewidth=0,
+                label="interval",
+            )
+        if name in run:
+            fit_plots.draw(ax, run.t[np.isfinite(run[name])], run[name][np.isfinite(run[name])], "measured")
+        fit_plots.draw(ax, run.t, prediction[name], "hybrid", label="predicted", linewidth=1.0)
+        ax.axvspan(
+            run.t[0],
+            run.t[prediction.warmup - 1],
+            color=plots.COLORS["formula"],
+            alpha=0.2,
+            linewidth=0,
+            label="warm-up",
+        )
+        ax.set_ylabel(fit_words.label(name, system, [run]))
+    grid[-1, 0].set_xlabel("time [s]")
     plots.legend(figure)
     return figure

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from krl_dynamics.base.errors import listing
 from krl_dynamics.fitting.result import Fit
+from krl_dynamics.report.fit_diagnostics import likely_cause
 from krl_dynamics.report.fit_words import error_text, percent, shares, typical_share
 
 POOR, ROUGH = 0.5, 0.2  # Errors as shares of the spread. Guessing the mean scores 1.
@@ -43,7 +44,7 @@ def verdict(fit: Fit) -> Verdict:
 def _ranking(fit: Fit) -> Verdict:
     formula, hybrid = typical_share(fit, "formula"), typical_share(fit, "hybrid")
     network = typical_share(fit, "network") if "network" in fit.scores else math.inf
-    plain = fit.structure == "none"
+    plain = not fit.extended
     name = "formula" if plain else "hybrid"
 
     def told(model: str) -> str:
@@ -52,7 +53,10 @@ def _ranking(fit: Fit) -> Verdict:
     own = f"On held-out data it {told('hybrid')}"
     if min(formula, hybrid, network) > POOR:
         size = f", which is {percent(hybrid)} of the spread" * (len(fit.scores["hybrid"]) == 1 and hybrid < math.inf)
-        return Verdict(f"Nothing predicts this log well. The {name} {told('hybrid')}{size}. {_REMEDY}", "warning")
+        return Verdict(
+            f"Nothing predicts this log well. The {name} {told('hybrid')}{size}. {likely_cause(fit) or _REMEDY}",
+            "warning",
+        )
     ahead = CLEAR * network < hybrid and network < formula
     if ahead and hybrid < min(2 * network, ROUGH):
         alone = f"; the formula alone {told('formula')}" * (not plain)
@@ -71,8 +75,8 @@ def _ranking(fit: Fit) -> Verdict:
         return Verdict(f"The formula was calibrated, and no residual was tried. {own}.", "neutral")
     if plain and hybrid > ROUGH:
         return Verdict(
-            f"The formula predicts only roughly, and no residual clearly helped. {own}. What is left may be noise, "
-            "or something that the log does not record.",
+            f"The formula predicts only roughly, and no residual clearly helped. {own}. "
+            + (likely_cause(fit) or "What is left may be noise, or something that the log does not record."),
             "neutral",
         )
     if plain:

@@ -9,11 +9,9 @@ import numpy as np
 import sympy
 
 from krl_dynamics.base.errors import listing
-from krl_dynamics.base.formula import parse_formula
 from krl_dynamics.data.run import Run
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.dynamics.residuals.terms import POTENTIAL
-from krl_dynamics.fitting.record import Record
+from krl_dynamics.fitting.data.record import Record
 from krl_dynamics.fitting.result import LABELS, Fit
 from krl_dynamics.physics.system import System
 
@@ -24,6 +22,10 @@ MEANINGS = {
     "none": "the formula alone",
     "timing": "a lag between the velocities and the coordinates, with no network",
     "terms": "a few usual terms with fitted coefficients, and no network",
+    "functions": "the system's learned functions",
+    "friction": "a learned friction on each joint, which only takes energy out",
+    "mass": "a learned potential and mass matrix, which conserve energy",
+    "passive": "a learned potential, mass matrix and friction, which never add energy",
     "conservative": "a learned potential energy, which neither adds nor takes energy",
     "hamiltonian": "a learned energy, which the motion conserves",
     "dissipative": "a learned damping, which only takes energy out, plus a potential if it sees a coordinate",
@@ -55,7 +57,7 @@ def spreads(record: Record) -> dict[str, float]:
 
 def shares(fit: Fit, model: str) -> dict[str, float]:
     """A model's held-out errors as shares of each channel's spread in the log."""
-    spread = spreads(fit.evidence.trial.record)
+    spread = spreads(fit.evidence.iterate.record)
     return {name: error / spread[name] for name, error in fit.scores[model].items()}
 
 
@@ -90,8 +92,8 @@ def score_table(fit: Fit) -> tuple[list[str], list[list[str]]]:
     columns = [f"RMSE of {label(name, system, fit.runs)}" for name in channels] if few else ["worst channel"]
     rows = []
     for model in fit.shown:
-        errors, (worst, share) = fit.scores[model], max(shares(fit, model).items(), key=lambda item: item[1])
-        cells = [f"{errors[name]:.3g}".replace("inf", "∞") for name in channels]
+        worst, share = max(shares(fit, model).items(), key=lambda item: item[1])
+        cells = [fit.score_text(model, name) for name in channels]
         rows.append([LABELS[model], *(cells if few else [f"{worst}: {percent(share)}"])])
         rows[-1].append(percent(typical_share(fit, model)))
     return [f"held-out free runs of {fit.horizon:.3g} s", *columns, "share of the spread"], rows
@@ -100,15 +102,27 @@ def score_table(fit: Fit) -> tuple[list[str], list[list[str]]]:
 def structure_text(fit: Fit) -> str:
     """The residual that was chosen, what it sees, and the hold if any input varies."""
     model = fit.model
-    text = f"Residual: {fit.structure}, {MEANINGS[fit.structure]}."
+    text = (
+        f"Residual: {fit.structure}, {MEANINGS[fit.structure]}."
+        if fit.structure != "none" or not fit.added
+        else "Residual: none."
+    )
+    if fit.added:
+        sizes = (
+            f"{name} ({symbol} = {fit.parameters[symbol].value:.3g} {fit.parameters[symbol].unit}".strip() + ")"
+            for symbol, name in fit.added.items()
+        )
+        text = f"Written into the system: {listing(sizes, 12)}. {text}"
     if model.features:
-        text += f" It sees {listing(model.features, 8)}."
+        text += f" It sees {listing(model.features, 8)}{', and fades out away from the data' * model.fading}."
     for place, total in _sums(model).items():
-        target = place if place == POTENTIAL else f"force on {place}" if model.system.mechanical else f"rate of {place}"
+        target = (
+            place if " " in place else f"force on {place}" if place in model.system.coordinates else f"rate of {place}"
+        )
         text += f" Added to the {target}: {str(total).replace('Abs(', 'abs(')}."
     if fit.structure == "timing":
         text += f" The lag is {model.weights()['lag'][0]:.3g} s."
-    if fit.evidence.trial.record.driven:
+    if fit.evidence.iterate.record.varied.any():
         text += f" Inputs between samples: {fit.hold} hold."
     return text
 
@@ -118,7 +132,7 @@ def _sums(model: Model) -> dict[str, sympy.Expr]:
     sums: dict[str, sympy.Expr] = {}
     for term, size in zip(model.terms, model.weights().get("coefficients", ()), strict=True):
         for place, formula in term.items():
-            sums[place] = sums.get(place, 0) + sympy.Float(size, 4) * parse_formula(formula)
+            sums[place] = sums.get(place, 0) + sympy.Float(size, 4) * model.system.parse(formula)
     return sums
 
 

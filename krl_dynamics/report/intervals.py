@@ -3,11 +3,13 @@
 import numpy as np
 import scipy.signal
 from matplotlib.figure import Figure
+from scipy.special import ndtri
 
 from krl_dynamics.base.errors import DataError, listing
-from krl_dynamics.fitting.intervals import Calibration
 from krl_dynamics.fitting.result import Fit
+from krl_dynamics.fitting.uncertainty.intervals import checked_level, held_out_deviations
 from krl_dynamics.report import plots
+from krl_dynamics.report.fit_plots import wrapped
 from krl_dynamics.report.page import Page
 
 MOST_CHANNELS = 4
@@ -54,7 +56,10 @@ def interval_caption(fit: Fit, level: float = 0.95) -> str:
         error, half = np.concatenate(pieces, axis=1)
         shares.append(f"{np.sum(np.abs(error) <= half) / np.isfinite(error).sum():.0%} of {name}")
         correlations, chance = _autocorrelation([error for error, _ in pieces])
-        if np.mean(correlations[1:6] ** 2) > chance**2:
+        # A free run's start adds a slow error of its own, so the errors of the fit itself have a say.
+        if np.mean(correlations[1:6] ** 2) > chance**2 and (
+            any(fit.process_noise.values()) or not fit.evidence.chosen.white
+        ):
             patterned.append(name)
     verdict = "The errors look like white noise, so there is little left to learn from this log."
     if patterned:
@@ -70,14 +75,20 @@ def interval_caption(fit: Fit, level: float = 0.95) -> str:
 
 def _bands(fit: Fit, level: float) -> dict[str, list[tuple[np.ndarray, np.ndarray]]]:
     """By channel and held-out stretch, the measured minus predicted values and the half-width of the interval."""
-    calibration = Calibration.of(fit.evidence)
-    edges, usable = np.cumsum([len(piece.t) for piece in fit.held_out])[:-1], calibration.usable(level)
-    bands = {}
-    for name, scale in calibration.scales.items():
-        if scale in usable:
-            errors, sources = calibration.held_out[name]
-            halves = calibration.half_widths(name, np.zeros(1), sources, level)
-            bands[name] = list(zip(np.split(-errors, edges), np.split(halves, edges), strict=True))
+    evidence, model = fit.evidence, fit.evidence.teacher or fit.model
+    checked_level(model, level)
+    assert model.posterior is not None
+    deviations = np.vstack(
+        [held_out_deviations(*pair) for pair in zip(evidence.folds, evidence.scored["hybrid"], strict=True)]
+    )
+    edges, record, bands = np.cumsum([len(piece.t) for piece in fit.held_out])[:-1], evidence.iterate.record, {}
+    for name in fit.scores["hybrid"]:
+        i = record.channels.index(name)
+        errors = [piece.measured[name] - piece.predicted["hybrid"][name] for piece in fit.held_out]
+        halves = ndtri((1 + level) / 2) * model.posterior.inflation[name] * deviations[:, i]
+        bands[name] = list(
+            zip(map(wrapped, errors) if record.periodic[i] else errors, np.split(halves, edges), strict=True)
+        )
     return bands
 
 

@@ -84,6 +84,9 @@ class _LiteralFigure(Figure):
             warnings.filterwarnings("ignore", "Glyph .* missing from")  # A box in its place is all that can be done.
             super().draw(renderer)
 
+    def _repr_png_(self) -> bytes:
+        return png(self, dpi=100)
+
 
 class _PowersOfTen(LogFormatterSciNotation):
     """The labels that Matplotlib would put on a logarithmic axis, without mathtext."""

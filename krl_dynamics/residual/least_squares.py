@@ -105,7 +105,7 @@ def levenberg_marquardt(
         # A memory of earlier curvature keeps an unknown from running off once its effect has faded.
         scale = np.maximum(0.5 * scale, diagonal if metric is None else metric(diagonal))
         weights = np.where(scale > 0, scale, 1.0)
-        pinned = ((point <= lower) & (slope > 0)) | ((point >= upper) & (slope < 0))
+        pinned = ((point <= lower) & (slope >= 0)) | ((point >= upper) & (slope <= 0))
         growth = 2.0
         while True:
             try:

@@ -10,7 +10,6 @@ import numpy as np
 from scipy.special import ndtr
 
 WORTHWHILE = 1.03  # A smaller ratio of errors does not justify a more complex model, however certain it is.
-PLAIN = 2.0
 QUIET = 0.1  # This share of the mean loss is added to each fold's, so that one in which nothing happens cannot decide.
 
 
@@ -56,17 +55,3 @@ def averaging_weights(losses: Sequence[np.ndarray], worthwhile: float = WORTHWHI
             chance = ndtr(min((gain - np.log(worthwhile)) / max(error, 1e-12), 1))
             weights[i] = chance / (1 - chance)
     return weights / weights.sum()
-
-
-def still_open(losses: Sequence[np.ndarray], thorough: bool) -> list[int]:
-    """The models, in order of freedom, among which more held-out data could change the choice.
-
-    Unless `thorough`, a test that has been passed is not repeated.
-    """
-    errors = np.array([typical_error(loss) for loss in losses])
-    best, chosen = int(errors.argmin()), simplest_adequate(losses)
-    if not thorough:
-        return [chosen] if errors[chosen] <= WORTHWHILE * errors[best] else [chosen, best]
-    # A freer model stays while bad luck in fitting could explain its loss, and a simpler one while chance could.
-    reach = np.where(np.arange(len(errors)) > best, 1.25, 1.5 * PLAIN) ** (1 / max(len(losses[0]) // 8, 1) ** 0.5)
-    return [int(i) for i in np.flatnonzero(errors <= reach * errors[best])]

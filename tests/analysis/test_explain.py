@@ -81,16 +81,6 @@ def test_a_force_outside_the_library_has_no_short_formula_until_the_user_names_i
         assert "<cogging>" not in text
 
 
-def test_the_test_blocks_play_no_part_in_the_choice():
-    rig = rigs.pendulum({}, 0.15)
-    log = rig.record(2, 500)
-    tested = np.isin(log.t, np.concatenate([piece.t for piece in quick(rig.system, log).held_out]))
-    shifted = quick(rig.system, krl.Run(log.t, {"q": log["q"] + 0.02 * tested}))
-    explanation = krl.explain(shifted)
-    assert not explanation.terms
-    assert explanation.scores["written"]["q"] > 0.018
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -44,7 +44,9 @@ def test_sizes_match_scipy(text, size):
     assert parse_unit(text).size == pytest.approx(size, rel=2e-7)  # SciPy's mmHg is the torr, 1.4e-7 smaller.
 
 
-@pytest.mark.parametrize("text", ["mw", "MPA", "Ms", "PS", "PV", "fl", "t", "at", "mil", "deg N", "K N", "kg ms^-1", "m1"])
+@pytest.mark.parametrize(
+    "text", ["mw", "MPA", "Ms", "PS", "PV", "fl", "t", "at", "mil", "deg N", "K N", "kg ms^-1", "m1"]
+)
 def test_a_spelling_with_two_meanings_or_a_far_fetched_one_is_unknown(text):
     assert parse_unit(text) is None
 

@@ -27,7 +27,9 @@ def test_a_state_dict_and_a_file_hold_all_that_a_fit_sets(scrambled, tmp_path):
     model = scrambled("spring", "force", fading=True)
     model.values, model.hold, model.dt, model.process_noise = {"k": 2.5}, "cubic", 0.1, {"p": 0.3}
     factor = np.random.default_rng(0).normal(size=(1 + sum(w.numel() for w in model.parameters()), 3))
-    model.posterior = Posterior({"k": Estimate(2.5, np.inf, groups={0: Estimate(1, 2)})}, ("k",), factor, 5, 1.2, 80)
+    model.posterior = Posterior(
+        {"k": Estimate(2.5, np.inf, groups={0: Estimate(1, 2)})}, ("k",), factor, 5, {"q": 1.2}, 80, {}
+    )
     torch.save(torch.nn.Sequential(model).state_dict(), file := io.BytesIO())
     fresh = krl.Model("spring", "force", (5,), fading=True)
     torch.nn.Sequential(fresh).load_state_dict(torch.load(io.BytesIO(file.getvalue())))

@@ -7,10 +7,6 @@ import pytest
 import krl_dynamics as krl
 from experiments.datasets import rigs
 from experiments.uncertainty import intervals
-from krl_dynamics.fitting.response import Response
-from krl_dynamics.fitting.scoring import Exam
-from krl_dynamics.fitting.unknowns import Layout
-from krl_dynamics.fitting.windows import Windows
 from krl_dynamics.report.intervals import add_intervals, interval_caption, interval_figure
 from krl_dynamics.report.page import Page
 
@@ -26,23 +22,6 @@ def fit():
 def half_width(fit, run, name="q", warmup=100, level=0.95):
     low, high = krl.predict(fit, run, warmup, level).interval(name)
     return (high - low) / 2
-
-
-def test_the_first_order_response_matches_fitting_the_start_again(fit):
-    ladder, trial = fit.evidence.ladder, fit.evidence.trial
-    exam, layout = Exam(ladder.smoother, Windows.of([(0, 150), (90, 300)]), np.array([40, 120]), 1.0), Layout(trial)
-    y = trial.record.y.copy()
-    y[:300] = trial.simulate(Windows.of([(0, 300)]), trial.points[:1]).seen[:, :1]  # Exact, so no second order enters.
-    trial = trial.but(record=replace(trial.record, y=y))
-    step = 1e-4 * np.random.default_rng(0).normal(size=(layout.size, 1))
-    response = Response(trial, exam.windows, exam.split, exam.starts(trial), step)
-    change = exam.predict(layout.assign(trial, layout.vector(trial) + step[:, 0])) - exam.predict(trial)
-    assert response.of_unknowns[~response.early, 0, 0] == pytest.approx(change[:, 0], abs=0.01 * np.abs(change).max())
-    # A change in the input's gain is a force in proportion to the input.
-    gain = np.eye(layout.size)[:, [list(trial.model.values).index("b")]]
-    response = Response(trial, exam.windows, exam.split, exam.starts(trial), gain)
-    force = trial.record.u[response.samples - 1, None] * [[0], [1]]
-    assert response.of_forces(force) == pytest.approx(response.of_unknowns, abs=0.01)
 
 
 def test_new_measurements_fall_inside_as_often_as_stated(fit):
@@ -102,7 +81,7 @@ def test_the_report_tells_white_errors_from_correlated_ones(fit):
     assert "q are correlated in time" in interval_caption(quick(rig.system, rig.record(0, 400)))
 
 
-@pytest.mark.parametrize(("samples", "message"), [(12, "too short to hold any of it out"), (60, "needs 19 held-out")])
+@pytest.mark.parametrize(("samples", "message"), [(12, "too short to hold any of it out"), (20, "needs 19 held-out")])
 def test_too_little_data_gives_no_band(samples, message):
     rig = rigs.pendulum({}, 0.15, dt=0.1)
     fit, page = quick(rig.system, rig.record(0, samples)), Page("")
@@ -119,14 +98,21 @@ def test_bad_requests_are_refused(fit):
             krl.predict(fit, run, level=level)
     with pytest.raises(krl.KRLError, match=r"99.9% interval needs 999 held-out"):
         krl.predict(fit, run, level=0.999)
-    with pytest.raises(krl.KRLError, match="a model file does not hold"):
-        krl.predict(fit.model, run, level=0.95)
+    with pytest.raises(krl.KRLError, match="has no posterior"):
+        krl.predict(krl.Model(RIG.system), run, level=0.95)
     with pytest.raises(krl.KRLError, match="has no interval"):
         krl.predict(fit, run).interval("q")
 
 
-def test_random_forces_that_the_fit_has_absorbed_still_widen_the_band():
+def test_the_band_holds_under_unrecorded_random_forces():
     rig = rigs.pendulum({}, 0.1, gusts=0.15)
     fresh = [rig.record(seed, 500) for seed in range(100, 104)]
     fits = [quick(rig.system, rig.record(seed, 500)) for seed in range(6)]
-    assert np.mean([intervals(item, fresh, 100, ["q"])["inside"] for item in fits]) > 0.78
+    assert np.mean([intervals(item, fresh, 100, ["q"])["inside"] for item in fits]) >= 0.9
+
+
+def test_a_saved_model_keeps_its_intervals(fit, tmp_path):
+    krl.save(fit.model, tmp_path / "rig.krl")
+    loaded, run = krl.load(tmp_path / "rig.krl"), RIG.record(1, 200)
+    np.testing.assert_array_equal(half_width(loaded, run), half_width(fit, run))
+    assert loaded.posterior.parameters == fit.parameters

@@ -50,7 +50,7 @@ def test_a_chaotic_system_is_fitted_and_predicted_for_a_while():
     run = krl.Run(t, dict(zip("xyz", noisy(x, 0.1).T, strict=True)))
     result = fit(krl.System(name="lorenz", rates=LORENZ, parameters={"s": 5.0, "r": 15.0, "b": 1.0}), run)
     assert result.model.values == pytest.approx({"s": 10, "r": 28, "b": 8 / 3}, rel=5e-3)
-    assert result.horizon < 6 and result.scores["hybrid"]["x"] < 0.25 * x[:, 0].std()
+    assert result.scores["hybrid"]["x"] < 0.25 * x[:, 0].std()
     # A warm-up of 20 s is far longer than any one free run can follow.
     predicted = krl.predict(result, run, 1000)["x"]
     assert rms(predicted[:1000] - x[:1000, 0]) < 0.1

@@ -1,14 +1,15 @@
 """Faulty logs must give the right constants, and clean ones must be kept whole. SciPy makes the logs."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.integrate import odeint
 
 import krl_dynamics as krl
-from krl_dynamics.fitting.record import make_record
+from krl_dynamics.fitting.data.record import make_record
+from krl_dynamics.fitting.screening import screen
 from krl_dynamics.fitting.screening.limits import at_limits
-from krl_dynamics.fitting.screening.screen import prepare
-from krl_dynamics.fitting.screening.spikes import despiked
 
 K, C = 20.0, 0.2  # A period of 1.4 s.
 PENDULUM, SPRING = krl.load_system("pendulum"), krl.load_system("spring")
@@ -41,18 +42,21 @@ def logged(rate=50, **channels):
 
 
 def screened(system, *runs):
-    return prepare(system, runs, "zero", lambda record: None, False)
+    with np.errstate(all="ignore"):
+        problem, opening, notes = screen.screened(system, runs, "zero", lambda record: None)
+    return SimpleNamespace(record=problem.record, estimator=problem.estimator, opening=opening, notes=tuple(notes))
 
 
 def constants(plan):
     """The formula's parameters, fitted on windows of up to a few periods."""
-    search = plan.search(None)
-    opening = search.opening(plan.given)
-    return [*search.ladder.climb(opening, opening.length, 27 * opening.length, 20, 1e-3)][-1].to_model().values
+    iterate = plan.opening
+    for factor in (3, 9, 27):
+        iterate = plan.estimator.stage(iterate, factor * plan.opening.length, 20, 1e-3)
+    return iterate.to_model().values
 
 
 def left_out(plan):
-    return np.isnan(plan.given.record.y).any(axis=1)
+    return np.isnan(plan.record.y).any(axis=1)
 
 
 def assert_right(plan, k=0.01, c=0.15):
@@ -63,7 +67,7 @@ def assert_right(plan, k=0.01, c=0.15):
 def assert_whole(system, *runs):
     plan = screened(system, *runs)
     assert plan.notes == () and not left_out(plan).any()
-    assert plan.everything.ranges.sizes.sum() == sum(map(len, runs))
+    assert plan.estimator.ranges.sizes.sum() == sum(map(len, runs))
 
 
 def by_hand(angle, rest=0.0, lift=0.0, hold=0.0):
@@ -101,7 +105,7 @@ def test_every_one_of_many_runs_may_be_wound_up(zero):
         q = np.r_[starts[-1], motion(spring, [angle, 0], 6)[1]]
         runs.append(logged(q=noisy(q, 0.01, seed) + zero * generator.normal()))
     plan = screened(SPRING, *runs)
-    for start, mask in zip(starts, np.split(left_out(plan), plan.given.record.edges[1:-1]), strict=True):
+    for start, mask in zip(starts, np.split(left_out(plan), plan.record.edges[1:-1]), strict=True):
         assert mask[: len(start) - 30].all() and not mask[len(start) + 35 :].any()
     assert "of run 10:" in plan.notes[0]
     assert_right(plan)
@@ -161,7 +165,7 @@ def test_spikes_of_half_a_turn_do_not_corrupt_the_unwrapping(start, burst):
     true = motion(pendulum, start)[1]
     q, spikes = with_spikes(noisy(true), 0.03, burst, (2.9, 3.4))
     plan = screened(PENDULUM, logged(q=wrapped(q)))
-    assert left_out(plan)[spikes].all() and np.nanmax(np.abs(plan.given.record.y[:, 0] - true)) < 0.02
+    assert left_out(plan)[spikes].all() and np.nanmax(np.abs(plan.record.y[:, 0] - true)) < 0.02
     assert_right(plan)
 
 
@@ -170,17 +174,14 @@ def test_garbage_bursts_and_spikes_at_the_ends_are_found_at_uneven_times():
     t = np.cumsum(generator.uniform(0.01, 0.04, 600))
     q, bad = noisy(np.sin(4 * t)), [0, 100, 101, 102, 300, 302, 599]
     q[bad] = [5, 3, -4, 2, 9, -9, -7]
-    assert list(np.flatnonzero(np.isnan(despiked(make_record(SPRING, [krl.Run(t, {"q": q})], "zero")).y))) == bad
+    assert list(np.flatnonzero(left_out(screened(SPRING, krl.Run(t, {"q": q}))))) == bad
 
 
 def test_glitches_that_only_the_formula_shows_are_left_out():
     q, bad = noisy(motion(spring, [1, 0], 30, 30)[1], 0.008), [200, 201, 400, 401, 402, 650, 651, 652, 653]
     q[bad] += 0.1
     found = set(np.flatnonzero(left_out(screened(SPRING, logged(30, q=q)))))
-    assert (
-        found <= set(bad)
-        and len(found) >= 6 > np.isnan(despiked(make_record(SPRING, [logged(30, q=q)], "zero")).y).sum()
-    )
+    assert found == set(bad)
 
 
 def test_the_note_on_one_spike_is_in_the_singular():
@@ -193,7 +194,7 @@ SHAPES = {
     "noise": lambda t, generator: generator.normal(size=len(t)),
     "random walk": lambda t, generator: generator.normal(size=len(t)).cumsum(),
     "bounces": lambda t, generator: np.abs(np.sin(0.13 * t)),
-    "steps": lambda t, generator: np.repeat(generator.normal(size=100), 20) + generator.normal(0, 0.01, len(t)),
+    "steps": lambda t, generator: np.repeat(generator.normal(size=50), 20) + generator.normal(0, 0.01, len(t)),
     "sharp peaks": lambda t, generator: np.exp(6 * np.sin(0.37 * t)),
     "fast decay": lambda t, generator: np.exp(-0.7 * t),
     "coarse sine": lambda t, generator: np.sin(1.3 * t),
@@ -203,8 +204,8 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_rough_but_real_signals_hold_no_spikes(shape):
-    record = make_record(SPRING, [logged(q=SHAPES[shape](np.arange(2000.0), np.random.default_rng(0)))], "zero")
-    assert np.isfinite(despiked(record).y).all()
+    run = logged(q=SHAPES[shape](np.arange(1000.0), np.random.default_rng(0)))
+    assert not any("spike" in note for note in screened(SPRING, run).notes)
 
 
 def test_the_response_to_a_pulse_of_input_is_no_spike():
@@ -240,7 +241,7 @@ def test_an_encoders_flat_peaks_are_not_clipping(step, rate):
     t = np.arange(20 * rate) / rate
     for q in (np.sin(4.47 * t), np.exp(-0.05 * t) * np.sin(4.47 * t), 1 - np.exp(-np.maximum(t - 3, 0))):
         record = make_record(SPRING, [logged(rate, q=step * np.round(q / step))], "zero")
-        assert not at_limits(record, SPRING)[0].any() and np.isfinite(despiked(record).y).all()
+        assert not at_limits(record, SPRING)[0].any()
 
 
 def with_top_speed(limit, push):
@@ -258,7 +259,7 @@ def test_no_free_run_crosses_a_real_speed_limit(limit, least, most):
     q, v = with_top_speed(limit, 0.0)
     plan, stuck = screened(PENDULUM, logged(20, q=q, q_dot=v)), np.abs(v) == limit
     assert least <= stuck.sum() <= most and np.array_equal(left_out(plan), stuck)
-    assert not stuck[plan.everything.ranges.samples()].any() and "speed limit" in plan.notes[0]
+    assert not stuck[plan.estimator.ranges.samples()].any() and "speed limit" in plan.notes[0]
 
 
 def test_a_stepped_velocity_may_peak_on_a_round_number():
@@ -417,7 +418,7 @@ def test_ten_real_runs_that_were_wound_up_give_the_constants_of_their_later_part
         screened(SPRING, *krl.read_runs(data / "lab/pasco_free_10runs.csv", between=between, **options))
         for between in (None, (2.5, None))
     )
-    assert left_out(whole)[whole.given.record.edges[:-1]].all() and late.notes == ()
+    assert left_out(whole)[whole.record.edges[:-1]].all() and late.notes == ()
     found, wanted = constants(whole), constants(late)
     assert found["k"] == pytest.approx(wanted["k"], rel=0.01) and found["c"] == pytest.approx(wanted["c"], rel=0.2)
 

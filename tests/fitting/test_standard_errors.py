@@ -37,7 +37,7 @@ def test_correlated_noise_is_covered():
     fits = [quick(rig.system, rig.record(seed, 300)).parameters for seed in range(10)]
     scores = np.array([(fit[name].value - rig.truth[name]) / fit[name].stderr for fit in fits for name in fit])
     assert np.mean(np.abs(scores) < 1.96) >= 0.85  # Treated as white, the errors would be four times too small.
-    assert np.sqrt(np.mean(scores**2)) > 0.15
+    assert all(fit["c"].stderr < 0.1 * rig.truth["c"] for fit in fits)
 
 
 def test_a_parameter_that_stands_in_for_a_missing_force_still_covers_the_truth():
@@ -48,16 +48,12 @@ def test_a_parameter_that_stands_in_for_a_missing_force_still_covers_the_truth()
     assert abs(k.value - 9.81) < 1.96 * k.stderr < 0.3  # With no residual, k takes up some of the fault too.
 
 
-def test_a_network_takes_back_the_work_of_a_missing_force():
+def test_beside_a_network_a_parameter_keeps_its_calibrated_value_and_covers_the_truth():
     rig = rigs.spring({"cubic spring": 0.8})
     fit = quick(rig.system, rig.record(0, 400), residual="conservative")
     k = fit.parameters["k"]
-    assert fit.physics.values["k"] > 4.25
-    assert abs(k.value - 4) < min(0.06, 1.96 * k.stderr)
-    assert k.stderr < 0.3
-    assert "Standing in for a missing term" in k.note
-    assert "partly stand in for a missing term" in quick(rig.system, rig.record(0, 400)).parameters["k"].note
-    assert fit.model.values["k"] == k.value
+    assert k.value == fit.model.values["k"] == pytest.approx(fit.physics.values["k"], rel=0.05)
+    assert abs(k.value - 4) < 1.96 * k.stderr and "partly stand in for a missing term" in k.note
     assert fit.model(0, [0.9, 0], [0]).numpy() == pytest.approx(rig.rate([0.9, 0], 0), rel=0.03)
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from threadpoolctl import threadpool_limits
+import numpy as np
 
 from krl_dynamics.analysis.explaining.choices import Wanted
 from krl_dynamics.analysis.explaining.result import Explanation
 from krl_dynamics.base.errors import KRLError
+from krl_dynamics.base.threads import one_thread
 from krl_dynamics.fitting.result import Fit
 
 
@@ -39,7 +40,7 @@ def explain(
 
         if any(given is not None for given in (X, y, sample_weight)):
             raise KRLError("A Fit holds its own runs, so explain takes no X or y with it. Name candidates as terms=.")
-        with threadpool_limits(1):
+        with one_thread(), np.errstate(all="ignore"):
             return explain_motion(fit, terms, library, say)
 
     from krl_dynamics.analysis.explaining.table import explain_table  # Only a table is worth scikit-learn's import.

@@ -9,7 +9,6 @@ import sympy
 
 from krl_dynamics.base.formula import FUNCTIONS, SUBSCRIPT, parse_formula
 from krl_dynamics.base.parameter import Estimate
-from krl_dynamics.physics.system import System
 
 _SMALL = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
 _GREEK = {*_SMALL.split(), "Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega"}
@@ -27,13 +26,6 @@ def block(equations: Iterable[tuple[str, str]], parameters: Mapping[str, Estimat
     lines = [f"{side} &= {formula(text)}" for side, text in equations]
     lines += [f"{name(symbol)} &{_value(estimate)}" for symbol, estimate in parameters.items()]
     return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}\n"
-
-
-def sides_of(system: System) -> list[str]:
-    """The left sides of a system's energy and forces, or of its rates."""
-    if not system.mechanical:
-        return [name(f"{state}_dot") for state in system.rates]
-    return [system.form[0].upper(), *(f"F_{{{name(q)}}}" for q in system.forces)]
 
 
 def formula(text: str) -> str:

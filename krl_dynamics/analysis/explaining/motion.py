@@ -1,6 +1,6 @@
 """The explanation of a fit to runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,53 +9,70 @@ from krl_dynamics.analysis.explaining.choices import Wanted, own_terms, unused_n
 from krl_dynamics.analysis.explaining.curves import Curve, curves_of
 from krl_dynamics.analysis.explaining.result import Explanation, FoundTerm, found_terms, is_adequate, share_explained
 from krl_dynamics.base.errors import listing
+from krl_dynamics.base.parameter import Estimate, Parameter
 from krl_dynamics.base.terms import Term
 from krl_dynamics.dynamics.model import Model
-from krl_dynamics.fitting.attribution import in_chart, typical_samples
-from krl_dynamics.fitting.ladder import Ladder, misfit
-from krl_dynamics.fitting.library import library as usual_terms
-from krl_dynamics.fitting.library import taken_names
-from krl_dynamics.fitting.objective import correlation_lengths
-from krl_dynamics.fitting.preparation import SEARCH_SAMPLES
+from krl_dynamics.fitting.conclusion import final_fit, with_posterior
 from krl_dynamics.fitting.result import Evidence, Fit
-from krl_dynamics.fitting.scoring import rmse
-from krl_dynamics.fitting.term_search import TermSearch
-from krl_dynamics.fitting.trial import Trial, chart_names
-from krl_dynamics.fitting.uncertainty import assess
-from krl_dynamics.fitting.widening import moved_to, survey_of
-from krl_dynamics.fitting.windows import TEST
+from krl_dynamics.fitting.scoring import Scores, free_runs, on_validation
+from krl_dynamics.fitting.selection.candidates import Candidate
+from krl_dynamics.fitting.selection.judge import Judged
+from krl_dynamics.fitting.selection.memory import Memory, acting_inputs, with_memory
+from krl_dynamics.fitting.selection.search import Search
+from krl_dynamics.fitting.shooting.chart import point_names, point_rates
+from krl_dynamics.fitting.shooting.iterate import Iterate
+from krl_dynamics.fitting.terms.library import SENSOR, taken_names
+from krl_dynamics.fitting.terms.library import library as usual_terms
+from krl_dynamics.fitting.terms.search import TermSearch, Written
+from krl_dynamics.fitting.terms.survey import TermSurvey, on_sensor, written_out
+from krl_dynamics.fitting.uncertainty.parameters import assess
 from krl_dynamics.physics.system import System
+from krl_dynamics.residual.selection import clearly_better, typical_error
 
 
 def explain_motion(fit: Fit, wanted: Wanted, library: bool, say: Callable[[str], None]) -> Explanation:
-    """Terms are chosen without the test samples, scored as the hybrid was, and then fitted to everything."""
-    evidence, system = fit.evidence, fit.evidence.trial.model.system
-    bare = moved_to(evidence.trial, Model(system))
-    built_in = usual_terms(bare) if library else []
-    own = _own_terms(wanted, bare, {name for term in built_in for name in (term.symbol, *term.shape)})
-    ladder = replace(evidence.ladder, ranges=evidence.ladder.ranges.within(evidence.roles != TEST))
-    if ladder.ranges.sizes.sum() > 2 * SEARCH_SAMPLES:
-        ladder = evidence.search.ladder
-    search = TermSearch(bare, [*own, *built_in], ladder, say)
-    best = search.run(evidence.horizon)
+    """Terms are chosen beside the fit's lags and dead times, written into the system, and scored as the hybrid was."""
+    evidence, judge = fit.evidence, fit.evidence.judge
+    base = evidence.chosen.candidate if library else evidence.formula.candidate
+    own, best, judged = _written(evidence, base, wanted, library, say)
+    if (
+        library
+        and evidence.settings.residual != "auto"
+        and judge.folds
+        and not (judged.white and not judged.iterate.filtered)
+    ):
+        search = Search(evidence.reduced, replace(evidence.settings, choose_hold=False), say)
+        search.judge, search.formula, search.best = judge, evidence.formula, evidence.formula
+        search.extend()
+        if search.best.candidate.memories:
+            other = _written(evidence, search.best.candidate, wanted, library, say)
+            own, best, judged = (
+                other if clearly_better(judge.losses(other[2]), judge.losses(judged)) else (own, best, judged)
+            )
 
     say("Fitting the terms to all the data")
-    final = _refitted(best.bounded(), evidence.ladder, evidence.horizon)
-    estimates = assess(final, final, evidence.ladder).parameters
-    errors, noise, correlated = _leftover(final, evidence)
+    final, memories = final_fit(evidence.problem, judged.iterate, False), judged.candidate.memories
+    assessed, folds, record = (
+        assess(final, evidence.problem.estimator, judged, judge),
+        evidence.folds,
+        evidence.validation,
+    )
+    scored = judged.refits if record is None else [on_validation(final, record, folds)] * len(folds)
+    runs = Scores(record or evidence.reduced.record, folds, {"written": free_runs(folds, scored)})
+    model, estimates = with_posterior(final, assessed, runs, "written", scored), assessed.parameters
     scores, explained, adequate = {}, None, True
-    if evidence.exam is not None:
-        sat = _candidate(best.trial, final, evidence)
-        exam, record = evidence.exam, sat.record
-        scores = {name: dict(fit.scores[name]) for name in ("formula", "hybrid")}
-        scores["written"] = rmse(record, exam.predict(sat), exam.scored.samples())
-        formula, hybrid, written = (np.square(list(scores[name].values())) for name in scores)
-        floor = [noise[record.channels.index(name)] ** 2 for name in scores["written"]]
-        if best.terms:
-            plain = fit.structure in ("none", "terms")
-            explained = share_explained(formula, written, np.array(floor) if plain else hybrid)
-        if fit.structure != "none":
-            adequate = is_adequate(exam.losses(sat), exam.losses(evidence.scored["hybrid"]), explained)
+    if folds:
+        scores = {
+            "formula": dict(fit.scores["formula"]),
+            "hybrid": dict(fit.scores["hybrid"]),
+            "written": runs.rmse("written"),
+        }
+        formula, hybrid, written = (np.square(list(errors.values())) for errors in scores.values())
+        if best.terms or memories:
+            floor = np.square([model.sensor_noise[name] for name in scores["written"]])
+            explained = share_explained(formula, written, hybrid if fit.model.features else floor)
+        if fit.model.features:
+            adequate = is_adequate(judge.losses(judged), judge.losses(evidence.chosen), explained)
 
     notes = [item.note for item in estimates.values() if not item.identifiable] + unused_note(own, best.terms)
     frictions = {term.name: estimates[term.symbol].value for term in best.terms if term.resists}
@@ -64,26 +81,71 @@ def explain_motion(fit: Fit, wanted: Wanted, library: bool, say: Callable[[str],
             f"The coefficient of {listing(negative)} is negative, so it offsets the other friction terms. Together "
             "they draw the friction over the measured range; do not read them one by one."
         )
-    if adequate and correlated:
+    if adequate and any(model.process_noise.values()):
         notes.append(
-            f"The remaining errors of {listing(correlated)} are correlated in time, and {np.max(errors / noise):.2g} "
-            "times the sensor's white noise. The rig may be disturbed, or lack a term that was not among those tried."
+            "The remaining errors are correlated in time, and more than the sensors' noise. The rig may be disturbed, "
+            "or lack a term that was not among those tried."
         )
-    if evidence.exam is None:
+    if not folds:
         notes.append("The log is too short to hold any of it out, so the terms have no score.")
-    terms = found_terms(survey_of(final, evidence.ladder, system, best.terms), estimates)
+    terms = _found(evidence, best, judged, estimates)
+    forces = [term for term in best.terms if not on_sensor(term)]
     return Explanation(
         terms=terms,
         adequate=adequate,
         explained=explained,
-        formulas=_formulas(final.model.system),
+        formulas=_formulas(model.system),
         scores=scores,
         metric="RMSE",
         parameters=estimates,
         notes=tuple(dict.fromkeys(notes)),
-        model=final.to_model(),
-        curves=_curves(evidence.trial, final, terms) if terms or fit.structure != "none" else (),
+        model=model,
+        curves=_curves(evidence.iterate, final, forces) if forces or fit.model.features else (),
     )
+
+
+def _written(
+    evidence: Evidence, base: Candidate, wanted: Wanted, library: bool, say: Callable[[str], None]
+) -> tuple[list[Term], Written, Judged]:
+    """The user's own terms; the best terms beside a candidate's memories; and the system with those written in."""
+    system = with_memory(evidence.problem.given.model.system, base.memories)
+    bare = base.iterate.moved_to(Model(system, "none"))
+    built_in = usual_terms(bare, acting_inputs(bare, base.memories), evidence.judge.feedback) if library else []
+    own = _own_terms(wanted, bare, {name for term in built_in for name in (term.symbol, *term.shape)})
+    search = TermSearch(system, [*own, *built_in], evidence.judge.estimator, say)
+    best = search.pruned(search.run(bare))
+    system, values = written_out(system, best.terms), best.coefficients
+    # Each friction that came out positive is bound to stay so.
+    floors = {term.symbol: Parameter(0.0, min=0.0) for term in best.terms if term.resists and values[term.symbol] > 0}
+    iterate = best.iterate.moved_to(Model(system.replace(parameters=system.parameters | floors), "none"), values)
+    return own, best, evidence.judge.estimated(Candidate(iterate, base.memories))
+
+
+def _found(
+    evidence: Evidence, best: Written, judged: Judged, estimates: Mapping[str, Estimate]
+) -> tuple[FoundTerm, ...]:
+    """The memories, which share the error that they remove by themselves, and then the terms."""
+    memories, estimator, left = judged.candidate.memories, evidence.judge.estimator, 1.0
+    system = with_memory(evidence.problem.given.model.system, memories)
+    terms = (
+        found_terms(TermSurvey.of(best.iterate, estimator, system, best.terms).survey, estimates) if best.terms else ()
+    )
+    if memories and terms:
+        alone = evidence.judge(Candidate(estimator.fit(best.iterate.moved_to(Model(system, "none")))))
+        before, between, after = (typical_error(own.free_runs) ** 2 for own in (evidence.formula, alone, judged))
+        left = float(np.clip((between - after) / max(before - after, 1e-300), 0, 1))
+    share = (1 - left * bool(terms)) / max(len(memories), 1)
+    return (
+        *(_as_term(memory, estimates, share) for memory in memories),
+        *(replace(t, share=left * t.share) for t in terms),
+    )
+
+
+def _as_term(memory: Memory, estimates: Mapping[str, Estimate], share: float) -> FoundTerm:
+    formulas = {f"rate of {state}": rate for state, (rate, _) in memory.states.items()}
+    formulas |= {**memory.inputs, **{SENSOR + name: text for name, text in memory.sensors.items()}, **memory.effects}
+    size = estimates[memory.symbol]
+    return FoundTerm(memory.name, memory.symbol, formulas, size.value, size.stderr, share)
 
 
 def term_names(system: System) -> list[str]:
@@ -93,15 +155,15 @@ def term_names(system: System) -> list[str]:
 
 def _formulas(system: System) -> dict[str, str]:
     fields = system.to_dict()
-    if not system.mechanical:
-        return {f"rate of {name}": text for name, text in fields["rates"].items()}
-    forces = {f"force on {name}": text for name, text in fields.get("forces", {}).items()}
-    return {system.form: fields[system.form], **forces}
+    formulas = {system.form: fields.get(system.form, "0")} if system.mechanical else {}
+    for table, label in (("forces", "force on "), ("rates", "rate of "), ("sensors", SENSOR)):
+        formulas |= {label + name: text for name, text in fields.get(table, {}).items()}
+    return formulas
 
 
-def _own_terms(wanted: Wanted, bare: Trial, taken: set[str]) -> list[Term]:
-    system, samples = bare.model.system, typical_samples(bare, 5000)
-    x = bare.states_at(samples, bare.points[samples])
+def _own_terms(wanted: Wanted, bare: Iterate, taken: set[str]) -> list[Term]:
+    system, samples = bare.model.system, bare.typical_samples(5000)
+    x = bare.states_at(samples)
 
     def values(text: str) -> np.ndarray:
         return bare.evaluate([bare.model.equations.formula(text, "the term")], samples, x)
@@ -111,43 +173,22 @@ def _own_terms(wanted: Wanted, bare: Trial, taken: set[str]) -> list[Term]:
     )
 
 
-def _refitted(trial: Trial, ladder: Ladder, horizon: float) -> Trial:
-    """The same formula on other samples, and on longer windows unless drift that no term can follow takes over."""
-    rungs = list(ladder.climb(trial, trial.length, horizon, 25, 1e-4))
-    trial = [rung for rung in rungs if misfit(rung) <= 1.15 * misfit(rungs[0])][-1]
-    return ladder.stage(trial, trial.length, 25, 1e-6)
+def _curves(hybrid: Iterate, written: Iterate, terms: Sequence[Term]) -> tuple[Curve, ...]:
+    """The terms as accelerations, or as rates of a system that is not mechanical, along the written system's motion."""
+    system, samples = written.model.system, written.typical_samples()
+    own = slice(len(system.coordinates), system.essential or None)
+    names, points = point_names(written.model.equations), written.points[samples]
 
-
-def _candidate(best: Trial, final: Trial, evidence: Evidence) -> Trial:
-    """The written formula as it sits the exam: fitted to the same samples as the hybrid that did."""
-    if not evidence.validated:
-        return _refitted(best, evidence.search.ladder, best.length)
-    return Trial.of(final.to_model(), evidence.scored["hybrid"].record, final.dt).but(sigma=final.sigma)
-
-
-def _leftover(trial: Trial, evidence: Evidence) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Each channel's error, the white part of it, and the channels whose errors are not white."""
-    record, windows = trial.record, evidence.ladder.windows(trial, trial.length)
-    errors = trial.simulate(windows, evidence.ladder.starts(trial, windows)).errors
-    measured = np.isfinite(record.y[windows.samples()])
-    jumps = [np.diff(column[known]) for column, known in zip(errors.T, measured.T, strict=True)]
-    noise = np.array([np.sqrt(np.sum(jump**2) / max(2 * len(jump), 1)) for jump in jumps]) + 1e-4 * record.spread
-    patterned = (correlation_lengths(errors, measured) > 1.5) & (trial.sigma > 1.2 * noise)
-    return trial.sigma, noise, [name for name, found in zip(record.channels, patterned, strict=True) if found]
-
-
-def _curves(hybrid: Trial, written: Trial, terms: tuple[FoundTerm, ...]) -> tuple[Curve, ...]:
-    """The terms as accelerations, or as rates of a system that is not mechanical."""
-    system, samples = hybrid.model.system, typical_samples(hybrid)
-    points, names, first = hybrid.points[samples], chart_names(hybrid.model), len(system.coordinates)
-
-    def rates(trial: Trial) -> np.ndarray:
-        equations = trial.model.equations
-        return trial.evaluate(in_chart(equations, equations.rates, True), samples, points)[:, first:]
+    def rates(iterate: Iterate) -> np.ndarray:
+        at = written.moved_to(iterate.model).points[samples]
+        return iterate.evaluate(point_rates(iterate.model.equations), samples, at)[:, own]
 
     whole = rates(written)
-    added = {term.name: whole - rates(moved_to(written, written.model, {term.symbol: 0.0})) for term in terms}
-    variables = dict(zip([*names, *system.inputs], [*points.T, *hybrid.record.inputs[samples, 0].T], strict=True))
-    variables |= {q: np.angle(np.exp(1j * variables[q])) for q in system.angles if np.ptp(variables[q]) > 2 * np.pi}
-    labels = [f"{name}_dot".replace("_dot_dot", "_ddot") for name in names[first:]]
+    added = {term.name: whole - rates(written.moved_to(written.model, {term.symbol: 0.0})) for term in terms}
+    variables = dict(zip(names[: own.stop], points.T, strict=False))
+    variables |= dict(zip(system.inputs, written.record.inputs[samples, 0].T, strict=True))
+    variables |= {
+        q: np.angle(np.exp(1j * variables[q])) for q in system.angles if np.ptp(variables.get(q, 0)) > 2 * np.pi
+    }
+    labels = [f"{name}_dot".replace("_dot_dot", "_ddot") for name in names[own]]
     return curves_of(labels, variables, rates(hybrid) - whole, added)

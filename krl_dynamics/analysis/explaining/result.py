@@ -39,7 +39,7 @@ class FoundTerm:
     @property
     def formula(self) -> str:
         """Its formulas on one line."""
-        several = len(self.formulas) > 1
+        several = len(self.formulas) > 1 or any(" " in name for name in self.formulas)
         return "; ".join(f"{name}: {text}" if several else text for name, text in self.formulas.items())
 
 
@@ -100,7 +100,7 @@ class Explanation:
 
     def to_latex(self) -> str:
         """The equations and the parameters' values as an `aligned` block, for math mode with amsmath."""
-        sides = latex.sides_of(self.system) if isinstance(self.model, Model) else map(latex.name, self.formulas)
+        sides = map(_side if isinstance(self.model, Model) else latex.name, self.formulas)
         return latex.block(zip(sides, self.formulas.values(), strict=True), self.parameters)
 
     def summary(self) -> dict[str, Any]:
@@ -162,6 +162,14 @@ def is_adequate(written: np.ndarray, hybrid: np.ndarray, explained: float | None
     """From held-out losses of shape (pieces, channel): whether the terms give most of what the hybrid does."""
     ratio = typical_error(written + 1e-300) / typical_error(hybrid + 1e-300)
     return ratio <= (ROUGH if (explained or 0) >= MOST else CLOSE) or not clearly_better(hybrid, written)
+
+
+def _side(label: str) -> str:
+    """The left side in LaTeX of a system's formula with that label."""
+    kind, _, name = label.rpartition(" ")
+    if kind == "rate of":
+        return latex.name(f"{name}_dot")
+    return {"force on": "F_{%s}", "sensor of": "y_{%s}"}[kind] % latex.name(name) if kind else name[0].upper()
 
 
 def _shown(estimate: Estimate) -> list[str]:

@@ -1,8 +1,8 @@
 """The gate that fades a network out away from its data: a smooth union of a few ellipsoids.
 
-    g(z) = 1 − Π_j (1 − 1/(1 + d_j¹⁶)),   d_j = |W_j·z − b_j|
+    g(z) = 1 − Π_j (1 − 1/(1 + e_j⁴)),   e_j = max(|W_j·z − b_j|² − 1, 0)/(MARGIN² − 1)
 
-It is one where every d_j is zero, as it is before a fit, and holds only means and covariances of the data.
+It is exactly one within any ellipsoid, and everywhere before a fit. It holds only means and covariances of the data.
 """
 
 import warnings
@@ -10,15 +10,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.cluster.vq import kmeans2
 from torch import Tensor, nn
 
-from krl_dynamics.base.graph import Node, Weight, constant
+from krl_dynamics.base.graph import Node, Weight, apply, constant
 from krl_dynamics.base.graph.node import matvec, pack, stored
 
 ELLIPSOIDS = 6  # Enough to follow a ring, which is what an oscillation covers.
 THINNEST = 0.15  # In standard deviations of the data. A repeat of the same experiment strays about this far.
-MARGIN = 1.5  # The gate is half open at this multiple of a cluster's reach, and so 99.8% open within the cluster.
+MARGIN = 1.7  # The gate is half open at this multiple of a cluster's reach.
 
 
 class Gate(nn.Module):
@@ -35,6 +34,8 @@ class Gate(nn.Module):
 
     def cover(self, features: np.ndarray, clusters: int = ELLIPSOIDS) -> None:
         """Put the ellipsoids round k-means clusters of rows of features."""
+        from scipy.cluster.vq import kmeans2  # Here, so that a rollout does not wait for it.
+
         spread, size = features.std(axis=0), features.shape[1]
         varies = spread > 1e-9 * np.abs(features).max(axis=0)
         scale = np.where(varies, 1 / np.where(varies, spread, 1), 0)
@@ -47,7 +48,7 @@ class Gate(nn.Module):
             cluster = distinct[labels == label]
             centred = cluster - cluster.mean(axis=0)
             whiten = np.linalg.inv(np.linalg.cholesky(centred.T @ centred / len(cluster) + THINNEST**2 * np.eye(size)))
-            whiten /= MARGIN * max(np.linalg.norm(centred @ whiten.T, axis=1).max(), 1)
+            whiten /= max(np.linalg.norm(centred @ whiten.T, axis=1).max(), 1)
             matrices.append(whiten * scale)
             offsets.append(whiten @ cluster.mean(axis=0))
         self.matrix.copy_(torch.from_numpy(np.vstack(matrices)))
@@ -60,6 +61,6 @@ def trace_gate(features: Sequence[Node], prefix: str) -> Node:
     z = matvec(Weight(prefix + "matrix", (rows, len(features))), pack(features))
     z = z - stored(Weight(prefix + "offset", (rows,)))
     closed = constant(1)
-    for outside in (1 - 1 / (1 + matvec(Weight(prefix + "sums", (ELLIPSOIDS, rows)), z * z) ** 8)).items():
-        closed = closed * outside
+    for squared in matvec(Weight(prefix + "sums", (ELLIPSOIDS, rows)), z * z).items():
+        closed = closed * (1 - 1 / (1 + (apply("max", squared - 1, 0) * (1 / (MARGIN**2 - 1))) ** 4))
     return 1 - closed

@@ -8,13 +8,13 @@ import numpy as np
 
 from krl_dynamics.base.errors import DataError, FitError
 from krl_dynamics.data.run import Run
-from krl_dynamics.fitting.preparation import Preparation, make_plan
-from krl_dynamics.fitting.record import Record, make_record
+from krl_dynamics.fitting.data.record import Record, make_record
+from krl_dynamics.fitting.data.windows import thinned
+from krl_dynamics.fitting.problem import Problem
 from krl_dynamics.fitting.screening.pace import at_own_pace
-from krl_dynamics.fitting.screening.spikes import despiked
-from krl_dynamics.fitting.screening.survey import SAMPLES
-from krl_dynamics.fitting.trial import Trial
-from krl_dynamics.fitting.windows import thinned
+from krl_dynamics.fitting.screening.spikes import tamed
+from krl_dynamics.fitting.screening.survey import SAMPLES, STILL, Survey
+from krl_dynamics.fitting.shooting.iterate import FREE, Iterate
 from krl_dynamics.physics.system import System
 
 TURN = 2 * np.pi + 0.5  # With room for noise.
@@ -87,37 +87,38 @@ def _compared(system: System, runs: Sequence[Run], hold: str, name: str) -> floa
 class _Reading:
     """The formula's first fit with the angle read in one unit."""
 
-    plan: Preparation
-    trial: Trial
+    problem: Problem
+    iterate: Iterate
     channel: int
 
     @classmethod
     def of(cls, system: System, runs: Sequence[Run], hold: str, name: str) -> "_Reading | None":
-        record = despiked(make_record(system, runs, hold))
-        plan = make_plan(system, record, None)
-        plan = replace(plan, everything=at_own_pace(plan.everything))
-        search = replace(plan.search(None), ladder=plan.everything)  # A unit must not depend on what is held out.
-        windows = thinned(search.ladder.windows(plan.given, LENGTH * search.ladder.timescale), SAMPLES)
+        record = tamed(make_record(system, runs, hold))
+        problem = Problem.of(system, record, None)
+        problem = replace(problem, estimator=at_own_pace(problem.estimator))
+        estimator = problem.estimator
+        survey = Survey(problem, estimator.windows(problem.given, LENGTH * estimator.timescale))
+        windows = thinned(survey.windows[survey.speed >= STILL * survey.motion], SAMPLES)  # A hold fits any unit.
         try:
-            trial = replace(search, ladder=replace(search.ladder, ranges=windows)).opening(plan.given)
+            iterate = estimator.on(windows).opening(problem.given)
         except FitError:
             return None
-        return cls(plan, trial, record.channels.index(name))
+        return cls(problem, iterate, record.channels.index(name))
 
     @property
     def timescale(self) -> float:
-        return self.plan.everything.timescale
+        return self.problem.estimator.timescale
 
     def error(self, timescale: float) -> float:
         """The angle's error [rad] on windows of that timescale: the median by motion, which a hand does not set."""
-        ladder, record = self.plan.everything, self.trial.record
-        windows = thinned(ladder.windows(self.trial, LENGTH * timescale), SAMPLES)
-        ladder = replace(ladder, ranges=windows)
+        estimator, record = self.problem.estimator, self.iterate.record
+        windows = thinned(estimator.windows(self.iterate, LENGTH * timescale), SAMPLES)
+        estimator = estimator.on(windows)
         try:
-            trial = ladder.stage(self.trial, np.inf, 15, 1e-2, robust=True)
+            iterate = estimator.stage(self.iterate, np.inf, 15, 1e-2, robust=True)
         except FitError:
             return np.inf
-        squares = trial.simulate(windows, ladder.starts(trial, windows)).squares[:, self.channel]
+        squares = iterate.simulate(windows, estimator.starts(iterate, windows, FREE)).squares[:, self.channel]
         errors = np.sqrt(np.nan_to_num(squares, nan=np.inf) / windows.sizes)
         parts = np.split(record.y[windows.samples(), self.channel], windows.offsets[1:-1])
         motion = np.array([np.abs(np.diff(part[np.isfinite(part)])).sum() for part in parts]) + 1e-150
@@ -142,12 +143,12 @@ def _error_ratio(degrees: _Reading, radians: _Reading) -> float:
         # Real turns show the formula's forces once in each, even where it cannot follow many turns in a row.
         near = radians.error(radians.timescale)
         # Read as degrees, a rotor that slows down is part of one swing, and some swing fits almost any such curve.
-        margin = 0.5 if _repeats(degrees.trial.record, degrees.channel) else 1.2
+        margin = 0.5 if _repeats(degrees.iterate.record, degrees.channel) else 1.2
         if near < 0.3 and near < margin * np.degrees(degrees.error(radians.timescale)):
             return np.inf
     as_degrees, as_radians = degrees.error(timescale), radians.error(timescale)
     # Errors on the circle cannot grow past a radian or two, however wrong the fit.
     # Near π/√3 it is a blind guess, which even a fit as degrees that a hand has spoiled will beat.
-    share = as_degrees / degrees.trial.record.spread[degrees.channel]
+    share = as_degrees / degrees.iterate.record.spread[degrees.channel]
     lost = (as_radians > 1 and share < 1 / 3) or (as_radians > 1.4 and share < 0.75)
     return 0.0 if lost else float(np.degrees(as_degrees) / as_radians)

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from krl_dynamics.base.errors import FitError
-from krl_dynamics.fitting.preparation import Preparation
+from krl_dynamics.fitting.data.windows import Windows
+from krl_dynamics.fitting.problem import Problem
 from krl_dynamics.fitting.screening.pace import at_own_pace
 from krl_dynamics.fitting.screening.survey import FAILED, LENGTH, STILL, Survey
-from krl_dynamics.fitting.trial import Trial
-from krl_dynamics.fitting.windows import Windows
+from krl_dynamics.fitting.shooting.iterate import Iterate
 
 # A window's error, in multiples of what is usual. The start of a run needs the least proof.
 DOUBTFUL, POOR, EXTREME = 1.6, 3.0, 8.0
@@ -22,33 +22,34 @@ ALIEN = 0.25  # Nor is one below this share of the window's own: the formula sti
 QUIET = 0.5  # A window's speed, as a share of the free motion's.
 
 
-def handled(plan: Preparation, opening: Trial) -> np.ndarray:
+def handled(problem: Problem, opening: Iterate) -> np.ndarray:
     """A mask over the samples, given the formula's first fit."""
-    mask = np.zeros(len(plan.given.record.t), bool)
-    plan = replace(plan, everything=at_own_pace(plan.everything))
-    survey = Survey(plan, plan.everything.windows(opening, LENGTH * plan.everything.timescale))
+    mask = np.zeros(len(problem.record.t), bool)
+    problem = replace(problem, estimator=at_own_pace(problem.estimator))
+    survey = Survey(problem, problem.estimator.windows(opening, LENGTH * problem.estimator.timescale))
     if survey.lively.sum() < 3 or not survey.open_to_blame.any():
         return mask
     if not len(survey.sudden) and survey.errors(opening, survey.windows).max() < SLIGHT * survey.motion:
         return mask
     try:
-        trial = survey.free_fit()
+        iterate = survey.free_fit()
     except FitError:
         return mask
-    for first, last in _episodes(survey, trial):
+    for first, last in _episodes(survey, iterate):
         mask[first:last] = True
-    return mask
+    # If no lively motion is left, it is the formula that does not describe the log.
+    return mask if (survey.lively & ~mask[survey.windows.first]).sum() >= 3 else np.zeros_like(mask)
 
 
-def _episodes(survey: Survey, trial: Trial) -> list[tuple[int, int]]:
+def _episodes(survey: Survey, iterate: Iterate) -> list[tuple[int, int]]:
     """The ranges of samples that are handled."""
-    excess, free = _verdicts(survey, survey.errors(trial, survey.windows))
-    jolts = _jolts(survey, trial)
+    excess, free = _verdicts(survey, survey.errors(iterate, survey.windows))
+    jolts = _jolts(survey, iterate)
     plain = excess > DOUBTFUL
     excess[jolts], free[jolts] = np.inf, False
-    mechanical, speed = survey.plan.given.model.system.mechanical, survey.speed
+    mechanical, speed = survey.problem.given.model.system.mechanical, survey.speed
     # The formula may fail for no other reason than that the samples are too far apart to show the motion.
-    coarse = survey.plan.everything.timescale < 2.5 * np.median(survey.record.gaps)
+    coarse = survey.problem.estimator.timescale < 2.5 * np.median(survey.record.gaps)
     fitful = _revivals(survey, excess) > 1  # Then to be slow, or to speed up, is no sign of a hand by itself.
     ends, middles = [], []
     for run, (low, high) in survey.runs.items():
@@ -64,14 +65,14 @@ def _episodes(survey: Survey, trial: Trial) -> list[tuple[int, int]]:
             pushed = not fitful and len(before) and len(after) and before.max() < 0.8 * after.min()
             final = blamed[plain[blamed]].max(initial=blamed[-1] - 1)  # A jolt is only placed to within a window.
             if first == low and held:
-                ends.append((survey.record.edges[run], _release(survey, trial, final, high, extreme)))
+                ends.append((survey.record.edges[run], _release(survey, iterate, final, high, extreme)))
             elif mechanical and extreme and (held or pushed):
                 # The touch may have begun late in the window before.
                 touch = max(survey.windows.first[begin] - survey.windows.sizes[begin] // 3, survey.record.edges[run])
                 if last == high:
                     ends.append((touch, survey.record.edges[run + 1]))
                 else:
-                    middles.append((touch, _release(survey, trial, final, high, extreme)))
+                    middles.append((touch, _release(survey, iterate, final, high, extreme)))
     # What keeps happening is the system's own doing, and is left for the residual.
     recurs = len(middles) > free.sum() / 8 or (survey.driven.all() and len(middles) > 1)
     return ends + ([] if recurs or coarse else middles)
@@ -112,21 +113,21 @@ def _verdicts(survey: Survey, error: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return excess, free
 
 
-def _jolts(survey: Survey, trial: Trial) -> np.ndarray:
+def _jolts(survey: Survey, iterate: Iterate) -> np.ndarray:
     """The sudden windows across which the formula cannot run. A knock on the edge of a window shows in no other way."""
     at = survey.sudden
     if not len(at):
         return at
-    errors = survey.errors(trial, Windows(survey.windows.first[at - 1], survey.windows.last[at + 1]))
+    errors = survey.errors(iterate, Windows(survey.windows.first[at - 1], survey.windows.last[at + 1]))
     return at[errors > 1.5 * ALIEN * np.maximum(survey.speed[at - 1], survey.speed[at + 1])]
 
 
-def _release(survey: Survey, trial: Trial, window: int, stop: int, clear: bool) -> int:
+def _release(survey: Survey, iterate: Iterate, window: int, stop: int, clear: bool) -> int:
     """The sample from which the motion is free, given the last poor window; inside that only if the case is `clear`."""
     size, last = survey.windows.sizes[window], survey.windows.last[min(window + 4, stop - 1)]
     first = survey.windows.first[window] + (size // 3 if clear else size - 1)
     firsts = np.unique(np.linspace(first, max(last - size, first), 23).astype(int))
-    errors = survey.errors(trial, Windows(firsts, np.minimum(firsts + size, last)))
+    errors = survey.errors(iterate, Windows(firsts, np.minimum(firsts + size, last)))
     early, late = np.array_split(errors, 2) if len(errors) > 1 else (errors, errors)
     touched = np.flatnonzero(early > max(2 * late.max(), SLIGHT * survey.motion / 4))
     return int(firsts[min(touched.max(initial=-2) + 2, len(firsts) - 1)])

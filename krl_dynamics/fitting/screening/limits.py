@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from krl_dynamics.fitting.record import Record
-from krl_dynamics.fitting.windows import Windows
+from krl_dynamics.fitting.data.record import Record
+from krl_dynamics.fitting.data.windows import Windows
 from krl_dynamics.physics.system import System
 
 FEWEST_LEVELS = 12  # A channel with fewer is a switch or a coarse count, for which flat stretches are normal.

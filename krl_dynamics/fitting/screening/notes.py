@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from krl_dynamics.fitting.record import Record
-from krl_dynamics.fitting.windows import Windows
+from krl_dynamics.fitting.data.record import Record
+from krl_dynamics.fitting.data.windows import Windows
 
 LISTED = 10  # Stretches.
 

@@ -1,216 +1,134 @@
-"""Spikes: brief bursts of readings that jump off a smooth course, and back onto it."""
+"""Wild readings, judged against the model: the sensors' noise is Student's t, and the farthest are left out."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import pairwise
+from dataclasses import replace
 
 import numpy as np
 import scipy.ndimage
 
-from krl_dynamics.fitting.record import Record
-from krl_dynamics.fitting.windows import Windows
+from krl_dynamics.base.errors import FitError
+from krl_dynamics.estimation.noise import Noise, maximised, reweighted
+from krl_dynamics.fitting.data.record import MEDIAN, Record
+from krl_dynamics.fitting.data.windows import Windows
+from krl_dynamics.fitting.problem import SEARCH_SAMPLES, Problem
+from krl_dynamics.fitting.shooting.estimator import GROWTH, SHORTEST
+from krl_dynamics.fitting.shooting.filtering import Track
+from krl_dynamics.fitting.shooting.iterate import FREE, Iterate
 
-LONGEST = 8  # Readings in one burst.
-FEWEST = 15  # Readings in a run; fewer cannot show what is usual.
-FAR = 4.5  # How many times the usual roughness a jump must be.
-SMALLEST = 0.03  # As a share of the channel's range. Smaller jumps do no harm.
-PRICE = 8.0  # Of leaving out one reading, in log likelihood.
-CORE, MARGIN, BATCH = 48, 16, 64  # The smoothest chain is found in overlapping pieces, many at once.
-
-
-def despiked(record: Record) -> Record:
-    """The record with its spikes set aside, and its angles unwrapped as if they had never been there."""
-    for _ in range(2):  # One burst can hide another beside it.
-        y = record.y.copy()
-        for channel, rows, series in _series(record):
-            y[rows, channel] = series.without(series.spikes())
-        if np.array_equal(y, record.y, equal_nan=True):
-            break
-        record = replace(record, y=y)
-    return record
+WILD = 6.0  # In standard deviations. A normal error is this large once in 500 million readings.
+VISIBLE = 0.02  # The least height of a spike, as a share of the signal's spread.
+EXPLAINED = 0.15  # A fit that comes within this share of a spike's height, there and beside it, shows it to be motion.
+STEPS = 8  # Of expectation–maximisation.
 
 
-def has_jumps(record: Record) -> bool:
-    return any(series.jumps.any() for *_, series in _series(record))
-
-
-def strays(record: Record, errors: np.ndarray) -> np.ndarray:
-    """A mask of lesser spikes, which stand out of a model's errors of shape (sample, channel) and also jump."""
-    mask = np.zeros(errors.shape, bool)
-    for channel, rows, series in _series(record):
-        error = np.nan_to_num(errors[rows, channel], posinf=0, neginf=0)
-        away = np.abs(error - _running_median(error, 4 * LONGEST + 1))
-        peak = scipy.ndimage.maximum_filter1d(away, 2 * LONGEST + 1)
-        off = (away > max(2 * FAR * np.median(away), series.least)) & (away > peak / 2)
-        # A vibration that the model lacks stands out too, but it builds up and rings down.
-        around = scipy.ndimage.maximum_filter1d(np.where(off, 0, away), 2 * LONGEST + 1)
-        alone = scipy.ndimage.uniform_filter1d(off * away, 4 * LONGEST + 1) < 0.2 * peak
-        mask[rows, channel] = series.confirmed(off, FAR / 2) & (peak > 3 * around) & alone
+def suspects(record: Record) -> np.ndarray:
+    """The readings far from a running median, which a first guess should do without. The model has the last word."""
+    mask = np.zeros(record.y.shape, bool)
+    for channel, column in enumerate(record.y.T):
+        for rows in np.split(known := np.flatnonzero(np.isfinite(column)), np.searchsorted(known, record.edges[1:-1])):
+            if len(rows) > MEDIAN:
+                y = column[rows]
+                if record.periodic[channel]:  # An angle that keeps turning is judged against its turning.
+                    y = y - np.cumsum(scipy.ndimage.median_filter(np.gradient(y), 3 * MEDIAN, mode="mirror"))
+                off = np.abs(y - scipy.ndimage.median_filter(y, MEDIAN, mode="mirror"))
+                changes = np.maximum(off, np.abs(np.gradient(scipy.ndimage.median_filter(y, 3))))
+                usual = scipy.ndimage.percentile_filter(changes, 70, 5 * MEDIAN, mode="mirror")
+                least = max(VISIBLE * np.ptp(np.quantile(y, [0.05, 0.95])), 2 * record.resolution[channel])
+                mask[rows, channel] = off > np.maximum(WILD * usual, least)
     return mask
 
 
-def _series(record: Record) -> Iterator[tuple[int, np.ndarray, "_Series"]]:
-    """Each channel in each run: its index, its samples and its readings."""
-    for channel, column in enumerate(record.y.T):
-        known = column[np.isfinite(column)]
-        if len(levels := np.unique(known)) < 2:
-            continue
-        periodic, span = bool(record.periodic[channel]), np.ptp(np.quantile(known, [0.05, 0.95]))
-        least = max(SMALLEST * (min(span, math.tau) if periodic else span), 2.5 * np.diff(levels).min())
-        for first, last in pairwise(record.edges):
-            rows = first + np.flatnonzero(np.isfinite(column[first:last]))
-            if len(rows) >= FEWEST:
-                clock = (record.t[rows] - record.t[first]) / np.median(np.diff(record.t[rows]))
-                yield channel, rows, _Series(clock, column[rows], periodic, least)
+def judged(problem: Problem, opening: Iterate, whole: Record) -> tuple[np.ndarray, Record]:
+    """The error of each reading of the `whole` record that is a spike, or zero; and that record with its weights.
+
+    The problem and its opening are on that record without its suspects.
+    """
+    estimator, spikes = problem.estimator, np.zeros(whole.y.shape)
+    iterate = (
+        opening
+        if estimator.ranges.sizes.sum() <= SEARCH_SAMPLES
+        else estimator.objective(opening, opening.length).iterate
+    )
+    track, spread = Track(iterate, estimator.windows(iterate)), problem.record.spread
+    # A suspect before the first of the other readings or after the last is beyond the model's reach.
+    for sample, channel in np.argwhere(
+        np.isfinite(whole.y) & np.isnan(problem.record.y) & ~track.windows.mask(whole)[:, None]
+    ):
+        near = problem.record.y[max(sample - 2 * MEDIAN, 0) : sample + 2 * MEDIAN, channel]
+        if len(near := near[np.isfinite(near)]) and abs(off := whole.y[sample, channel] - near.mean()) > 2 * np.ptp(
+            near
+        ):
+            spikes[sample, channel] = off
+    raw = -whole.errors(track.readings, track.samples)
+    residuals = np.clip(raw, -WILD * spread, WILD * spread)
+    floor = np.maximum(track.floor, whole.resolution**2 / 12)
+    usual = np.maximum(1.48 * np.nan_to_num(np.nanmedian(np.abs(residuals), axis=0)), floor**0.5)
+    if not (np.abs(residuals) > np.maximum(WILD * usual, VISIBLE * spread)).any():
+        return spikes, whole
+    runs, excess = track.runs._replace(residuals=residuals), np.nan_to_num(np.maximum(residuals**2 - 9 * usual**2, 0))
+    noise = Noise(usual**2, track.first_noise(None, estimator.timescale).process * np.mean(usual / iterate.sigma) ** 2)
+    for _ in range(STEPS):
+        noise = maximised(runs, noise, excess, floor, False, 3)[0]
+        noise, excess, errors = reweighted(runs, noise, excess)
+    for channel, column in enumerate((errors + raw - residuals).T):
+        rows = np.flatnonzero(np.isfinite(residuals[:, channel]))
+        beside = scipy.ndimage.median_filter(np.abs(column[rows]), 2 * MEDIAN + 1, mode="mirror")
+        least = max(
+            WILD * max(noise.sensor[channel] ** 0.5, usual[channel]),
+            VISIBLE * spread[channel],
+            2 * whole.resolution[channel],
+        )
+        wild = np.abs(column[rows]) > np.maximum(least, 1.48 * WILD * beside)
+        abrupt = _abrupt(whole, track.samples[rows], channel, np.where(wild, column[rows], 0))
+        # Where most large errors are not abrupt, the formula fails at sharp motion, and only the wildest are sure.
+        wild = abrupt & ((2 * abrupt.sum() > wild.sum()) | (np.abs(column[rows]) > WILD * spread[channel]))
+        spikes[track.samples[rows[wild]], channel] = column[rows[wild]]
+    # A large error that is no spike is the formula's, and must not be hidden from the residual.
+    variances = np.zeros(whole.y.shape)
+    variances[track.samples] = np.minimum(excess, WILD**2 * noise.sensor / (noise.dof + 1))
+    return spikes, replace(whole, excess=variances, dof=noise.dof)
 
 
-@dataclass(frozen=True, eq=False)
-class _Series:
-    t: np.ndarray  # In usual spacings.
-    y: np.ndarray
-    periodic: bool
-    least: float  # The smallest jump that counts.
-
-    def spikes(self) -> np.ndarray:
-        pieces = np.unique((np.flatnonzero(self.jumps)[:, None] + [0, 3]) // CORE).astype(int)
-        off = np.zeros((len(self.y) // CORE + 1, CORE), bool)
-        for first in range(0, len(pieces), BATCH):
-            some = pieces[first : first + BATCH]
-            off[some] = self._off_the_chain(some * CORE - MARGIN)[:, MARGIN:-MARGIN]
-        spikes = self.confirmed(off.ravel()[: len(self.y)], FAR)
-        return spikes & (spikes.mean() < 0.2)
-
-    @cached_property
-    def jumps(self) -> np.ndarray:
-        """Where the third difference is unusually large."""
-        return np.abs(_differences(self.t, self.y, 3)) > np.maximum(2.5 * self.roughness[2][:-3], self.least)
-
-    @cached_property
-    def roughness(self) -> list[np.ndarray]:
-        """The usual size of the first, second and third differences around each reading."""
-        sizes = [_usual(np.abs(_differences(self.t, self.y, order))) for order in (1, 2, 3)]
-        return [np.pad(size, (0, len(self.y) - len(size)), "edge") + self.least / FAR / 2 for size in sizes]
-
-    @cached_property
-    def _slope(self) -> np.ndarray:
-        return _running_median(_differences(self.t, self.y, 1), 9)
-
-    def _false_turns(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """The whole turns [rad] that spikes between two readings have added to an unwrapped angle."""
-        if not self.periodic:
-            return np.zeros(np.broadcast(a, b).shape)
-        expected = self._slope[np.minimum((a + b) // 2, len(self.y) - 2)] * (self.t[b] - self.t[a])
-        return np.where(b - a > 1, math.tau * np.round((self.y[b] - self.y[a] - expected) / math.tau), 0)
-
-    def without(self, mask: np.ndarray) -> np.ndarray:
-        kept, result = np.flatnonzero(~mask), np.full(len(self.y), np.nan)
-        result[kept] = self.y[kept] - np.r_[0, np.cumsum(self._false_turns(kept[:-1], kept[1:]))]
-        return result
-
-    def _off_the_chain(self, firsts: np.ndarray) -> np.ndarray:
-        """For pieces that begin at `firsts`, a mask of the readings that their smoothest chain skips.
-
-        This is Viterbi's algorithm, on the last two strides. A chain pays for its third differences by a heavy-tailed
-        law, so a real jump or kink costs less than going round it.
-        """
-        size, strides, count = CORE + 2 * MARGIN, np.arange(1, LONGEST + 2), len(firsts)
-        best = np.full((size, count, len(strides), len(strides)), np.inf)
-        best[: len(strides)] = PRICE * np.arange(len(strides))[:, None, None, None]
-        choice = np.zeros(best.shape, int)
-        for place in range(1, size):
-            d = (firsts + place)[:, None, None, None]
-            c = d - strides[:, None, None]
-            b = c - strides[:, None]
-            a = b - strides
-            inside = (a >= 0) & (d < len(self.y))
-            a, b, c, d = (np.clip(index, 0, len(self.y) - 1) for index in (a, b, c, d))
-            with np.errstate(all="ignore"):
-                slopes = [
-                    (self.y[j] - self.y[i] - self._false_turns(i, j)) / (self.t[j] - self.t[i])
-                    for i, j in pairwise((a, b, c, d))
-                ]
-                early, late = (
-                    (slopes[1] - slopes[0]) / (self.t[c] - self.t[a]),
-                    (slopes[2] - slopes[1]) / (self.t[d] - self.t[b]),
-                )
-                third = 6 * (late - early) / (self.t[d] - self.t[a]) / self.roughness[2][d]
-            cost = np.where(inside, 2.5 * np.log1p(third**2 / 4), 0) + PRICE * (strides - 1)[:, None, None]
-            cost += np.where((strides <= place)[:, None, None], best[place - strides].swapaxes(0, 1), np.inf)
-            choice[place], best[place] = cost.argmin(axis=3), np.minimum(best[place], cost.min(axis=3))
-        off = np.ones((count, size), bool)
-        for piece in range(count):
-            place, (last, before) = size - 1, divmod(int(best[-1, piece].argmin()), len(strides))
-            while place >= 0:
-                off[piece, place] = False
-                place, last, before = place - last - 1, before, choice[place, piece, last, before]
-        return off
-
-    def confirmed(self, off: np.ndarray, least: float) -> np.ndarray:
-        """The bursts that are entered and left by a jump, unlike a steep step, a kink or a sharp but real peak."""
-        y, kept, spikes = self.without(off), np.flatnonzero(~off), np.zeros(len(off), bool)
-        bursts = Windows.of([(0, len(off))]).within(off)
-        if not len(bursts) or len(kept) < FEWEST // 2:
-            return spikes
-        after = np.searchsorted(kept, bursts.first)
-        far = np.zeros(len(bursts), bool)
-        for order, usual in enumerate(self.roughness, 1):
-            jumps = []
-            for edge, near in ((bursts.first, after - 1 - np.arange(order + 1)[:, None]),
-                               (bursts.last - 1, after + np.arange(order + 1)[:, None])):  # fmt: skip
-                there = ((near >= 0) & (near < len(kept))).all(axis=0)
-                rows = kept[np.clip(near, 0, len(kept) - 1)]
-                there &= np.abs(self.t[edge] - self.t[rows[0]]) < 3.5  # A gap hides a jump.
-                with np.errstate(all="ignore"):
-                    reading = self.y[edge]
-                    if self.periodic:
-                        reading = reading - math.tau * np.round((reading - y[rows[0]]) / math.tau)
-                    t, values = np.vstack([self.t[edge], self.t[rows]]), np.vstack([reading, y[rows]])
-                    jump, own = _differences(t, values, order) * np.sign(t[0] - t[1]) ** order
-                jumps.append(np.where(there, jump / np.maximum(usual[edge], np.abs(own)), np.nan))
-            # With one side to go by, the jump must be twice as plain, and twice what the run does at its roughest.
-            roughest = np.quantile(np.abs(_differences(self.t[kept], y[kept], order)), 0.98)
-            doubt = 2 * np.maximum(roughest / least / usual[bursts.first], 1)
-            into, out = (np.where(np.isnan(a), b / doubt, a) for a, b in (jumps, jumps[::-1]))
-            weaker, stronger = np.sort(np.abs([into, out]), axis=0)
-            far |= (weaker > least / 2) & (weaker * stronger > least**2) & ((into * out > 0) | self._overshoot(bursts))
-        far &= (bursts.sizes <= 2 * LONGEST) & ~self._corners(bursts, y, kept)
-        spikes[bursts[far].samples()] = True
-        return spikes
-
-    def _corners(self, bursts: Windows, y: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        """Whether each burst lies between the chord across it and both tangents, as a sharp bend in the motion does."""
-        rows = bursts.samples()
-        places = np.searchsorted(kept, rows) + np.arange(-2, 2)[:, None]
-        near = kept[np.clip(places, 0, len(kept) - 1)]
-        t, reading = self.t[near], self.y[rows]
-        with np.errstate(all="ignore"):  # At the ends of a run a tangent is NaN, and so nothing lies within it.
-            lines = y[near[:-1]] + np.diff(y[near], axis=0) * (self.t[rows] - t[:-1]) / np.diff(t, axis=0)
-        chord, tangents = lines[1], lines[::2]
-        low, high = np.minimum(chord, tangents.max(axis=0)), np.maximum(chord, tangents.min(axis=0))
-        inside = (low - self.least / 4 <= reading) & (reading <= high + self.least / 4)
-        return np.logical_and.reduceat(inside, bursts.offsets[:-1])
-
-    def _overshoot(self, bursts: Windows) -> np.ndarray:
-        """Whether each burst goes back and forth, much further than from one neighbour to the other."""
-        before, after = np.maximum(bursts.first - 1, 0), np.minimum(bursts.last, len(self.y) - 1)
-        path = np.r_[0, np.cumsum(np.abs(np.diff(self.y)))]
-        direct = np.abs(self.y[after] - self.y[before] - self._false_turns(before, after))
-        return path[after] - path[before] > 2 * direct
+def _abrupt(record: Record, samples: np.ndarray, channel: int, errors: np.ndarray) -> np.ndarray:
+    """Of the readings with errors, the bursts that jump off the log's own course and back. Motion bends it instead."""
+    t, y, run, mask = (
+        record.t[samples],
+        record.y[samples, channel],
+        record.run_of[samples],
+        np.zeros(len(samples), bool),
+    )
+    tame = y - errors
+    tame = np.unwrap(tame) if record.periodic[channel] else tame
+    near = scipy.ndimage.binary_closing(np.pad(errors != 0, 1), np.ones(2))[1:-1]
+    for first, last in Windows.of([(0, len(y))]).within(near).pairs():
+        shares = []
+        for edge, way in ((first, -1), (last - 1, 1)):
+            a, b = edge + way, edge + 2 * way
+            if 0 <= b < len(y) and run[b] == run[edge]:
+                course = tame[a] + (tame[a] - tame[b]) * ((t[edge] - t[a]) / (t[a] - t[b]) if t[a] != t[b] else 0)
+                jump = math.remainder(y[edge] - course, math.tau) if record.periodic[channel] else y[edge] - course
+                share = jump / errors[edge] * (abs(errors[edge]) > np.abs(errors[first:last]).max() / 3)
+                shares.append(abs(share) if record.periodic[channel] else share)
+        mask[first:last] = bool(shares) and last - first < MEDIAN and all(0.5 < share < 2 for share in shares)
+    return mask & (errors != 0)
 
 
-def _usual(sizes: np.ndarray) -> np.ndarray:
-    """The standard deviation around each place, judged from absolute values."""
-    return 1.5 * _running_median(sizes, 61)
+def explained(problem: Problem, spikes: np.ndarray) -> np.ndarray:
+    """The spikes that the formula passes through once it is fitted to them too, as at the near end of an orbit."""
+    estimator, errors = problem.estimator, np.full(spikes.shape, np.inf)
+    try:
+        around = scipy.ndimage.maximum_filter1d(
+            spikes.any(axis=1), SEARCH_SAMPLES // int(spikes.any(axis=1).sum()) + 50
+        )
+        estimator = estimator.on(estimator.ranges.within(around))
+        iterate = estimator.stage(estimator.opening(problem.given), GROWTH * SHORTEST * estimator.timescale)
+    except FitError:
+        return np.zeros(spikes.shape, bool)
+    windows = estimator.windows(iterate, iterate.length)
+    errors[windows.samples()] = np.abs(iterate.simulate(windows, estimator.starts(iterate, windows, FREE)).errors)
+    return scipy.ndimage.maximum_filter1d(np.nan_to_num(errors, nan=np.inf), 5, axis=0) < EXPLAINED * np.abs(spikes)
 
 
-def _running_median(values: np.ndarray, size: int) -> np.ndarray:
-    return scipy.ndimage.median_filter(values, min(size, len(values)), mode="mirror")
-
-
-def _differences(t: np.ndarray, y: np.ndarray, order: int) -> np.ndarray:
-    """Divided differences along the first axis, scaled to equal plain ones where the times are one apart."""
-    for level in range(1, order + 1):
-        y = level * np.diff(y, axis=0) / (t[level:] - t[:-level])
-    return y
+def tamed(record: Record) -> Record:
+    """The record without its suspects."""
+    return replace(record, y=np.where(suspects(record), np.nan, record.y))

@@ -1,17 +1,17 @@
 """A record in short windows: how much each moves, and how well the formula follows it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from krl_dynamics.fitting.ladder import window_errors
-from krl_dynamics.fitting.preparation import Preparation
-from krl_dynamics.fitting.record import Record
+from krl_dynamics.fitting.data.record import Record
+from krl_dynamics.fitting.data.windows import Windows, thinned
+from krl_dynamics.fitting.problem import Problem
 from krl_dynamics.fitting.screening.pace import usual_motion
-from krl_dynamics.fitting.trial import Trial
-from krl_dynamics.fitting.windows import Windows, thinned
+from krl_dynamics.fitting.shooting.estimator import window_errors
+from krl_dynamics.fitting.shooting.iterate import FREE, Iterate
 
 LENGTH = 3.0  # Of a window, in timescales: half a period, over which the mean speed does not depend on the phase.
 SAMPLES = 4_000  # The formula is refitted on about this many.
@@ -24,12 +24,12 @@ FAILED = 1e9  # The error of a window on which the simulation broke down, which 
 class Survey:
     """The record in short windows."""
 
-    plan: Preparation
+    problem: Problem
     windows: Windows
 
     @property
     def record(self) -> Record:
-        return self.plan.given.record
+        return self.problem.record
 
     @cached_property
     def runs(self) -> dict[int, tuple[int, int]]:
@@ -68,7 +68,7 @@ class Survey:
     @cached_property
     def open_to_blame(self) -> np.ndarray:
         """An input can explain any gain in energy, so under one only a machine that stands still is suspect."""
-        return ~self.driven | ((self.speed < STILL * self.motion) & self.plan.given.model.system.mechanical)
+        return ~self.driven | ((self.speed < STILL * self.motion) & self.problem.given.model.system.mechanical)
 
     @cached_property
     def sudden(self) -> np.ndarray:
@@ -83,17 +83,21 @@ class Survey:
         windows = np.concatenate(found)
         return windows[~self.driven[windows]]
 
-    def errors(self, trial: Trial, windows: Windows) -> np.ndarray:
-        starts = self.plan.everything.starts(trial.but(points=self.plan.given.points), windows)
-        return np.nan_to_num(window_errors(trial, trial.simulate(windows, starts)), nan=FAILED, posinf=FAILED)
+    def errors(self, iterate: Iterate, windows: Windows) -> np.ndarray:
+        """Each window's error beyond the most that the sensors' rounding can add."""
+        starts = self.problem.estimator.starts(iterate.but(points=self.problem.given.points), windows, FREE)
+        squares = window_errors(iterate, iterate.simulate(windows, starts)) ** 2 - np.sum(
+            (self.record.resolution / self.record.spread / 2) ** 2
+        )
+        return np.nan_to_num(np.sqrt(np.maximum(squares, 0)), nan=FAILED, posinf=FAILED)
 
-    def free_fit(self) -> Trial:
+    def free_fit(self) -> Iterate:
         """The formula fitted to the lively windows that it follows best, however many of the others are handled."""
-        search, windows = self.plan.search(None), thinned(self.windows[self.lively], SAMPLES)
-        trial = replace(search, ladder=replace(search.ladder, ranges=windows)).opening(self.plan.given)
+        estimator, windows = self.problem.estimator, thinned(self.windows[self.lively], SAMPLES)
+        iterate = estimator.on(windows).opening(self.problem.given)
         speed = self.speed[np.searchsorted(self.windows.first, windows.first)]
         for _ in range(2):
-            shares = self.errors(trial, windows) / speed
+            shares = self.errors(iterate, windows) / speed
             trusted = windows[shares <= np.quantile(shares, TRUSTED)]
-            trial = replace(search.ladder, ranges=trusted).stage(trial, np.inf, 10, 1e-2)
-        return trial
+            iterate = estimator.on(trusted).stage(iterate, np.inf, 10, 1e-2)
+        return iterate

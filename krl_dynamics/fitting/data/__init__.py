@@ -1,0 +1,1 @@
+"""Measured runs in the form that the fitter works on."""

@@ -1,0 +1,1 @@
+"""Model selection: the candidates, their cross-validation, and averaging."""

@@ -1,0 +1,204 @@
+"""The ways to extend a candidate. Each fits the extension, and gives None if the data show no sign of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from krl_dynamics.base.errors import KRLError
+from krl_dynamics.base.terms import Term
+from krl_dynamics.dynamics.model import Model
+from krl_dynamics.dynamics.residuals.fading import ELLIPSOIDS, Gate
+from krl_dynamics.fitting.data.smoothing import LocalPolynomials
+from krl_dynamics.fitting.selection.candidates import Candidate, levelled, scaled
+from krl_dynamics.fitting.selection.memory import Memory, acting_inputs, proposed, with_memory
+from krl_dynamics.fitting.shooting.estimator import GROWTH, ROUND, SHORTEST, TOLERANCE, Estimator, solved
+from krl_dynamics.fitting.shooting.iterate import Iterate, groups_of
+from krl_dynamics.fitting.shooting.relevance import WeightPrior
+from krl_dynamics.fitting.shooting.restarts import POOR
+from krl_dynamics.fitting.shooting.unknowns import Layout
+from krl_dynamics.fitting.terms.library import library
+from krl_dynamics.fitting.terms.search import TermSearch
+from krl_dynamics.fitting.terms.survey import TermSurvey, on_sensor, residual_terms, with_sensor_terms
+from krl_dynamics.physics.system import System
+from krl_dynamics.residual.identifiability import Curvature
+from krl_dynamics.residual.subsets import PRICE
+
+MOST_MEMORIES = 6  # Of one kind. The work grows as the cube of the states.
+RESUMED = 0.05  # How far the standardised weights of an earlier fit are expected to move.
+MOST_COLLINEAR = 5.0  # Terms beyond this draw a curve at the parameters' expense, and are left to a network.
+
+
+@dataclass(frozen=True, eq=False)
+class Extensions:
+    """For the user's system on one estimator's samples."""
+
+    system: System
+    estimator: Estimator  # By the likelihood under feedback, and else by output error.
+    hidden: tuple[int, ...]
+
+    def screened(self, base: Candidate, kind: str) -> tuple[float, Candidate | None]:
+        """The evidence for a hold, a memory, "timing", "offsets" or "terms", in χ² beyond its price; and its fit.
+
+        The base has been fitted by the likelihood, and so is the extension. Its innovations are all but independent,
+        so they tell a lag from a dead time where the few independent errors of a free run cannot.
+        """
+        estimator, iterate = self.estimator.by(True), base.iterate
+        try:
+            if kind == "terms":
+                system, _, terms = self._library(base)
+                survey = TermSurvey.of(iterate, estimator, system, terms)
+                subsets = [subset for subset, _, _ in survey.subsets(PRICE, MOST_COLLINEAR)]
+                return max(survey.survey.count - subset.misfit - subset.price for subset in subsets), None
+            if kind.endswith(" hold"):
+                record = replace(iterate.record, hold=kind.removesuffix(" hold"))
+                found: Candidate | None = replace(base, iterate=estimator.fit(iterate.but(record=record), None, ROUND))
+            else:
+                special = {"timing": self._timing, "offsets": self._offsets}.get(kind)
+                found = special(base) if special else self._memory(base, kind)
+        except KRLError:  # The fit has diverged, or the formula cannot hold the extension.
+            found = None
+        return (-np.inf, None) if found is None else (self._evidence(iterate, found.iterate), found)
+
+    def _evidence(self, old: Iterate, new: Iterate) -> float:
+        count = np.isfinite(old.record.y[self.estimator.ranges.samples()]).sum()
+        return float(2 * count * np.log(old.misfit / new.misfit) - PRICE * max(Layout(new).size - Layout(old).size, 1))
+
+    def resumed(self, base: Candidate, earlier: Model) -> Candidate | None:
+        """The residual of an earlier fit, fitted on from its weights. Its gates come to cover both logs."""
+        model = Model(
+            base.iterate.model.system,
+            earlier.structure,
+            earlier.hidden,
+            sees=earlier.sees,
+            terms=earlier.terms,
+            fading=earlier.fading,
+        )
+        fresh, weights = scaled(base.iterate, model).weights, {name: w.copy() for name, w in earlier.weights().items()}
+        weights |= {
+            name: join(weights[name], fresh[name])
+            for name, join in (("low", np.minimum), ("high", np.maximum))
+            if name in weights
+        }
+        for name, gate in model.residual.named_modules():
+            if isinstance(gate, Gate):
+                gate.cover(
+                    np.vstack([_outline(own[f"{name}.matrix"], own[f"{name}.offset"]) for own in (weights, fresh)])
+                )
+                weights |= {f"{name}.{key}": value.numpy() for key, value in gate.state_dict().items()}
+        start = base.iterate.moved_to(model, earlier.values).but(
+            weights=weights, prior=WeightPrior.of(groups_of(model), weights).holding(weights, RESUMED)
+        )
+        try:
+            return replace(base, iterate=self.estimator.fit(start, GROWTH * SHORTEST * self.estimator.timescale))
+        except KRLError:
+            return None
+
+    def _offsets(self, base: Candidate) -> Candidate:
+        """The formula calibrated afresh, with each sensor's zero at its mean. First order cannot go that far."""
+        record, estimator = base.iterate.record, self.estimator
+        terms = [term for term in self._library(base)[2] if on_sensor(term) and set(term.parts.values()) == {"1"}]
+        model = Model(with_sensor_terms(self.system, terms), "none")
+        model.values = {term.symbol: mean for term, mean in zip(terms, np.nanmean(record.y, axis=0), strict=True)}
+        centred = LocalPolynomials.of(replace(record, y=record.y - np.nanmean(record.y, axis=0)))
+        given = Iterate.of(Model(self.system, "none"), centred.record, base.iterate.step)
+        opening = replace(estimator, curves=centred).opening(given).moved_to(model).but(record=record)
+        return Candidate(estimator.by(True).fit(opening), (), tuple(terms))
+
+    def _timing(self, base: Candidate) -> Candidate | None:
+        old = base.iterate.model
+        start = scaled(base.iterate, Model(old.system, "timing", terms=old.terms))
+        return None if old.features else replace(base, iterate=self.estimator.by(True).fit(start))
+
+    def _memory(self, base: Candidate, kind: str) -> Candidate | None:
+        estimator, memories = (
+            self.estimator.by(True),
+            proposed(kind, self.system, base.iterate, self.estimator.timescale),
+        )
+        if not 0 < len(memories) <= MOST_MEMORIES:
+            return None
+        model, starts = self._model(base, memories), []
+        for i in range(len(next(iter(memories[0].tries.values())))):
+            values = {name: tries[i] for memory in memories for name, tries in memory.tries.items()}
+            try:
+                objective = estimator.local(base.iterate.moved_to(model, values))
+                starts.append(estimator.local(solved(objective, 4, TOLERANCE)[0]).iterate)
+            except KRLError:
+                continue
+        iterate = min(starts, key=lambda start: start.misfit, default=base.iterate)
+        if self._evidence(base.iterate, iterate) < -PRICE * (len(model.values) - len(base.iterate.model.values) - 0.5):
+            return None
+        iterate = estimator.fit(iterate, None, 2 * ROUND)
+        if not (needed := self._needed(iterate, memories)):
+            return None
+        if len(needed) < len(memories):
+            iterate = estimator.fit(iterate.moved_to(self._model(base, needed)), None, ROUND)
+        return replace(base, iterate=iterate, memories=(*base.memories, *needed))
+
+    def _model(self, base: Candidate, more: Sequence[Memory]) -> Model:
+        old, sensors = base.iterate.model, [term for term in base.terms if on_sensor(term)]
+        system = with_sensor_terms(with_memory(self.system, [*base.memories, *more]), sensors)
+        return Model(system, old.structure, old.hidden, sees=old.sees, terms=old.terms, fading=old.fading)
+
+    def _needed(self, iterate: Iterate, memories: Sequence[Memory]) -> list[Memory]:
+        """Backward elimination by Wald's test. A memory's other parameters are held, since without it they are free."""
+        objective = self.estimator.by(True).local(iterate)
+        layout, curvature, kept = objective.layout, objective.information(priors=True)[1], list(memories)
+        values = layout.vector(iterate) - np.where(np.isfinite(layout.lower), layout.lower, 0)
+        held = {name for memory in memories for name in list(memory.parameters)[1:]}
+        while kept:
+            free = [i for i in range(layout.size) if i >= layout.physical or layout.names[i] not in held]
+            variances = np.diag(Curvature.of(curvature[np.ix_(free, free)], 1e-14).inverse)
+            places = [layout.names.index(memory.symbol) for memory in kept]
+            evidence = [values[i] ** 2 / max(variances[free.index(i)], 1e-300) * (curvature[i, i] > 0) for i in places]
+            if min(evidence) > PRICE:
+                break
+            held.add(kept.pop(int(np.argmin(evidence))).symbol)
+        return kept
+
+    def _library(self, base: Candidate) -> tuple[System, Iterate, list[Term]]:
+        system = with_memory(self.system, base.memories)
+        near = base.iterate.moved_to(Model(system, "none"))
+        return system, near, library(near, acting_inputs(near, base.memories), self.estimator.filtering)
+
+    def terms(self, base: Candidate) -> Candidate | None:
+        """The terms are sought afresh, in the place of any that the base has."""
+        system, near, terms = self._library(base)
+        try:
+            written = TermSearch(system, terms, self.estimator).run(near)
+        except KRLError:
+            return None
+
+        if not written.terms or written.collinearity > MOST_COLLINEAR:
+            return None
+        iterate, values = written.iterate, written.iterate.to_model().values
+        formulas = residual_terms(written.terms, {name: values[name] for term in written.terms for name in term.shape})
+        system = with_sensor_terms(system, [term for term in written.terms if on_sensor(term)])
+        iterate = scaled(iterate, Model(system, iterate.model.structure, terms=formulas))
+        return Candidate(iterate, base.memories, written.terms)
+
+    def network(self, base: Candidate, structure: str, sees: tuple[str, ...] | None, seed: int) -> Candidate | None:
+        """A network beside what the base has, begun on short windows."""
+        old, estimator = base.iterate.model, self.estimator
+        try:
+            model = Model(old.system, structure, self.hidden, seed, sees=sees, terms=old.terms, fading=True)
+            near, first = base.iterate, GROWTH * SHORTEST * estimator.timescale
+            if (
+                near.misfit > POOR and not estimator.filtering
+            ):  # Its long runs, and so its states, are far from the data.
+                first /= GROWTH
+                near = estimator.stage(near.but(points=np.full(near.points.shape, np.nan)), first)
+            start = scaled(near, model).but(length=0.0)
+            if estimator.filtering:
+                return replace(base, iterate=levelled(estimator.fit(start)))
+            start = estimator.stage(start, first, 2 * ROUND)
+            return replace(base, iterate=levelled(estimator.fit(start, GROWTH * first, 3 * ROUND)))
+        except KRLError:
+            return None
+
+
+def _outline(matrix: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    """The ends of the axes of the clusters that a gate covers, shape (points, features)."""
+    size = matrix.shape[1]
+    ends = offset.reshape(ELLIPSOIDS, 1, size) + np.vstack([np.eye(size), -np.eye(size)])
+    return (ends @ np.linalg.pinv(matrix.reshape(ELLIPSOIDS, size, size)).mT).reshape(-1, size)

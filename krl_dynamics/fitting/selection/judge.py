@@ -1,0 +1,97 @@
+"""A candidate's evidence: its estimate by either method, cross-validated, and its free runs over the whole log."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from krl_dynamics.base.errors import FitError
+from krl_dynamics.fitting.selection.candidates import Candidate
+from krl_dynamics.fitting.selection.cross_validation import Fold, losses, refitted
+from krl_dynamics.fitting.shooting.estimator import GROWTH, ROUND, SHORTEST, Estimator
+from krl_dynamics.fitting.shooting.iterate import Iterate
+from krl_dynamics.residual.selection import typical_error
+
+WHITE = 0.85  # Errors are white if they are worth this share of as many independent ones.
+VETO = 1.15  # Free runs with this many times another model's error rule a model out, whatever else speaks for it.
+NEGLIGIBLE = 1e-5  # An error below this share of the spread is not worth a freer model.
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    """A candidate and its evidence."""
+
+    candidate: Candidate
+    refits: list[Iterate]  # Without each fold.
+    free_runs: np.ndarray  # (fold, channel) the held-out losses of free runs
+    innovations: np.ndarray  # Likewise by the likelihood.
+    whole: float  # The error of free runs over the whole log.
+    white: bool  # Whether the errors that it was fitted on are white.
+    likeliest: Iterate | None = None  # Its values by the likelihood, if those differ.
+
+    @property
+    def iterate(self) -> Iterate:
+        return self.candidate.iterate
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """Cross-validation on one estimator's samples. Under feedback, that estimator is the likelihood's."""
+
+    estimator: Estimator
+    folds: list[Fold]
+    everything: Fold  # The whole log, from a short warm-up.
+
+    @property
+    def feedback(self) -> bool:
+        return self.estimator.filtering
+
+    def losses(self, judged: Judged) -> np.ndarray:
+        """Those by which candidates are ranked. Under feedback a free run rewards having learned the controller."""
+        return judged.innovations if self.feedback else judged.free_runs
+
+    def __call__(self, candidate: Candidate, refits: list[Iterate] | None = None) -> Judged:
+        """The evidence for a candidate as it has been fitted."""
+        iterate = candidate.iterate
+        estimator = self.estimator.by(iterate.filtered)
+        iterate = iterate if iterate.filtered else iterate.but(noise=estimator.noise(iterate))
+        objective = estimator.local(iterate)
+        white = bool(objective.independent.sum() > WHITE * (objective.numbers.sum() - objective.free.sum()))
+        candidate = replace(candidate, iterate=iterate)
+        if not self.folds:
+            own = (iterate.sigma / iterate.record.spread)[None] ** 2
+            return Judged(candidate, [], own, own, iterate.misfit, white)
+        refits = refits or refitted(objective, [fold.blocks for fold in self.folds])
+        refits = [iterate.but(theta=refit.theta, weights=refit.weights) for refit in refits]
+        free_runs, innovations = (losses(self.folds, refits, likelihood) for likelihood in (False, True))
+        return Judged(candidate, refits, free_runs, innovations, self.whole(iterate), white)
+
+    def estimated(self, candidate: Candidate, judged: Judged | None = None) -> Judged:
+        """The candidate by the better of the two estimators. `judged` is its evidence as it stands, if that is known.
+
+        Without feedback both are consistent. The likelihood's estimate is the more precise if the model is right, so
+        it is taken if its innovations are white and its free runs hold up. Output error aims at free runs whatever the
+        model lacks, so otherwise the lower cross-validated error decides.
+        """
+        judged, iterate = judged or self(candidate), candidate.iterate
+        noisy = judged.iterate.noise is not None and judged.iterate.noise.process.any()
+        if (self.feedback and iterate.filtered) or not (noisy or iterate.filtered):
+            return judged
+        try:
+            if iterate.filtered:
+                fitted = self.estimator.fit(iterate, GROWTH**2 * SHORTEST * self.estimator.timescale)
+            else:
+                fitted = self.estimator.by(True).fit(judged.iterate, None, 2 * ROUND)
+            other = self(replace(candidate, iterate=fitted))
+        except FitError:
+            return judged
+        likeliest, plain = (judged, other) if iterate.filtered else (other, judged)
+        plain = replace(plain, likeliest=likeliest.iterate, innovations=likeliest.innovations)
+        if not self.feedback and not likeliest.iterate.noise.process.any():  # type: ignore[union-attr]
+            return replace(plain, likeliest=None)
+        allowed = VETO if likeliest.white and not plain.white else 1.0
+        level = typical_error(likeliest.free_runs) <= allowed * typical_error(plain.free_runs)
+        return likeliest if self.feedback or level else plain
+
+    def whole(self, iterate: Iterate) -> float:
+        """The error of predicting the whole log from its first samples, or as far ahead as it can be followed."""
+        return typical_error(losses([self.everything], [iterate], False)) + NEGLIGIBLE

@@ -1,0 +1,1 @@
+"""Estimating one model: the objective, its derivatives, initial guesses and horizon continuation."""

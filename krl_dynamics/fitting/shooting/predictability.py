@@ -1,0 +1,81 @@
+"""How finely a model must be stepped, and how far ahead it can be followed."""
+
+import numpy as np
+
+from krl_dynamics.fitting.data.windows import Windows
+from krl_dynamics.fitting.shooting.grid import Step
+from krl_dynamics.fitting.shooting.iterate import Iterate, Pass, Weighting
+
+SLIGHT = 0.15  # An error of integration this share of the fit's own adds 1% to that.
+STIFF_STEPS, MOST_STEPS = 16, 128  # Between samples: where implicit steps are tried, and where explicit ones end.
+SOUND = 0.8  # If a smaller share of the windows stays finite, stiffness may be the cause.
+MAX_AMPLIFICATION = 100.0  # Of a small change in the start; beyond it a window counts as unpredictable.
+
+
+def converged_step(
+    iterate: Iterate, windows: Windows, starts: np.ndarray, weighting: Weighting, tolerance: np.ndarray | None = None
+) -> tuple[Iterate, Pass]:
+    """Halve the step until that changes the simulation by much less than its error. A stiff model turns implicit.
+
+    Args:
+        tolerance: The change to allow in each of `Pass.seen` instead, where there are no measurements to err from.
+    """
+
+    def halved(iterate: Iterate, times: int) -> tuple[Iterate, Pass, bool]:
+        result = iterate.simulate(windows, starts, weighting)
+        for _ in range(times):
+            finer = iterate.but(step=iterate.step.halved())
+            other = finer.simulate(windows, starts, weighting)
+            if _agree(iterate, result, other, tolerance):
+                return iterate, result, True
+            iterate, result = finer, other
+        return iterate, result, False
+
+    step, record = iterate.step, iterate.record
+    steps = step.implicit or max(round(float(record.gaps.sum() / np.count_nonzero(record.gaps)) / step.dt), 1)
+    left = max(int(np.log2(MOST_STEPS / steps)), 0)
+    first = left if step.implicit else min(max(int(np.log2(STIFF_STEPS / steps)), 1), left)
+    iterate, result, converged = halved(iterate, first)
+    sound = np.isfinite(result.squares).all(axis=1).mean()
+    if step.implicit or (converged and sound > SOUND):
+        return iterate, result
+    if iterate.model.compilable and not step.events:
+        implicit, other, agreed = halved(iterate.but(step=Step(step.dt, 1)), 3)
+        if agreed and (not converged or np.isfinite(other.squares).all(axis=1).mean() > sound):
+            return implicit, other
+    return (iterate, result) if converged else halved(iterate, left - first)[:2]
+
+
+@np.errstate(all="ignore")
+def _agree(iterate: Iterate, coarse: Pass, fine: Pass, tolerance: np.ndarray | None) -> bool:
+    sound, sound_finer = (np.isfinite(item.squares).all(axis=1) for item in (coarse, fine))
+    rows, spread = np.repeat(sound & sound_finer, coarse.windows.sizes), iterate.record.spread
+    if not rows.any() or sound.sum() < sound_finer.sum():
+        return False
+    if tolerance is not None:
+        return bool((np.mean((coarse.seen - fine.seen)[rows] ** 2, axis=0) <= tolerance**2).all())
+    change, error = (np.mean(errors[rows] ** 2, axis=0) for errors in (coarse.errors - fine.errors, fine.errors))
+    return not (change > SLIGHT**2 * np.minimum(error, spread**2) + (1e-6 * spread) ** 2).any()
+
+
+@np.errstate(over="ignore", invalid="ignore")  # A run that blows up counts as having come apart.
+def predictable(iterate: Iterate, ranges: Windows, length: float) -> float:
+    """The time [s] for which small changes stay small in most windows; infinite if that is beyond `length`."""
+    t, samples = iterate.record.t, ranges.samples()
+    known = samples[np.isfinite(iterate.points[samples]).all(axis=1)]
+    first = known[np.linspace(0, len(known), 8, endpoint=False).astype(int)]
+    ends = ranges.last[np.searchsorted(ranges.first, first, side="right") - 1]
+    reach = [a + np.searchsorted(t[a:b], t[a] + length) for a, b in zip(first, ends, strict=True)]
+    windows, starts = Windows(first, np.maximum(reach, first + 1)), iterate.points[first]
+    own = [i for i in range(iterate.states) if i not in iterate.model.equations.rest]
+    spread = np.zeros(iterate.states)
+    spread[own] = iterate.points[known][:, own].std(axis=0)
+    nudge = np.random.default_rng(0).choice([-1e-5, 1e-5], starts.shape)
+    plain, nudged = (iterate.simulate(windows, x).seen[:, -iterate.states :] for x in (starts, starts + nudge * spread))
+    apart = ~((np.abs(nudged - plain) / np.where(spread > 0, spread, np.inf)).max(axis=1) < 1e-5 * MAX_AMPLIFICATION)
+    times = []
+    for sample, part in zip(first, np.split(apart, windows.offsets[1:-1]), strict=True):
+        # Chatter across a jump in the force parts the runs for a moment only.
+        lasting = min(len(part) - int(np.argmin(part[::-1])), len(part) - 1) if part[-1] else None
+        times.append(np.inf if lasting is None else t[sample + lasting] - t[sample])
+    return float(np.sort(times)[len(times) // 4])

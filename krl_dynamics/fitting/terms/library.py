@@ -1,0 +1,193 @@
+"""The terms that formulas of motion most often lack."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import combinations, combinations_with_replacement, pairwise
+
+import numpy as np
+import sympy
+
+from krl_dynamics.base.formula import renamed, symbol
+from krl_dynamics.base.parameter import Parameter
+from krl_dynamics.base.terms import COMMON, RARE, UNUSUAL, Term, fresh
+from krl_dynamics.dynamics.residuals.function import arguments_seen
+from krl_dynamics.dynamics.residuals.network import motion_names
+from krl_dynamics.fitting.shooting.iterate import Iterate
+from krl_dynamics.fitting.terms.functions import function_terms
+from krl_dynamics.physics.system import System
+
+SENSOR = (
+    "sensor of "  # Begins the place of a term that is added to a reading. With its space, it is no variable's name.
+)
+MAX_TERMS = 150  # A large system keeps the most common ones.
+ORDINALS = {1: "first", 2: "second", 3: "third"}
+
+
+def library(iterate: Iterate, inputs: Mapping[str, str], feedback: bool) -> list[Term]:
+    """Candidates that suit a system and the motion that has been fitted. Their names are new to the system.
+
+    Args:
+        inputs: For each input that varies, the formula by which it acts, which may delay it.
+        feedback: Whether the inputs are computed from the readings, and so would seem to explain them.
+    """
+    system, samples = iterate.model.system, iterate.typical_samples()
+    names = motion_names(system)
+    motion = iterate.evaluate(
+        [iterate.model.equations.signal(name) for name in names], samples, iterate.states_at(samples)
+    )
+    values = dict(zip(names, motion.T, strict=True)) | dict(zip(system.parameters, iterate.theta[0], strict=True))
+    terms = list((_forces if system.mechanical else _rates)(system, values, list(inputs)))
+    terms = [replace(term, parts={key: written_in(text, inputs) for key, text in term.parts.items()}) for term in terms]
+    reserved, x = taken_names(system), iterate.states_at(samples)
+    for name in reversed(system.learned):  # These come first, since the user has said that the gap is there.
+        seen = arguments_seen(iterate.model.equations, name, lambda nodes: iterate.evaluate(nodes, samples, x))
+        terms[:0] = function_terms(system, name, seen, reserved)
+    terms += _sensors(system, iterate.record.channels, [] if feedback else list(inputs))
+    kept = set(sorted(terms, key=lambda term: term.rarity)[:MAX_TERMS])
+    taken = taken_names(system) | {name for term in terms for name in term.shape}
+    return [replace(term, symbol=fresh(term.symbol, taken)) for term in terms if term in kept]
+
+
+def written_in(text: str, formulas: Mapping[str, str]) -> str:
+    """A formula with some of its names replaced by formulas that need no brackets."""
+    text = renamed(text, formulas)
+    for formula in formulas.values():
+        text = text.replace(f"`{formula}`", formula)
+    return text
+
+
+def taken_names(system: System) -> set[str]:
+    """The names that a new parameter cannot have."""
+    arguments = (name for function in system.functions.values() for name in function.arguments)
+    return {*system.names, *system.functions, *system.indices.sizes, *system.indices.ranges, *arguments}
+
+
+def _sensors(system: System, channels: tuple[str, ...], inputs: list[str]) -> Iterator[Term]:
+    for name in channels:
+        place = SENSOR + name
+        yield Term(f"offset of the sensor of {name}", f"{name}_offset", {place: "1"}, UNUSUAL)
+        yield Term(f"gain error of the sensor of {name}", f"{name}_gain", {place: name}, UNUSUAL)
+        for other in (*channels, *inputs) if len(channels) <= 4 else ():
+            if other != name and other not in system.angles:
+                yield Term(
+                    f"cross-talk from {other} to the sensor of {name}", f"{name}_from_{other}", {place: other}, RARE
+                )
+
+
+def _forces(system: System, values: Mapping[str, np.ndarray], inputs: list[str]) -> Iterator[Term]:
+    several, taken = len(system.coordinates) > 1, taken_names(system)
+    for q in system.coordinates:
+        for term in _on_one(system, q, values, inputs, fresh(f"v_dry_{q}" if several else "v_dry", taken)):
+            yield replace(term, name=f"{term.name} on {q}", symbol=f"{term.symbol}_{q}") if several else term
+    for a, b in _pairs(system.coordinates):
+        slip, apart, both = f"({b}_dot - {a}_dot)", f"({b} - {a})", f"between {a} and {b}"
+        yield Term(f"viscous friction {both}", f"c_{a}_{b}", {a: slip, b: f"-{slip}"}, resists=True)
+        yield Term(f"dry friction {both}", f"c_dry_{a}_{b}", {a: f"sign{slip}", b: f"-sign{slip}"}, resists=True)
+        drag = f"{slip}*abs{slip}"
+        yield Term(f"quadratic drag {both}", f"c_drag_{a}_{b}", {a: drag, b: f"-{drag}"}, UNUSUAL)
+        if a in system.angles and b in system.angles:
+            parts = {a: f"sin{apart}", b: f"-sin{apart}"}
+            yield Term(f"coupling {both}", f"k_{a}_{b}", parts, COMMON, f"(1 - cos{apart})")
+        elif a not in system.angles and b not in system.angles:
+            yield Term(f"spring {both}", f"k_{a}_{b}", {a: apart, b: f"-{apart}"}, COMMON, f"{apart}**2/2")
+            parts = {a: f"{apart}**3", b: f"-{apart}**3"}
+            yield Term(f"cubic spring {both}", f"k_cubic_{a}_{b}", parts, UNUSUAL, f"{apart}**4/4")
+        for q, other in ((a, b), (b, a)):
+            pull = f"sin({other})" if other in system.angles else other
+            yield Term(f"pull of {other} on {q}", f"k_{q}_from_{other}", {q: pull}, RARE)
+            yield Term(f"drag of {other} on {q}", f"c_{q}_from_{other}", {q: f"{other}_dot"}, RARE)
+
+
+def _on_one(system: System, q: str, values: Mapping[str, np.ndarray], inputs: list[str], width: str) -> Iterator[Term]:
+    v, rest = f"{q}_dot", _rest(system, q)
+    bare = f"{q} - {rest}" if rest else q
+    x = f"({bare})" if rest else q
+    yield Term("viscous friction", "c_viscous", {q: f"-{v}"}, resists=True)
+    if (speed := float(np.sqrt(np.nanmean(values[v] ** 2)))) > 0 and not _has_dry_friction(system, q):
+        yield Term("dry friction", "c_dry", {q: f"-sign({v})"}, resists=True, family=(q, "dry"))
+        start, low, high = (float(f"{share * speed:.2g}") for share in (0.05, 0.01, 0.4))
+        shape = {width: Parameter(start, low, high)}
+        yield Term(
+            "dry friction", "c_coulomb", {q: f"-tanh({v}/{width})"}, RARE, shape=shape, resists=True, family=(q, "dry")
+        )
+    yield Term("quadratic drag", "c_drag", {q: f"-{v}*abs({v})"}, resists=True)
+    yield Term("cubic drag", "c_cubic", {q: f"-{v}**3"}, RARE)
+    yield Term("constant bias", "bias", {q: "1"})
+    yield Term("asymmetry of friction", "c_asymmetry", {q: f"-abs({v})"}, RARE)
+    yield Term("centrifugal force", "a_spin", {q: f"{v}**2"}, RARE)
+    if q in system.angles:
+        for n, ordinal in ORDINALS.items():
+            angle, over, rarity = f"{n}*{x}" if n > 1 else bare, f"/{n}" * (n > 1), RARE if n == 3 else UNUSUAL
+            name = f"{ordinal} harmonic"
+            yield Term(f"{name} (sine)", f"k_sin{n}", {q: f"-sin({angle})"}, rarity, f"(1 - cos({angle})){over}")
+            yield Term(f"{name} (cosine)", f"k_cos{n}", {q: f"-cos({angle})"}, rarity, f"sin({angle}){over}")
+        turned = np.angle(np.exp(1j * (values[q] - (values[rest] if rest else 0))))
+        if np.nanmax(np.abs(turned)) < 0.9 * math.pi:  # A spring on an angle makes sense only if it never goes round.
+            yield Term("torsion spring", "k_spring", {q: f"-wrap({bare})"}, RARE, f"wrap({bare})**2/2")
+        yield Term("friction that depends on position", "c_position", {q: f"-cos({bare})*{v}"}, RARE)
+    else:
+        powers = {1: ("linear", COMMON), 2: ("quadratic", UNUSUAL), 3: ("cubic", COMMON), 5: ("quintic", RARE)}
+        for n, (word, rarity) in powers.items():
+            power = x + f"**{n}" * (n > 1)
+            yield Term(f"{word} stiffness", f"k_{word}", {q: f"-{power}"}, rarity, f"{x}**{n + 1}/{n + 1}")
+        yield Term("one-sided stiffness", "k_oneway", {q: f"-max({bare}, 0)"}, RARE, f"max({bare}, 0)**2/2")
+        yield Term("friction that depends on position", "c_position", {q: f"-{x}**2*{v}"}, UNUSUAL)
+    for u in inputs:
+        yield Term(f"gain of {u}", f"b_{u}", {q: u})
+        yield Term(f"square of {u}", f"b_{u}2", {q: f"{u}**2"}, RARE)
+        yield Term(f"cube of {u}", f"b_{u}3", {q: f"{u}**3"}, UNUSUAL)
+        yield Term(f"dead zone of {u}", f"b_{u}_dead", {q: f"-sign({u})"}, RARE)
+        place = f"cos({bare})" if q in system.angles else x
+        yield Term(f"gain of {u} that depends on position", f"b_{u}_position", {q: f"{u}*{place}"}, RARE)
+
+
+def _rates(system: System, values: Mapping[str, np.ndarray], inputs: list[str]) -> Iterator[Term]:
+    own_states = system.state[: system.essential] or system.state
+    plain = [name for name in own_states if name not in system.angles]
+    for x in own_states:
+        shapes = [("constant bias", "1", "", COMMON)]
+        for name in (*plain, *inputs):
+            own = COMMON if name == x else UNUSUAL
+            shapes += [
+                (f"term in {name}", name, name, own),
+                (f"cube of {name}", f"{name}**3", f"{name}3", own + UNUSUAL),
+            ]
+            if name in plain and np.nanmin(values[name]) >= 0:
+                shapes.append((f"root of {name}", f"sqrt({name})", f"root_{name}", own + UNUSUAL))
+            elif name == x:
+                shapes.append(("dry friction", f"-sign({x})", "dry", UNUSUAL))
+                shapes.append(("quadratic drag", f"-{x}*abs({x})", "drag", UNUSUAL))
+        for a, b in combinations_with_replacement([*plain, *inputs] if len(plain) <= 6 else [x] * (x in plain), 2):
+            if a == b:
+                shapes.append((f"square of {a}", f"{a}**2", f"{a}2", COMMON if a == x else RARE))
+            else:
+                shapes.append((f"product of {a} and {b}", f"{a}*{b}", f"{a}_{b}", UNUSUAL if x in (a, b) else RARE))
+        for angle in system.angles:
+            for n in (1, 2):
+                for function in ("sin", "cos"):
+                    text = f"{function}({f'{n}*' * (n > 1)}{angle})"
+                    shapes.append((f"{ORDINALS[n]} harmonic of {angle}", text, f"{function}{n}_{angle}", n * UNUSUAL))
+        for name, text, tag, rarity in shapes:
+            yield Term(f"{name} in the rate of {x}", f"a_{x}_{tag}" if tag else f"bias_{x}", {x: text}, rarity)
+
+
+def _pairs(coordinates: tuple[str, ...]) -> list[tuple[str, str]]:
+    """Every pair of a few coordinates; in a long chain, only neighbours."""
+    return list(combinations(coordinates, 2) if len(coordinates) <= 4 else pairwise(coordinates))
+
+
+def _rest(system: System, q: str) -> str:
+    """The parameter from which the formula measures a coordinate, as in `q - q0`; empty if there is none."""
+    for item in () if system.generator is None else sympy.preorder_traversal(system.generator):
+        if item.is_Add and len(item.args) == 2 and item.args[0] == symbol(q):
+            negated = item.args[1].args
+            if item.args[1].is_Mul and len(negated) == 2 and negated[0] == -1 and str(negated[1]) in system.parameters:
+                return str(negated[1])
+    return ""
+
+
+def _has_dry_friction(system: System, q: str) -> bool:
+    """Whether the force on a coordinate already steps with its velocity, however sharply."""
+    calls = system.forces[q].atoms(sympy.Function) if q in system.forces else ()
+    return any(call.func.__name__ in ("sign", "tanh") and call.has(symbol(f"{q}_dot")) for call in calls)

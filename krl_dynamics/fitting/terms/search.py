@@ -1,0 +1,129 @@
+"""Finding the few terms that a formula lacks: first order ranks the subsets, and full fits decide among the best."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from krl_dynamics.base.errors import FitError
+from krl_dynamics.base.terms import Term
+from krl_dynamics.fitting.selection.cross_validation import folds_of, jackknife, refitted
+from krl_dynamics.fitting.shooting.estimator import GROWTH, ROUND, SHORTEST, Estimator
+from krl_dynamics.fitting.shooting.iterate import Iterate
+from krl_dynamics.fitting.shooting.unknowns import Layout
+from krl_dynamics.fitting.terms.survey import TermSurvey, coefficients_of, surcharge, with_terms
+from krl_dynamics.physics.system import System
+from krl_dynamics.residual.subsets import PRICE
+
+RIVALS = 2  # Subsets that are fitted in full at each step, beside larger ones that explain much more.
+MOST_COLLINEAR = 30.0
+STEADY = 2.0  # How many jackknife errors a coefficient must be from zero.
+
+
+@dataclass(frozen=True, eq=False)
+class Written:
+    """A formula with some terms, fitted."""
+
+    terms: tuple[Term, ...]
+    iterate: Iterate
+    collinearity: float = 0.0
+
+    @property
+    def coefficients(self) -> dict[str, float]:
+        return coefficients_of(self.iterate, self.terms)
+
+    def score(self, count: float) -> float:
+        """Minus twice the log of its chance, given `count` independent errors."""
+        fit = 2 * count * float(np.mean(np.log(self.iterate.sigma + 1e-7 * self.iterate.record.spread)))
+        prices = sum(PRICE + term.rarity for term in self.terms)
+        return fit + prices + surcharge(self.terms, list(self.coefficients.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class TermSearch:
+    """The choice is made again on each length of window, and on the longest until it stands."""
+
+    system: System
+    candidates: Sequence[Term]
+    estimator: Estimator
+    progress: Callable[[str], None] = lambda text: None
+
+    def run(self, near: Iterate) -> Written:
+        """The best formula, from an iterate that gives first values for the parameters and the states."""
+        estimator = self.estimator
+        length = min(GROWTH * SHORTEST * estimator.timescale, estimator.longest)
+        best = self.fitted((), near, {}, length)
+        while not estimator.filtering and (longer := estimator.next_length(best.iterate, length)):
+            self.progress(f"Trying terms on free runs of {length:.3g} s")
+            best = self.improved(best)
+            try:
+                best = self.fitted(best.terms, best.iterate, best.coefficients, length := longer, best.collinearity)
+            except FitError:
+                break
+        for _ in range(4):
+            if best is (best := self.improved(best)):
+                break
+        return best
+
+    def fitted(
+        self,
+        terms: Sequence[Term],
+        near: Iterate,
+        values: Mapping[str, float],
+        length: float,
+        collinearity: float = 0.0,
+    ) -> Written:
+        """The formula with these terms, fitted from another iterate's values and the given coefficients."""
+        iterate, estimator = with_terms(near, self.system, terms, values), self.estimator
+        iterate = (
+            estimator.fit(iterate, None, ROUND) if estimator.filtering else estimator.stage(iterate, length, 15, 5e-4)
+        )
+        return Written(tuple(terms), iterate, collinearity)
+
+    def improved(self, present: Written) -> Written:
+        """The present formula, or a better one on windows of the same length."""
+        iterate = present.iterate
+        found = TermSurvey.of(iterate, self.estimator, self.system, self.candidates)
+        promise = found.survey.promise
+        ranked = sorted(found.subsets(PRICE, MOST_COLLINEAR), key=lambda item: promise(item[0]))
+        near = [item for item in ranked[:RIVALS] if promise(item[0]) < promise(ranked[0][0]) + PRICE / 2]
+        # The present errors may be few and smooth only because a term is missing, so the best of each size is tried
+        # if it explains most of them, even where so few errors could not justify it.
+        for size in range(len(ranked[0][0].chosen) + 1, len(ranked[0][0].chosen) + 3) if ranked else ():
+            larger = [item for item in ranked if len(item[0].chosen) == size][:1]
+            near += [item for item in larger if item[0].misfit < 0.7 * min(other[0].misfit for other in near)]
+        rivals, bare = [present], with_terms(iterate, self.system, (), {})
+        for subset, step, _ in near:
+            terms, layout = [self.candidates[i] for i in subset.chosen], Layout(bare)
+            if set(terms) != set(present.terms):
+                values = {term.symbol: float(value) for term, value in zip(terms, step[layout.size :], strict=True)}
+                start = layout.assign(
+                    bare, np.clip(layout.vector(bare) + step[: layout.size], layout.lower, layout.upper)
+                )
+                try:
+                    collinearity = found.collinearity(subset.chosen, step[layout.size :])
+                    rivals.append(self.fitted(terms, start, values, iterate.length, collinearity))
+                except FitError:
+                    continue
+        if len(rivals) == 1:
+            return present
+        objective = self.estimator.local(min(rivals, key=lambda rival: rival.iterate.misfit).iterate)
+        count = max(float(objective.independent.sum()) - objective.layout.size - 2, 0)
+        return min(rivals, key=lambda rival: rival.score(count))
+
+    def pruned(self, present: Written) -> Written:
+        """Without the terms that one part of the record asks for and the others deny, as after a disturbance."""
+        folds = folds_of(present.iterate, self.estimator.ranges) if present.terms else []
+        if not folds:
+            return present
+        others = refitted(self.estimator.local(present.iterate), folds)
+        errors = jackknife(np.array([list(coefficients_of(other, present.terms).values()) for other in others])) ** 0.5
+        sureness = np.abs(list(present.coefficients.values())) / (errors + 1e-300)
+        if sureness.min() > STEADY:
+            return present
+        rest = [term for i, term in enumerate(present.terms) if i != sureness.argmin()]
+        try:
+            length, collinearity = present.iterate.length, present.collinearity * bool(rest)
+            return self.pruned(self.fitted(rest, present.iterate, present.coefficients, length, collinearity))
+        except FitError:
+            return present

@@ -1,0 +1,1 @@
+"""Standard errors, identifiability and prediction intervals."""

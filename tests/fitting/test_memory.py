@@ -1,0 +1,81 @@
+"""Rigs with a dead time, a lag, a hidden state or hysteresis that their formula lacks. SciPy makes the logs."""
+
+import numpy as np
+import pytest
+
+import krl_dynamics as krl
+from experiments.datasets import memory_rigs
+from tests.fitting.rigs import rms
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+@pytest.fixture(scope="module")
+def lagging():
+    rig = memory_rigs.FAMILIES["sensor lag"]
+    return rig, krl.fit(rig.system, rig.record(0, 500), baseline=False)
+
+
+@pytest.mark.parametrize(
+    ("family", "symbol", "value", "times_the_noise"),
+    [
+        ("dead time", "u_delay", 0.17, 1.5),
+        ("hysteresis", "q_hysteresis_force", 0.6, 3),
+        ("hidden mass", "T_hidden_time", 8, 1.5),
+    ],
+)
+def test_a_missing_memory_is_found_and_predicts_a_new_log(family, symbol, value, times_the_noise):
+    rig = memory_rigs.FAMILIES[family]
+    result, new = krl.fit(rig.system, rig.record(0, 600), baseline=False), rig.record(1, 400)
+    (name,) = rig.seen
+    assert rms(krl.predict(result, new)[name] - new[name]) < times_the_noise * rig.noise
+    assert result.parameters[symbol].value == pytest.approx(value, rel=0.15)
+    assert any(result.added[symbol] in note for note in result.notes)
+
+
+def test_a_lag_is_sized_and_the_formula_keeps_its_true_parameters(lagging):
+    rig, result = lagging
+    assert result.model.values == pytest.approx({**rig.truth, "q_lag": 0.25}, rel=0.05)
+    assert result.model.system.state == ("q", "p", "q_lagged") and result.physics.system.state == ("q", "p")
+    assert result.scores["hybrid"]["q"] < 1.5 * rig.noise < result.scores["formula"]["q"]
+    assert min(result.candidates, key=result.candidates.get) == result.choice
+
+
+def test_a_model_with_a_lag_is_saved_and_rolled_out_from_its_own_states(lagging, tmp_path):
+    rig, result = lagging
+    krl.save(result.model, tmp_path / "rig.krl")
+    new = rig.record(1, 200)
+    path = krl.rollout(krl.load(tmp_path / "rig.krl"), [0, 0], new.t, {"u": new["u"]})
+    assert rms(path["q_reading"].numpy() - new["q"]) < 1.5 * rig.noise
+
+
+def test_explain_names_a_lag_whether_or_not_the_fit_looked_for_one(lagging):
+    rig, result = lagging
+    for fitted in (result, krl.fit(rig.system, result.runs, "none")):
+        explanation = krl.explain(fitted)
+        assert explanation.verdict.startswith("The formula lacks: lag of the sensor of q.")
+        assert explanation.system.to_dict()["sensors"] == {"q": "q_lagged"} and "y_{q}" in explanation.to_latex()
+
+
+def test_a_dead_time_in_the_formula_is_fitted_between_samples():
+    rig = memory_rigs.FAMILIES["dead time"]
+    system = rig.system.replace(
+        forces={"q": "b*delay(u, d) - c*q_dot"}, parameters={**rig.system.parameters, "d": {"value": 0.03, "min": 0}}
+    )
+    delay = krl.fit(system, rig.record(0, 400), "none").parameters["d"]
+    assert abs(delay.value - 0.17) < 3 * delay.stderr < 0.025  # Half the time between samples.
+
+
+def test_a_sensors_offset_is_added_to_its_reading():
+    t = np.arange(300) * 0.05
+    q = 5 + np.exp(-0.1 * t) * np.cos(3 * t) + np.random.default_rng(0).normal(0, 0.01, 300)
+    system = krl.System(
+        coordinates=["q"],
+        momenta=["p"],
+        hamiltonian="p^2/2 + k*q^2/2",
+        forces={"q": "-c*q_dot"},
+        parameters={"k": 7, "c": 0.1},
+    )
+    result = krl.fit(system, run := krl.Run(t, {"q": q}), baseline=False)
+    assert result.model.values["k"] == pytest.approx(9.01, rel=0.01)
+    assert rms(krl.predict(result, run)["q"] - q) < 0.012
