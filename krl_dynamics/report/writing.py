@@ -38,9 +38,9 @@ def write_report(result: Any, path: str | os.PathLike[str], /, *data: Any, **opt
         signature(build).bind(result, *data, **options)
     except TypeError as error:
         raise KRLError(f"For the report of a {type(result).__name__}: {error}. See help(krl.write_report).") from None
-    check_outputs([path], force=True)
-    write_file(path, build(result, *data, **options).html())
-    return Path(path).expanduser()
+    check_outputs([target := Path(path).expanduser()], force=True)
+    write_file(target, build(result, *data, **options).html())
+    return target
 
 
 def _linear_page(model: Any, x: Any, u: Any = None, outputs: Any = None) -> Page:
