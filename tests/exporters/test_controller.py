@@ -46,11 +46,19 @@ def closed_loop(exported, plant, task):
 
 
 @pytest.fixture(scope="module")
-def balancer(scrambled):
+def hybrid(scrambled):
     return krl.LQR(scrambled("cartpole", "dissipative", (3,), size=0.05), BALANCE)
 
 
-def test_it_balances_a_cart_pole_from_angle_and_position_and_matches_step(balancer, tmp_path):
+def test_a_residual_and_its_slopes_are_exported(hybrid, tmp_path):
+    readings, inputs = closed_loop(InC(hybrid, tmp_path), hybrid.model, BALANCE)
+    hybrid.reset()
+    # C has exact slopes. Python's central differences are good to about 1e-10, and gains of hundreds magnify that.
+    np.testing.assert_allclose(inputs, [hybrid.step(reading) for reading in readings], rtol=0, atol=1e-8)
+
+
+def test_it_balances_a_cart_pole_from_angle_and_position_and_matches_step(tmp_path):
+    balancer = krl.LQR(krl.Model("cartpole"), BALANCE)
     exported = InC(balancer, tmp_path)
     readings, inputs = closed_loop(exported, balancer.model, BALANCE)
     assert np.abs(readings[-100:]).max() < 0.05
@@ -72,8 +80,8 @@ def test_single_precision_balances_a_plant_that_differs_from_its_model(tmp_path,
 
 
 @pytest.mark.skipif(shutil.which("arm-none-eabi-gcc") is None, reason="there is no compiler for Arm")
-def test_it_compiles_for_a_cortex_m4_with_no_doubles_and_no_allocation(balancer, tmp_path):
-    krl.export(balancer, tmp_path / "loop.c", precision="single")
+def test_it_compiles_for_a_cortex_m4_with_no_doubles_and_no_allocation(hybrid, tmp_path):
+    krl.export(hybrid, tmp_path / "loop.c", precision="single")
     processor = ["-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"]
     subprocess.run(["arm-none-eabi-gcc", *processor, *STRICT, "-c", "loop.c"], cwd=tmp_path, check=True)
     needed = subprocess.run(["arm-none-eabi-nm", "-uj", "loop.o"], cwd=tmp_path, capture_output=True, text=True).stdout
