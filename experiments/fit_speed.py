@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from scipy.signal import savgol_filter
 from torchdiffeq import odeint
 
 import krl_dynamics as krl
-from experiments import markdown
+from experiments import casadi_fit, markdown
 from experiments.datasets import rigs, trajectories
 from experiments.encoder_picture import FRICTIONLESS
 from experiments.registry import Row
@@ -28,14 +29,18 @@ TIMED = True
 
 WINDOW, LEARNING_RATE, GOOD_GUESS = 250, 0.01, 37.0
 GOAL, CAP = 0.0038, 90.0  # The usual recipe stops at this training RMSE [rad], or after this long [s].
-WANTED_RMSE, WANTED_RATIO = 0.012, 30
+WANTED_RMSE, WANTED_RATIO = 0.012, 60
+ANGLES = 5_000
 
 
 def jobs(quick: bool) -> list[Row]:
-    return [{"race": "encoder pendulum"}, *({"samples": n} for n in ([1_000] if quick else [10**4, 10**5, 10**6]))]
+    sizes = [{"samples": n} for n in ([1_000] if quick else [10**4, 10**5, 10**6])]
+    return [{"race": "encoder pendulum"}, {"peer": "CasADi"}, *sizes]
 
 
 def run(job: Row, quick: bool) -> Row:
+    if "peer" in job:
+        return _formula_only(1_000 if quick else ANGLES)
     work = partial(_race, quick) if "race" in job else partial(_scaling, job["samples"])
     if quick:
         return work()
@@ -105,6 +110,26 @@ def _usual_recipe(runs: list[krl.Run], stiffness: float, cap: float) -> tuple[kr
     return fitted, {"seconds": seconds, "steps": steps, "train": error}
 
 
+def _formula_only(samples: int) -> Row:
+    """The least of three times for each, on a damped pendulum whose formula is complete."""
+    system = krl.System(
+        coordinates=["q"],
+        momenta=["p"],
+        hamiltonian="p**2/2 + k*(1 - cos(q))",
+        forces={"q": "-c*q_dot"},
+        parameters={"k": 12.0, "c": 0.05},
+    )
+    t, truth = 0.01 * np.arange(samples), krl.Model(system.with_values({"k": 14.0, "c": 0.1}))
+    angle = krl.rollout(truth, [2.0, 0.0], t)["q"].numpy() + np.random.default_rng(0).normal(0, 0.01, samples)
+    fitters = {
+        "ours": lambda: krl.fit(system, krl.Run(t, {"q": angle}), "none", baseline=False).model.values["k"],
+        "casadi": lambda: casadi_fit.calibrated(t, angle, (12.0, 0.05), WINDOW)[0],
+    }
+    return {
+        name: {"k": fit(), "seconds": min(timeit.repeat(fit, number=1, repeat=3))} for name, fit in fitters.items()
+    }
+
+
 def _scaling(samples: int) -> Row:
     generator, system = np.random.default_rng(0), rigs.spring({}).system
     truth = krl.Model(system.replace(forces={"q": "b*u - c*q_dot - 0.3*tanh(5*q_dot)"}))
@@ -126,7 +151,8 @@ def _peak_memory() -> int | None:
 
 
 def render(rows: list[Row]) -> str:
-    race, *sizes = rows
+    race, plain, *sizes = rows
+    ours, peer = plain["ours"], plain["casadi"]
     recipe = race["recipe"]
     lines = [
         ["`krl.fit`, cold: with nothing compiled", race["cold"], recipe["seconds"] / race["cold"], race["rmse"]],
@@ -147,6 +173,11 @@ speed when warm, at a test RMSE of at most {WANTED_RMSE} rad.
 The usual recipe is torchdiffeq's `rk4` on windows of {WINDOW} samples, and Adam at a rate of {LEARNING_RATE}, from the
 good guess k = {GOOD_GUESS:g}. It runs to a training RMSE of {GOAL} rad or for {CAP:g} s. It {ending}:
 {recipe["train"]:.2g} rad after {recipe["steps"]} steps.
+
+**The formula alone**, on {ANGLES:,} angles of a damped pendulum with k = 14. A warm `krl.fit` with `residual="none"`,
+which also screens, cross-validates and gives standard errors, takes {ours["seconds"]:.2g} s and finds {ours["k"]:.5g}.
+Multiple shooting in CasADi with SciPy's Levenberg–Marquardt takes {peer["seconds"]:.2g} s and finds {peer["k"]:.5g}.
+So ours is {peer["seconds"] / ours["seconds"]:.2g} times as fast, against a target of 2.
 
 **Longer logs.** A simulated spring under random steps of force, whose formula lacks dry friction, with a noise of
 0.01. Each is a warm fit with `residual="force", hold="zero", starts=1, baseline=False` in a process of its own, whose

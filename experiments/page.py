@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from experiments.registry import EXPERIMENTS, experiment
+from krl_dynamics import __version__
 
 _HEAD = """\
 # Results
@@ -23,5 +24,6 @@ def results_page(root: Path) -> str:
             seconds = summary["cpu_seconds"]
             cost = f"{seconds:.0f} CPU-seconds" if seconds < 120 else f"{seconds / 60:.0f} CPU-minutes"
             source = f"`{summary['command']}` took {cost} on {'; '.join(summary['hardware'])}."
-            sections.append(f"## {module.TITLE}\n\n{module.render(summary['rows']).strip()}\n\n{source}\n")
+            older = f"**Measured with release {summary['release']}, and not since.**\n\n" * (summary["release"] != __version__)
+            sections.append(f"## {module.TITLE}\n\n{older}{module.render(summary['rows']).strip()}\n\n{source}\n")
     return "\n".join(sections)

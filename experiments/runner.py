@@ -15,7 +15,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from experiments.registry import Row, experiment
-from krl_dynamics import KRLError
+from krl_dynamics import KRLError, __version__
 from krl_dynamics.base.files import json_text, write_file, write_files
 from krl_dynamics.report.plots import png
 
@@ -56,6 +56,7 @@ def run_experiment(
     figures = module.figures(rows) if hasattr(module, "figures") else {}
     summary = {
         "command": f"python -m experiments {name}" + " --quick" * quick,
+        "release": __version__,
         "hardware": sorted({record["hardware"] for record in records}),
         "cpu_seconds": round(sum(record["cpu_seconds"] for record in records), 1),
     }

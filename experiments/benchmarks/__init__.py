@@ -38,8 +38,8 @@ def run(job: Row, quick: bool) -> Row:
 def _ours(case: Case, benchmark: Benchmark, seed: int, shortcuts: Row) -> Row:
     start = time.process_time()
     fit = krl.fit(case.system, benchmark.train, seed=seed, baseline=False, **shortcuts)
-    row = {"seconds": time.process_time() - start, "structure": fit.structure, "sees": fit.model.features}
-    row |= {"hold": fit.hold, "parameters": fit.model.values}
+    row = {"seconds": time.process_time() - start, "choice": fit.choice}
+    row |= {"parameters": fit.model.values}
     models = {"formula": fit.physics, "hybrid": fit.model}
     if case.explained:
         models["written"] = krl.explain(fit).model

@@ -25,7 +25,7 @@ class Case:
     target: Mapping[str, float] = field(default_factory=dict)
     authors: Callable[[], krl.System] | None = None  # Their fitted model, whose error is both of the above.
     explained: bool = False  # Whether to score the system that `explain` writes.
-    seeds: int = 1
+    seeds: int = 3
     stride: int = 1  # The samples in a step of the neural ODE.
 
 
@@ -89,7 +89,7 @@ EMPS = krl.System(
 )
 
 SIMULATED = {
-    "simulated spring": Case(_simulated, _SPRING.system, ["q", "q**3", "q_dot", "u"], "m", target={"test": 0.05})
+    "simulated spring": Case(_simulated, _SPRING.system, ["q", "q**3", "q_dot", "u"], "m", target={"test": 0.05}, seeds=1)
 }
 CASES = {
     "encoder pendulum": Case(
@@ -111,7 +111,6 @@ CASES = {
         "V",
         published={"test": 0.18},
         target={"test": 0.30},
-        seeds=5,
     ),
     "EMPS": Case(
         trajectories.emps,

@@ -19,10 +19,9 @@ def render(rows: list[Row]) -> str:
         case, own = (SIMULATED | CASES)[name], [row for row in rows if row["benchmark"] == name]
         fits = [row for row in own if row["method"] == "krl"]
         errors += [_error_line(name, case, test, own) for test in fits[0]["hybrid"] if test != "train"]
-        choices = sorted({f"{row['structure']}({', '.join(row['sees'])})".removesuffix("()") for row in fits})
-        holds = " or ".join(sorted({row["hold"] for row in fits})) if case.system.inputs else None
+        choices = sorted({row["choice"] for row in fits})
         seconds = [np.median(markdown.select(own, "seconds", method=method)) for method in ("krl", *PEERS)]
-        costs.append([name, " or ".join(choices), holds, *seconds])
+        costs.append([name, "; ".join(choices), *seconds])
         notes += _notes(name, case, own)
     header = ["benchmark", "unit", "formula", "hybrid", "published", "target", "met", *PEERS]
     paragraphs = "\n\n".join(notes)
@@ -38,7 +37,7 @@ No fit sees test data. But **the defaults were developed with these test scores 
 a grey box with the overflow written by hand for the tanks, and dynoNet for EMPS. For Kaheman et al.'s pendulums it is
 our free run of the parameters that they fitted.
 
-{markdown.table(["benchmark", "residual chosen", "hold", *(f"{name} [CPU-s]" for name in ("krl", *PEERS))], costs)}
+{markdown.table(["benchmark", "what the fit added", *(f"{name} [CPU-s]" for name in ("krl", *PEERS))], costs)}
 
 {paragraphs}
 
@@ -135,6 +134,4 @@ Fc = {hybrid["Fc"]:.3g}. Its residual can stand in for friction, so take physica
 A residual can also cut the training error here and make the test far worse. The stage ran under feedback, at a few
 set speeds. A network can learn steep wells of friction at those speeds, which hold a free run to the training file's
 strokes and to no others. Such a model predicts the next moment worse than the formula does, so
-[the fit stops a network before that](fitting.md#what-a-fit-does). Two more defaults help. A residual that sees the
-input is tried last, since feedback ties the input to the state. And where errors grow along a window, its start is tied
-to its first measurements, so that it cannot shift off the data to hide a drift."""
+under feedback [models are fitted and ranked by the likelihood](methods.md#feedback) instead."""

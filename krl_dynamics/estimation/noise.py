@@ -42,6 +42,7 @@ def maximised(
         floor: The least variance of each sensor.
         tied: Keep the ratios of the sensors' variances.
     """
+    pace: float | np.ndarray
     best, least, pace, before = noise, np.inf, 1.0, np.zeros(len(floor) + len(noise.process))
     for _ in range(iterations):
         forward = filtered(runs, noise.sensor + excess, noise.process)

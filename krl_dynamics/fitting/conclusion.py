@@ -189,7 +189,9 @@ def with_posterior(iterate: Iterate, assessed: Uncertainty, scores: Scores, name
     assert iterate.noise is not None
     if record.excess is not None:  # The whole standard deviation, tails included.
         tails = np.sum(record.excess, axis=0, where=np.isfinite(record.y)) / np.isfinite(record.y).sum(axis=0)
-        model.sensor_noise = dict(zip(record.channels, np.sqrt(iterate.noise.sensor + tails).tolist(), strict=True))
+        model.sensor_noise = dict(
+            zip(record.channels, np.minimum(np.sqrt(iterate.noise.sensor + tails), record.spread).tolist(), strict=True)
+        )
     inflation, count = np.ones(len(record.channels)), 0
     if folds:
         deviations = [held_out_deviations(fold, own) for fold, own in zip(folds, scored, strict=True)]
@@ -207,7 +209,8 @@ def with_posterior(iterate: Iterate, assessed: Uncertainty, scores: Scores, name
 
 def added_to(candidate: Candidate) -> dict[str, str]:
     """What a candidate has written into the system, in words, by the parameter that gives its size."""
-    return {item.symbol: item.name for item in (*candidate.memories, *filter(on_sensor, candidate.terms))}
+    memories = {memory.symbol: memory.name for memory in candidate.memories}
+    return memories | {term.symbol: term.name for term in candidate.terms if on_sensor(term)}
 
 
 def _as_taught(scores: Scores, student: Iterate, teachers: list[Iterate]) -> Scores:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +19,7 @@ from krl_dynamics.fitting.terms.survey import on_sensor
 from krl_dynamics.physics.system import System
 
 SHARE = 0.25  # The size that a residual is expected to have, as a share of the formula's rates.
-MOST_DAMPED = (
-    3  # Coordinates. A learned damping or mass has an output for each pair, and the work grows as their square.
-)
+MOST_DAMPED = 3  # Coordinates. A learned damping or mass has an output for each pair, so the work grows fast.
 Network = tuple[str, tuple[str, ...] | None]  # A structure, and what it sees.
 
 
@@ -119,7 +118,7 @@ def network_alone(physics: Iterate, hidden: Sequence[int], seed: int) -> Iterate
     if any(name in system.momenta for name in record.channels) and system.form != "hamiltonian":
         return None
     given = system.to_dict()
-    fields = {
+    fields: dict[str, Any] = {
         "name": "network alone",
         "angles": system.angles,
         "inputs": system.inputs,

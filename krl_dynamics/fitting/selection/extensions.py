@@ -183,9 +183,7 @@ class Extensions:
         try:
             model = Model(old.system, structure, self.hidden, seed, sees=sees, terms=old.terms, fading=True)
             near, first = base.iterate, GROWTH * SHORTEST * estimator.timescale
-            if (
-                near.misfit > POOR and not estimator.filtering
-            ):  # Its long runs, and so its states, are far from the data.
+            if near.misfit > POOR and not estimator.filtering:  # Its states, from long runs, are far from the data.
                 first /= GROWTH
                 near = estimator.stage(near.but(points=np.full(near.points.shape, np.nan)), first)
             start = scaled(near, model).but(length=0.0)

@@ -38,10 +38,8 @@ def under_feedback(estimator: Estimator, iterate: Iterate) -> bool:
         left = np.abs(_unexplained(own, present))
         usual = left <= np.quantile(left, 1 - JUMPS)
         without, with_errors = (np.mean(_unexplained(a[usual], present[usual]) ** 2) for a in (own, np.c_[own, errors]))
-
-        if (
-            1 - (with_errors + 1e-12) / (without + 1e-12) > EXPLAINED + 2 * columns / usual.sum()
-        ):  # By chance, half that term.
+        chance = columns / usual.sum()  # The share that so many regressors explain of pure noise.
+        if 1 - (with_errors + 1e-12) / (without + 1e-12) > EXPLAINED + 2 * chance:
             return True
     return False
 

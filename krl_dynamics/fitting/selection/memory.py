@@ -44,34 +44,45 @@ class Setting:
     def varied(self) -> list[str]:
         return [name for name, varies in zip(self.system.inputs, self.iterate.record.varied, strict=True) if varies]
 
-    def time(self, name: str, least: float, shares: Sequence[float]) -> tuple[str, dict, dict]:
+    def time(self, name: str, least: float, shares: Sequence[float], most: float = np.inf) -> tuple[str, dict, dict]:
         """A new parameter in seconds from `least` samples up: its name, its entry, and its starting values."""
         record, symbol = self.iterate.record, fresh(name, self.taken)
         # A longer memory could not be told from a drift, nor checked on a fold.
         longest = min(np.add.reduceat(record.gaps, record.edges[:-1]).max(), record.gaps.sum() / FOLDS)
-        low, high = least * record.interval, max(longest / 2, 4 * record.interval)
+        low, high = least * record.interval, max(min(longest / 2, most), 4 * record.interval)
         tries = np.clip([1.5 * record.interval, *(share * self.timescale for share in shares)], low, high / 2)
         return symbol, {symbol: Parameter(float(tries[1]), float(low), float(high), unit="s")}, {symbol: tries.tolist()}
+
+    def lag(self, name: str) -> tuple[str, dict, dict]:
+        """A lag's time. Two lags in series fit a log alike in either order, and the formula's is taken as the longer.
+
+        Without the lag, the formula's slowest time constant has come out as about their sum.
+        """
+        record, samples = self.iterate.record, self.iterate.typical_samples(50)
+        samples = samples[record.gaps[samples] > 0]
+        A = np.nan_to_num(self.iterate.transitions(samples, self.iterate.states_at(samples))[3])
+        decay = np.median(-np.log(np.abs(np.linalg.eigvals(A)).max(axis=1)) / record.gaps[samples])
+        return self.time(name, 0.4, (0.25, 1), 0.5 / decay if decay > 0 else np.inf)
 
 
 def _dead_times(at: Setting) -> Iterator[Memory]:
     for u in at.varied:
-        delay, *entries = at.time(f"{u}_delay", 0, (0.25, 1))
-        yield Memory("dead time", f"dead time of {u}", *entries, inputs={u: f"delay({u}, {delay})"})
+        delay, entry, tries = at.time(f"{u}_delay", 0, (0.25, 1))
+        yield Memory("dead time", f"dead time of {u}", entry, tries, inputs={u: f"delay({u}, {delay})"})
 
 
 def _sensor_lags(at: Setting) -> Iterator[Memory]:
     for y in at.iterate.record.channels if at.varied or len(at.iterate.record.channels) > 1 else ():
-        (lag, *entries), z = at.time(f"{y}_lag", 0.4, (0.25, 1)), fresh(f"{y}_lagged", at.taken)
+        (lag, entry, tries), z = at.lag(f"{y}_lag"), fresh(f"{y}_lagged", at.taken)
         read = at.system.to_dict().get("sensors", {}).get(y, y)
         states = {z: (f"({read} - {z})/{lag}", read)}
-        yield Memory("sensor lag", f"lag of the sensor of {y}", *entries, states, sensors={y: z})
+        yield Memory("sensor lag", f"lag of the sensor of {y}", entry, tries, states, sensors={y: z})
 
 
 def _input_lags(at: Setting) -> Iterator[Memory]:
     for u in at.varied:
-        (lag, *entries), z = at.time(f"{u}_lag", 0.4, (0.25, 1)), fresh(f"{u}_lagged", at.taken)
-        yield Memory("input lag", f"lag of the input {u}", *entries, {z: (f"({u} - {z})/{lag}", u)}, {u: z})
+        (lag, entry, tries), z = at.lag(f"{u}_lag"), fresh(f"{u}_lagged", at.taken)
+        yield Memory("input lag", f"lag of the input {u}", entry, tries, {z: (f"({u} - {z})/{lag}", u)}, {u: z})
 
 
 def _hidden_states(at: Setting) -> Iterator[Memory]:

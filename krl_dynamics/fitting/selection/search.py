@@ -128,6 +128,7 @@ class Search:
         terms_open, extensions = True, self._extensions
         while self.best.iterate.misfit > NEGLIGIBLE:
             self.progress("Fitting a residual: dead times, lags, hidden states and usual terms")
+            ranked: list[tuple[float, str, Candidate | None]]
             best, ranked = self.best, [(0.0, "terms", None)] * terms_open
             if not self._is_complete:
                 base = replace(best.candidate, iterate=best.likeliest or best.iterate)
@@ -249,7 +250,7 @@ class Search:
     def _noted(self, candidate: Candidate | None) -> Judged | None:
         """A candidate's evidence, noted among those compared."""
         try:
-            judged = candidate and self.judge.estimated(candidate)
+            judged = self.judge.estimated(candidate) if candidate else None
         except FitError:
             return None
         if judged and self.compared.get(str(candidate)) is not self.best:
@@ -289,7 +290,7 @@ def _restarted(extensions: Extensions, base: Candidate, network: Network, seed: 
             return extensions.estimator.by(True).fit(candidate.iterate, None, 2 * ROUND)
     except FitError:
         return None
-    return candidate and candidate.iterate
+    return candidate.iterate if candidate else None
 
 
 def _single_threaded(work: Callable, *arguments: object) -> object:

@@ -40,8 +40,8 @@ class Track:
         A[failed], defects[failed] = np.eye(iterate.states), 0
         residuals[~np.isfinite(H).all(axis=2)] = np.nan
         self.excess = np.zeros(residuals.shape) if record.excess is None else record.excess[self.samples]
-        arrays = (np.ascontiguousarray(np.nan_to_num(array)) for array in (A, defects, H))
-        self.runs = Linearised(windows.offsets, record.gaps[self.samples], *arrays, residuals, *self._prior())
+        A, defects, H = (np.ascontiguousarray(np.nan_to_num(array)) for array in (A, defects, H))
+        self.runs = Linearised(windows.offsets, record.gaps[self.samples], A, defects, H, residuals, *self._prior())
 
     def _prior(self) -> tuple[np.ndarray, np.ndarray]:
         """`start_prior` carried from the chart to the state, to first order."""

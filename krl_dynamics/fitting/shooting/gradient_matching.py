@@ -47,8 +47,8 @@ def matched(iterate: Iterate, curves: LocalPolynomials, ranges: Windows) -> Iter
         start = layout.vector(attempt)
         # An offset acts through the other parameters, and would take a wild step while those are far too small.
         for held in (zero & (layout.lower < 0), np.zeros(layout.size, bool)):
-            bounds = np.where(held, start, layout.lower), np.where(held, start, layout.upper)
-            solution = levenberg_marquardt(problem, start, *bounds, max_iterations=30, tolerance=1e-3)
+            lower, upper = np.where(held, start, layout.lower), np.where(held, start, layout.upper)
+            solution = levenberg_marquardt(problem, start, lower, upper, max_iterations=30, tolerance=1e-3)
             start = solution.unknowns
         # The user's own start is kept unless another is clearly better, since equivalent minima are common.
         if np.isfinite(solution.cost) and (best is None or solution.cost < 0.9 * best.cost):
