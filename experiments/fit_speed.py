@@ -125,9 +125,7 @@ def _formula_only(samples: int) -> Row:
         "ours": lambda: krl.fit(system, krl.Run(t, {"q": angle}), "none", baseline=False).model.values["k"],
         "casadi": lambda: casadi_fit.calibrated(t, angle, (12.0, 0.05), WINDOW)[0],
     }
-    return {
-        name: {"k": fit(), "seconds": min(timeit.repeat(fit, number=1, repeat=3))} for name, fit in fitters.items()
-    }
+    return {name: {"k": fit(), "seconds": min(timeit.repeat(fit, number=1, repeat=3))} for name, fit in fitters.items()}
 
 
 def _scaling(samples: int) -> Row:

@@ -46,7 +46,9 @@ CASES = {
 
 
 def jobs(quick: bool) -> list[Row]:
-    return [{"rig": rig, "seed": seed} for seed in range(1 if quick else SEEDS) for rig in (SIMULATED if quick else CASES)]
+    return [
+        {"rig": rig, "seed": seed} for seed in range(1 if quick else SEEDS) for rig in (SIMULATED if quick else CASES)
+    ]
 
 
 def run(job: Row, quick: bool) -> Row:

@@ -50,7 +50,11 @@ def render(rows: list[Row]) -> str:
         for name in dict.fromkeys(row["family"] for row in rows if "family" in row)
     ]
     loops = [
-        [name, *(f"{np.abs(markdown.select(rows, key, loop=name)).max():.1%}" for key in ("error", "stderr")), chosen(loop=name)]
+        [
+            name,
+            *(f"{np.abs(markdown.select(rows, key, loop=name)).max():.1%}" for key in ("error", "stderr")),
+            chosen(loop=name),
+        ]
         for name in dict.fromkeys(row["loop"] for row in rows if "loop" in row)
     ]
     return f"""

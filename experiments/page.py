@@ -24,6 +24,8 @@ def results_page(root: Path) -> str:
             seconds = summary["cpu_seconds"]
             cost = f"{seconds:.0f} CPU-seconds" if seconds < 120 else f"{seconds / 60:.0f} CPU-minutes"
             source = f"`{summary['command']}` took {cost} on {'; '.join(summary['hardware'])}."
-            older = f"**Measured with release {summary['release']}, and not since.**\n\n" * (summary["release"] != __version__)
+            older = f"**Measured with release {summary['release']}, and not since.**\n\n" * (
+                summary["release"] != __version__
+            )
             sections.append(f"## {module.TITLE}\n\n{older}{module.render(summary['rows']).strip()}\n\n{source}\n")
     return "\n".join(sections)

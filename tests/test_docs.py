@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^(?P<indent> *)```(?P<language>\w*)(?P<info>[^\n]*)\n(?P<body>.*?)^ *```$", re.M | re.S)
 
 
@@ -61,8 +61,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"(?m)^\| \[[^\]]+\]\(docs/([\w-]+\.md)\) \|", PAGES[0].read_text(encoding="utf-8"))
-    assert sorted(listed) == [page.name for page in PAGES[1:]]
+    listed = re.findall(r"(?m)^\| \[[^\]]+\]\(docs/([\w/-]+\.md)\) \|", PAGES[0].read_text(encoding="utf-8"))
+    assert sorted(listed) == sorted(page.relative_to(ROOT / "docs").as_posix() for page in PAGES[1:])
 
 
 def test_blocks_share_their_folder_in_order_and_a_broken_one_fails(tmp_path, run_krl):

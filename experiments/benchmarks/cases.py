@@ -89,7 +89,9 @@ EMPS = krl.System(
 )
 
 SIMULATED = {
-    "simulated spring": Case(_simulated, _SPRING.system, ["q", "q**3", "q_dot", "u"], "m", target={"test": 0.05}, seeds=1)
+    "simulated spring": Case(
+        _simulated, _SPRING.system, ["q", "q**3", "q_dot", "u"], "m", target={"test": 0.05}, seeds=1
+    )
 }
 CASES = {
     "encoder pendulum": Case(

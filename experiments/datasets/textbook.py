@@ -40,7 +40,14 @@ BATTERY = System(
     inputs=["I", "z"],
     rates={"v": "(R1*I - v)/tau"},
     outputs={"V": "E0 + K1*log(z) - K2*log(1 - z) + R0*I + v"},
-    parameters={"E0": 3.3, "K1": 0.05, "K2": 0.02, "R0": _positive(0.1), "R1": _positive(0.05), "tau": _positive(30, 1)},
+    parameters={
+        "E0": 3.3,
+        "K1": 0.05,
+        "K2": 0.02,
+        "R0": _positive(0.1),
+        "R1": _positive(0.05),
+        "tau": _positive(30, 1),
+    },
 )
 # The air inside and the envelope.
 BUILDING = System(
