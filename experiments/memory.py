@@ -58,9 +58,9 @@ def render(rows: list[Row]) -> str:
         for name in dict.fromkeys(row["loop"] for row in rows if "loop" in row)
     ]
     return f"""
-A default fit on {SAMPLES} samples predicts a new log. Errors are RMSEs over the sensor's noise, so 1 is perfect, and each
-is the worst of {len(SEEDS)} seeds. These are kinds of memory that the fitter knows; the rig with an input lag also has a
-cubic spring.
+A default fit on {SAMPLES} samples predicts a new log. Errors are RMSEs over the sensor's noise, so 1 is perfect.
+Each is the worst of {len(SEEDS)} seeds. These are kinds of memory that the fitter knows; the rig with an input lag also
+has a cubic spring.
 
 {markdown.table(["the formula lacks", "formula", "hybrid", "target", "what the fit added"], families)}
 
