@@ -62,7 +62,7 @@ def layout_of(correction: Correction) -> Layout:
 def own_directions(correction: Correction, known: Known, part: slice) -> np.ndarray:
     """Whether each direction is a slope of these outputs."""
     outputs = np.arange(len(correction.basis)) // max(known.slopes.shape[2], 1)
-    return correction.basis[np.isin(outputs, np.arange(known.scores.shape[1])[part])].any(axis=0)
+    return np.abs(correction.basis[np.isin(outputs, np.arange(known.scores.shape[1])[part])]).sum(axis=0) > 0
 
 
 def _recurs(column: pd.Series) -> bool:
