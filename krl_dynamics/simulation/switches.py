@@ -82,7 +82,7 @@ class Hybrid:
 
     def _freeze(self, outputs: list[Node]) -> list[Node]:
         """The outputs with each jump replaced by a function of its mode, which adds the switches in order."""
-        safeguards = {node for node in ordered(outputs) if node.op == "less" and any(map(_is_safeguard, node.args))}
+        safeguards = {node for node in ordered(outputs) if node.op == "less" and any(map(is_safeguard, node.args))}
         watched = set(ordered(outputs, known=safeguards))
         varying, new, places = {*self.clock, *self.field.x}, dict[Node, Node](), dict[tuple[Node, ...], int]()
 
@@ -244,5 +244,6 @@ class Hybrid:
         return [node - rate * late for node, rate in zip(x, at(self.rates, x), strict=True)]
 
 
-def _is_safeguard(node: Node) -> bool:
+def is_safeguard(node: Node) -> bool:
+    """Whether a comparison with this node only keeps a function finite."""
     return node.op == "const" and node.value in _SAFEGUARDS
