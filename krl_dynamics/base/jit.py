@@ -32,13 +32,14 @@ def jit(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """A function that only compiled code calls. It compiles sooner, since it needs no way in from Python."""
-    return cast(Function, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_BARE))
+    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_BARE}
+    return cast(Function, numba.njit(function, **options))
 
 
 @memoize
 def c_function(function: Callable[..., None], *arguments: Any) -> CFunc:
     """The function compiled for those Numba types, with an `address` that compiled code or ctypes can call."""
-    compiled = CFunc(function, (arguments, numba.void), locals={}, options=dict(_BARE))
+    compiled: Any = CFunc(function, (arguments, numba.void), locals={}, options=dict(_BARE))
     compiled._cache = _Cache(function)
     collecting = gc.isenabled()
     gc.disable()  # Numba makes many objects, and each full collection would walk all of torch's too.
