@@ -5,11 +5,13 @@ import numpy as np
 from krl_dynamics.analysis.audit import energy_audit
 from krl_dynamics.base.errors import KRLError, listing
 from krl_dynamics.data.run import Run
+from krl_dynamics.dynamics.residuals import FUNCTIONS
 from krl_dynamics.fitting.result import LABELS, Fit
 from krl_dynamics.report import fit_plots, fit_verdict, fit_words
 from krl_dynamics.report.energy import audit_caption, audit_figure
 from krl_dynamics.report.fit_diagnostics import add_diagnostics
 from krl_dynamics.report.fit_force import LearnedForce
+from krl_dynamics.report.fit_functions import add_functions
 from krl_dynamics.report.fit_portrait import portrait_figure
 from krl_dynamics.report.intervals import add_intervals
 from krl_dynamics.report.page import Page
@@ -82,6 +84,11 @@ def _parameters(page: Page, fit: Fit) -> None:
     if not fit.parameters:
         return
     page.section("Parameters")
+    if fit.base_parameters:
+        page.text(
+            "The links' inertias show only in combinations, which are given in their place. In these, _m is a link's "
+            "mass, _mx that times its centre, and _Ixx its inertia about its joint. The summary has each sum in full."
+        )
     header, rows = fit.parameter_table()
     if not fit.extended:
         page.table(header, rows)
@@ -99,7 +106,9 @@ def _parameters(page: Page, fit: Fit) -> None:
 
 def _residual(page: Page, fit: Fit, plotted: bool) -> None:
     page.section("What was learned", fit_words.structure_text(fit))
-    if plotted and (fit.model.features or fit.model.terms):
+    if plotted:
+        add_functions(page, fit)
+    if plotted and fit.structure != FUNCTIONS and (fit.model.features or fit.model.terms):
         force = LearnedForce(fit)
         for rate in force.rates:
             page.figure(force.figure(rate), force.caption(rate))

@@ -2,12 +2,29 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from matplotlib.figure import Figure
 
-from krl_dynamics.analysis.function_curves import FunctionCurve
+from krl_dynamics.analysis.function_curves import FunctionCurve, function_curves
+from krl_dynamics.fitting.result import Fit
 from krl_dynamics.report import plots
+from krl_dynamics.report.page import Page
 
 DEVIATIONS = 1.96  # Of a 95% band.
+
+
+def add_functions(page: Page, fit: Fit) -> None:
+    """A figure for each argument of each function that the fit has changed."""
+    iterate, equations = fit.evidence.iterate, fit.model.equations
+    if not any(part.functions(fit.model.system) for part in fit.model.blueprint.parts):
+        return
+    samples = iterate.typical_samples(2000)
+    x, t, _, others = np.split(
+        iterate.arguments(samples, iterate.states_at(samples)), len(equations.x) + np.arange(3), 1
+    )
+    curves = function_curves(fit.model, np.hstack([t, x, others]))
+    for curve in curves:
+        page.figure(function_figure(curve), function_caption(curve, curves))
 
 
 def function_figure(curve: FunctionCurve) -> Figure:

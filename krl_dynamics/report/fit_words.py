@@ -9,10 +9,12 @@ import numpy as np
 import sympy
 
 from krl_dynamics.base.errors import listing
+from krl_dynamics.base.formula import parse_formula
 from krl_dynamics.data.run import Run
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.fitting.data.record import Record
 from krl_dynamics.fitting.result import LABELS, Fit
+from krl_dynamics.physics.base_parameters import inertial_names
 from krl_dynamics.physics.system import System
 
 MOST_COLUMNS = 3
@@ -132,15 +134,16 @@ def _sums(model: Model) -> dict[str, sympy.Expr]:
     sums: dict[str, sympy.Expr] = {}
     for term, size in zip(model.terms, model.weights().get("coefficients", ()), strict=True):
         for place, formula in term.items():
-            sums[place] = sums.get(place, 0) + sympy.Float(size, 4) * model.system.parse(formula)
+            sums[place] = sums.get(place, 0) + sympy.Float(size, 4) * parse_formula(formula, functions=None)
     return sums
 
 
 def notes(fit: Fit) -> list[str]:
     """The fit's notes, and those on single parameters. Many that differ only in their numbers are shown once."""
     subjects: dict[str, list[str]] = {}
+    merged = inertial_names(fit.model.system)  # These are reported as base parameters.
     for name, item in fit.parameters.items():
-        if item.note and item.note not in fit.notes:
+        if item.note and item.note not in fit.notes and name not in merged:
             subjects.setdefault(item.note, []).append(name)
     alike: dict[str, list[str]] = {}
     for note in fit.notes:

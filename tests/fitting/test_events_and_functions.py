@@ -17,7 +17,7 @@ def test_a_bouncing_ball_gives_its_gravity_and_its_restitution():
     assert krl.fit(ball, run, "none", baseline=False).model.values == pytest.approx({"g": 9.81, "e": 0.8}, rel=0.005)
 
 
-def test_a_learned_rate_is_found_and_written_as_a_term():
+def test_a_learned_rate_is_found_and_written_as_a_term(tmp_path):
     rates = {"x": "x*(1 - x/4) - eaten(x)*y", "y": "0.7*eaten(x)*y - 0.4*y"}
     functions = {"eaten(x)": {"formula": "a*x", "learn": True}}
     system = krl.System(rates=rates, functions=functions, parameters={"a": {"value": 0.5, "min": 0}})
@@ -28,7 +28,11 @@ def test_a_learned_rate_is_found_and_written_as_a_term():
         krl.Run(t, dict(zip("xy", x.T + np.random.default_rng(0).normal(0, 0.01, x.T.shape), strict=True))),
         baseline=False,
     )
-    for model in (fit.model, krl.explain(fit).model):
+    explanation = krl.explain(fit)
+    assert "eaten" in explanation.to_latex() and "/(" in explanation.formulas["function eaten(x)"]
+    krl.write_report(fit, tmp_path / "report.html")
+    assert "The function eaten against x" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    for model in (fit.model, explanation.model):
         np.testing.assert_allclose(
             model.observe("eaten(x)", x), truth.observe("eaten(x)", x), atol=0.02
         )  # Twice the noise.

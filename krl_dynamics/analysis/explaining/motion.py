@@ -12,6 +12,7 @@ from krl_dynamics.base.errors import listing
 from krl_dynamics.base.parameter import Estimate, Parameter
 from krl_dynamics.base.terms import Term
 from krl_dynamics.dynamics.model import Model
+from krl_dynamics.dynamics.residuals.terms import FUNCTION
 from krl_dynamics.fitting.conclusion import final_fit, with_posterior
 from krl_dynamics.fitting.result import Evidence, Fit
 from krl_dynamics.fitting.scoring import Scores, free_runs, on_validation
@@ -158,6 +159,9 @@ def _formulas(system: System) -> dict[str, str]:
     formulas = {system.form: fields.get(system.form, "0")} if system.mechanical else {}
     for table, label in (("forces", "force on "), ("rates", "rate of "), ("sensors", SENSOR)):
         formulas |= {label + name: text for name, text in fields.get(table, {}).items()}
+    for head, entry in fields.get("functions", {}).items():
+        if text := entry.get("formula") if isinstance(entry, dict) else entry:
+            formulas[FUNCTION + head] = str(text)
     return formulas
 
 

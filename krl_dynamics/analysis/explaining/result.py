@@ -13,6 +13,7 @@ from krl_dynamics.analysis.explaining.curves import Curve
 from krl_dynamics.base.errors import KRLError, listing
 from krl_dynamics.base.parameter import Estimate
 from krl_dynamics.dynamics.model import Model
+from krl_dynamics.dynamics.residuals.terms import FUNCTION
 from krl_dynamics.physics.system import System
 from krl_dynamics.residual.selection import clearly_better, typical_error
 from krl_dynamics.residual.subsets import Survey
@@ -166,6 +167,8 @@ def is_adequate(written: np.ndarray, hybrid: np.ndarray, explained: float | None
 
 def _side(label: str) -> str:
     """The left side in LaTeX of a system's formula with that label."""
+    if label.startswith(FUNCTION):
+        return latex.formula(label.removeprefix(FUNCTION))
     kind, _, name = label.rpartition(" ")
     if kind == "rate of":
         return latex.name(f"{name}_dot")
