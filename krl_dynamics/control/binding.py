@@ -4,7 +4,8 @@ import math
 
 from krl_dynamics.base.errors import KRLError, check_choice
 from krl_dynamics.base.formula import parse_formula
-from krl_dynamics.base.graph import Node, constant, evaluate
+from krl_dynamics.base.graph import Node, constant, depends_on, evaluate
+from krl_dynamics.base.graph.node import substitute
 from krl_dynamics.control.task import Distribution, Task
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.physics.system import System
@@ -41,6 +42,17 @@ def course(model: Model, task: Task, name: str) -> Node:
         return constant(sum(model.region.get(name, (0, 0))) / 2)
     expression = parse_formula(task.reference[name], ["t"], f"the reference {name}")
     return evaluate(expression, {"t": model.equations.t})
+
+
+def known_only_as_read(model: Model) -> list[str]:
+    """The channels for which a task's formulas mean the reading, since even at rest it depends on the inputs.
+
+    Such a sensor holds a part of the plant's response, and a log cannot tell how that is shared with the state.
+    """
+    eq, system = model.equations, model.system
+    resting = dict(zip(eq.x, eq.completed(range(system.essential)), strict=True))
+    direct = {name: depends_on([eq.signal(name)], eq.u) for name in system.readings}
+    return [name for name in direct if not direct[name] and depends_on(substitute([eq.reading(name)], resting), eq.u)]
 
 
 def usual_observations(system: System) -> list[str]:

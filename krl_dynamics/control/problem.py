@@ -76,6 +76,7 @@ class Problem:
         self.given = (*targets, *task.measured)
         self.references = [*variables("reference", len(targets)), *(eq.u[i] for i in self.measured)]
         self.scheduled = [binding.course(model, task, name) for name in self.given]
+        self._as_read = binding.known_only_as_read(model)
         self.cost = self.formula(task.cost, "the cost")
         self.terminal_cost = self.formula(task.terminal_cost or "0", "the terminal cost")
         self.termination = self.formula(task.termination or "0", "the termination")
@@ -110,6 +111,7 @@ class Problem:
         scope |= {"energy": eq.energy} if eq.energy is not None else {}
         scope = {name: node for name, node in scope.items() if name not in eq.names}
         scope |= zip([f"{name}_dot" for name in self.system.state[first:]], self.field.rates[first:], strict=True)
+        scope |= {name: eq.reading(name) for name in self._as_read}
         return eq.formula(text, where, scope | dict(zip(self.given, self.references, strict=True)) | dict(extra or {}))
 
     def reading(self, text: str, noise: Mapping[str, Node] | None = None) -> Node:

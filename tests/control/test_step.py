@@ -55,6 +55,14 @@ def test_a_regulator_corrects_for_a_residual_that_is_the_user_s_own_module():
     assert x[-1, 0] == pytest.approx(0.5, abs=1e-3)
 
 
+def test_a_set_point_is_on_the_reading_where_the_sensor_holds_part_of_the_response():
+    # The heater's own transfer function, split into partial fractions, as a fit may find it.
+    rates = {"T": "(20 - T + 80*80/72*delay(u, 6.5))/80", "slow": "(delay(u, 6.5) - slow)/8"}
+    system = krl.System(inputs=["u"], rates=rates, rest={"slow": "u"}, sensors={"T": "T - 80*8/72*slow"})
+    x, _, _ = loop(krl.LQR(krl.Model(system), HOLD.replace(steps=200)), heater())
+    assert abs(x[-50:, 0].mean() - 60) < 0.05
+
+
 def test_with_known_noise_and_a_right_model_the_filter_is_the_kalman_filter():
     task = krl.Task(0.1, "x^2", {"u": (-1, 1)}, noise={"x": 0.2}, process_noise={"x": 0.5})
     observer = krl.Observer(
