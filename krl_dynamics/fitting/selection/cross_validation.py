@@ -15,6 +15,7 @@ from krl_dynamics.fitting.shooting.iterate import Iterate
 from krl_dynamics.fitting.shooting.objective import Objective
 
 FOLDS = 5
+LEAST_RUNS = 3  # Fewer folds give no standard error to speak of.
 LEAST_TO_HOLD_OUT = 15  # Measured samples.
 REFIT = 4  # Iterations for each fold, which starts from the fit to all of them.
 WARMUP = 100  # Samples before a free run, as in `predict`.
@@ -94,10 +95,16 @@ class Fold:
 
 
 def _blocks(record: Record, ranges: Windows, each_run: bool) -> list[Windows]:
-    """The ranges dealt into folds of consecutive samples; with `each_run`, every run is dealt into all of them."""
+    """The ranges dealt into folds of consecutive samples; with `each_run`, every run is dealt into all of them.
+
+    A few runs of like size are the folds themselves, since the rest of a run says too much about a part of it.
+    """
     rows = np.intersect1d(ranges.samples(), record.measured, assume_unique=True)
     if len(np.unique(record.t[rows] + 1j * record.run_of[rows])) < LEAST_TO_HOLD_OUT:
         return []
+    shares = np.bincount(record.run_of[rows]) / len(rows)
+    if not each_run and LEAST_RUNS <= len(shares) <= FOLDS and 0.5 / FOLDS < shares.min() <= shares.max() < 0.5:
+        return [ranges.within(record.run_of == i) for i in range(len(shares))]
     labels = np.full(len(record.t), -1)
     for group in filter(len, np.split(rows, np.searchsorted(rows, record.edges[1:-1])) if each_run else [rows]):
         edges, breaks = np.linspace(0, len(group), FOLDS + 1).round().astype(int), np.searchsorted(group, ranges.first)

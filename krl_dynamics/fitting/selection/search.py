@@ -81,6 +81,8 @@ class Search:
         if settings.residual == "auto" and self.judge.folds:
             if system.learned and self.best is self.formula:
                 self.learn([(FUNCTIONS, None)])
+                if self.best is not self.formula and self.best.white:  # The gap was where the user said.
+                    return
             if settings.sees is None and settings.free_hand:
                 self.extend()
             if not self._is_complete:
@@ -174,7 +176,8 @@ class Search:
                 continue
             if found and found[-1][1].white and clearly_better(judge.losses(found[-1][1]), judge.losses(base)):
                 break
-        found = [item for item in found if item[1].whole <= VETO * self.formula.whole] or found
+        wholes = np.minimum.accumulate([self.formula.whole, *(judged.whole for _, judged in found)])
+        found = [item for item, least in zip(found, wholes, strict=False) if item[1].whole <= VETO * least] or found
         if not found:
             if named:
                 raise FitError(
@@ -182,7 +185,11 @@ class Search:
                 )
             return
         network, chosen = found[simplest_adequate([judge.losses(judged) for _, judged in found])]
-        chosen = self.compared[str(chosen.candidate)] = judge.estimated(chosen.candidate, chosen)
+        chosen = judge.estimated(chosen.candidate, chosen)
+        repeated = self.starts > 1 and bool(chosen.iterate.model.features) and self._admissible(chosen)
+        if repeated and judge.folds and (chosen.iterate.filtered or not chosen.white):
+            chosen = self._cross_fitted(chosen, base, network, seed)
+        self.compared[str(chosen.candidate)] = chosen
         share, named = float(self._admissible(chosen)), named and not base.iterate.model.features
         if not named and not clearly_better(judge.losses(chosen), judge.losses(base)):
             share *= averaging_weights([judge.losses(base), judge.losses(chosen)])[1] * (
@@ -192,18 +199,13 @@ class Search:
             return
         self.best = chosen if share else base
         iterate = chosen.iterate
-        if share and iterate.model.features and self.starts > 1:
+        if share and repeated:
             self.progress("Fitting the chosen network from further starts")
-            others = self.each(
-                _restarted,
-                [(extensions, base.candidate, network, seed + i, iterate.filtered) for i in range(1, self.starts)],
-            )
+            jobs = [(extensions, base.candidate, network, seed + i, iterate.filtered) for i in range(1, self.starts)]
+            others = self.each(_restarted, jobs)
             mean = merged([iterate, *filter(None, others)], judge.estimator.by(iterate.filtered), settings.free_hand)
-            iterate = (
-                mean.but(noise=iterate.noise)
-                if judge.whole(mean.but(noise=iterate.noise)) <= VETO * self.formula.whole
-                else iterate
-            )
+            mean = mean.but(noise=iterate.noise)
+            iterate = mean if judge.whole(mean) <= VETO * self.formula.whole else iterate
         if share < 1:
             refits = [blended(one, other, share) for one, other in zip(base.refits, chosen.refits, strict=True)]
             mixed = replace(chosen.candidate, iterate=blended(base.iterate, chosen.iterate, share))
@@ -221,6 +223,28 @@ class Search:
             candidate=replace(chosen.candidate, iterate=iterate),
             likeliest=chosen.likeliest if iterate is chosen.iterate else None,
         )
+
+    def _cross_fitted(self, chosen: Judged, base: Judged, network: Network, seed: int) -> Judged:
+        """A network's evidence from fits that begin afresh without each fold.
+
+        Where errors are correlated a short log holds few independent ones. A network can then learn a fold by heart,
+        and a refit that starts from it does not forget.
+        """
+        self.progress("Fitting the chosen network afresh without each fold")
+        estimator, record, whole = self.judge.estimator, base.iterate.record, chosen.iterate
+        jobs = [
+            (
+                replace(self._extensions, estimator=estimator.on(estimator.ranges.within(~fold.blocks.mask(record)))),
+                replace(base.candidate, iterate=refit),
+                network,
+                seed + i + 1,
+                whole.filtered,
+            )
+            for i, (fold, refit) in enumerate(zip(self.judge.folds, base.refits, strict=True))
+        ]
+        fits = self.each(_restarted, jobs)
+        refits = [fit or warm for fit, warm in zip(fits, chosen.refits, strict=True)]
+        return replace(self.judge(chosen.candidate, refits), likeliest=chosen.likeliest)
 
     def each(self, work: Callable, jobs: list[tuple]) -> list:
         """A function's result for each tuple of arguments, through joblib."""

@@ -9,6 +9,7 @@ from krl_dynamics.physics.elimination import dot
 from krl_dynamics.simulation.compiled.kernel import Kernel
 from krl_dynamics.simulation.fields import rewritten
 from krl_dynamics.simulation.sampled import SampledStep
+from krl_dynamics.simulation.switches import is_safeguard
 
 STEP = variable("h")
 Unknowns = tuple[tuple[int, ...], tuple[Weight, ...]]  # The positions of some parameters, and some weights.
@@ -64,7 +65,8 @@ def ramps(equations: Equations) -> dict[Node, Node]:
         jumps = [
             node for node in ordered(equations.rates) if node.op in ("sign", "less") and depends_on([node], movers)
         ]
-        effects = [gradient(rate, jumps) for rate in equations.rates] if jumps else []
+        choices = [node for node in ordered(equations.rates) if _is_movable_choice(node, equations)]
+        effects = [_effects(rate, jumps, choices) for rate in equations.rates] if jumps else []
         ramps = {}
         for jump, effect in zip(jumps, zip(*effects, strict=True), strict=True):
             if all(node.equals(0) for node in effect):
@@ -76,6 +78,24 @@ def ramps(equations: Equations) -> dict[Node, Node]:
             speed = apply("abs", equations.rate_of(level) - kick * (jump - middle)) + half * apply("abs", kick)
             share = apply("min", apply("max", level / (STEP * speed + 1e-100), -1), 1)
             ramps[jump] = middle + half * share * (1.5 - 0.5 * share * share)
+        for node in choices:
+            choice, first, second = substitute(node.args, ramps)
+            ramps[node] = second + choice * (first - second)
         return ramps
 
     return equations.once("ramps", build)
+
+
+def _is_movable_choice(node: Node, equations: Equations) -> bool:
+    """Whether a node is a `where` whose comparison a parameter moves. The ±1 inside cosh and asinh is no jump."""
+    if node.op != "where" or node.args[0].op != "less" or any(map(is_safeguard, node.args[0].args)):
+        return False
+    return not (node.args[1].equals(-1) and node.args[2].equals(1)) and depends_on(node.args[:1], equations.theta)
+
+
+def _effects(rate: Node, jumps: Sequence[Node], choices: Sequence[Node]) -> list[Node]:
+    """The rate's change with each jump, as a factor or as the condition of one of the `choices`."""
+    effects = dict(zip(jumps, gradient(rate, jumps), strict=True))
+    for node, slope in zip(choices, gradient(rate, choices), strict=True):
+        effects[node.args[0]] += slope * (node.args[1] - node.args[2])
+    return list(effects.values())
