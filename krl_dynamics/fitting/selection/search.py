@@ -186,9 +186,6 @@ class Search:
             return
         network, chosen = found[simplest_adequate([judge.losses(judged) for _, judged in found])]
         chosen = judge.estimated(chosen.candidate, chosen)
-        repeated = self.starts > 1 and bool(chosen.iterate.model.features) and self._admissible(chosen)
-        if repeated and judge.folds and (chosen.iterate.filtered or not chosen.white):
-            chosen = self._cross_fitted(chosen, base, network, seed)
         self.compared[str(chosen.candidate)] = chosen
         share, named = float(self._admissible(chosen)), named and not base.iterate.model.features
         if not named and not clearly_better(judge.losses(chosen), judge.losses(base)):
@@ -199,7 +196,7 @@ class Search:
             return
         self.best = chosen if share else base
         iterate = chosen.iterate
-        if share and repeated:
+        if share and iterate.model.features and self.starts > 1:
             self.progress("Fitting the chosen network from further starts")
             jobs = [(extensions, base.candidate, network, seed + i, iterate.filtered) for i in range(1, self.starts)]
             others = self.each(_restarted, jobs)
@@ -223,28 +220,6 @@ class Search:
             candidate=replace(chosen.candidate, iterate=iterate),
             likeliest=chosen.likeliest if iterate is chosen.iterate else None,
         )
-
-    def _cross_fitted(self, chosen: Judged, base: Judged, network: Network, seed: int) -> Judged:
-        """A network's evidence from fits that begin afresh without each fold.
-
-        Where errors are correlated a short log holds few independent ones. A network can then learn a fold by heart,
-        and a refit that starts from it does not forget.
-        """
-        self.progress("Fitting the chosen network afresh without each fold")
-        estimator, record, whole = self.judge.estimator, base.iterate.record, chosen.iterate
-        jobs = [
-            (
-                replace(self._extensions, estimator=estimator.on(estimator.ranges.within(~fold.blocks.mask(record)))),
-                replace(base.candidate, iterate=refit),
-                network,
-                seed + i + 1,
-                whole.filtered,
-            )
-            for i, (fold, refit) in enumerate(zip(self.judge.folds, base.refits, strict=True))
-        ]
-        fits = self.each(_restarted, jobs)
-        refits = [fit or warm for fit, warm in zip(fits, chosen.refits, strict=True)]
-        return replace(self.judge(chosen.candidate, refits), likeliest=chosen.likeliest)
 
     def each(self, work: Callable, jobs: list[tuple]) -> list:
         """A function's result for each tuple of arguments, through joblib."""
