@@ -36,6 +36,7 @@ class Extensions:
     system: System
     estimator: Estimator  # By the likelihood under feedback, and else by output error.
     hidden: tuple[int, ...]
+    frozen: bool = False  # Whether a network leaves the parameters as they are.
 
     def screened(self, base: Candidate, kind: str) -> tuple[float, Candidate | None]:
         """The evidence for a hold, a memory, "timing", "offsets" or "terms", in χ² beyond its price; and its fit.
@@ -186,7 +187,7 @@ class Extensions:
             if near.misfit > POOR and not estimator.filtering:  # Its states, from long runs, are far from the data.
                 first /= GROWTH
                 near = estimator.stage(near.but(points=np.full(near.points.shape, np.nan)), first)
-            start = scaled(near, model).but(length=0.0)
+            start = scaled(near, model).but(length=0.0, frozen=self.frozen)
             if estimator.filtering:
                 return replace(base, iterate=levelled(estimator.fit(start)))
             start = estimator.stage(start, first, 2 * ROUND)

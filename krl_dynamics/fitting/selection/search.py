@@ -28,6 +28,7 @@ from krl_dynamics.residual.subsets import PRICE
 from krl_dynamics.simulation.holds import HOLDS
 
 ALIKE = 0.05  # Two extensions whose evidence differs by less than this share explain the same thing.
+UNCONSTRAINED = ("force", "free")
 SMALL = 4_000  # Up to this many samples times states, a fit is cheap enough to repeat freely.
 
 
@@ -186,6 +187,11 @@ class Search:
             return
         network, chosen = found[simplest_adequate([judge.losses(judged) for _, judged in found])]
         chosen = judge.estimated(chosen.candidate, chosen)
+        if network[0] in UNCONSTRAINED and not named and self._fades_badly(chosen, base):
+            extensions = replace(extensions, frozen=True)
+            if (held := self._noted(extensions.network(base.candidate, *network, seed))) is None:
+                return
+            chosen = held
         self.compared[str(chosen.candidate)] = chosen
         share, named = float(self._admissible(chosen)), named and not base.iterate.model.features
         if not named and not clearly_better(judge.losses(chosen), judge.losses(base)):
@@ -215,10 +221,12 @@ class Search:
             elif not self._admissible(chosen):
                 self.best = base
                 return
+        likeliest = chosen.likeliest if iterate is chosen.iterate else None
         self.best = replace(
             chosen,
-            candidate=replace(chosen.candidate, iterate=iterate),
-            likeliest=chosen.likeliest if iterate is chosen.iterate else None,
+            candidate=replace(chosen.candidate, iterate=iterate.but(frozen=False)),
+            refits=[refit.but(frozen=False) for refit in chosen.refits],
+            likeliest=likeliest.but(frozen=False) if likeliest else None,
         )
 
     def each(self, work: Callable, jobs: list[tuple]) -> list:
@@ -255,6 +263,15 @@ class Search:
         if judged and self.compared.get(str(candidate)) is not self.best:
             self.compared[str(candidate)] = judged
         return judged
+
+    def _fades_badly(self, hybrid: Judged, base: Judged) -> bool:
+        """Whether a network has drawn the parameters to values that predict badly where it fades.
+
+        Values that leave only the sensors' noise are taken for the true ones, however they do alone.
+        """
+        if hybrid.white and not hybrid.iterate.filtered:
+            return False
+        return self.judge.whole(hybrid.iterate.moved_to(base.iterate.model)) > VETO * self.formula.whole
 
     def _improves(self, new: Judged, old: Judged, memory: bool) -> bool:
         """Whether one is clearly better. A memory acts over moments, so it may show that in the innovations instead."""

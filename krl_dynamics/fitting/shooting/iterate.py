@@ -70,6 +70,7 @@ class Iterate:
     length: float = 0.0  # The windows' length [s] when it was last fitted.
     noise: Noise | None = None  # As last estimated.
     filtered: bool = False  # Whether it was last fitted by the filter's likelihood, rather than by output error.
+    frozen: bool = False  # Whether only the weights are fitted.
     adapting: Mapping[str, float] = field(default_factory=dict)  # If any: the only free parameters, and their priors.
 
     @classmethod

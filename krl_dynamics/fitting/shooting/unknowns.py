@@ -11,7 +11,7 @@ class Layout:
 
     def __init__(self, iterate: Iterate) -> None:
         parameters, adapting = list(iterate.model.system.parameters.values()), iterate.adapting
-        wanted = [not adapting or name in adapting for name in iterate.model.system.parameters]
+        wanted = [name in adapting if adapting else not iterate.frozen for name in iterate.model.system.parameters]
         free = tuple(i for i, p in enumerate(parameters) if wanted[i] and not p.fixed and p.min < p.max)
         self.groups = [] if adapting else groups_of(iterate.model)
         weights = tuple(Weight(group.name, iterate.weights[group.name].shape) for group in self.groups)
