@@ -28,15 +28,22 @@ def predict(P: np.ndarray, A: np.ndarray, q: np.ndarray, dt: float, work: np.nda
             work[i, j] = A[i, 0] * P[0, j]
         for k in range(1, n):
             factor = A[i, k]
-            for j in range(n):
-                work[i, j] = work[i, j] + factor * P[k, j]
+            if factor != 0:  # A chain's Jacobian is banded.
+                for j in range(n):
+                    work[i, j] = work[i, j] + factor * P[k, j]
+    for i in range(n):
+        for j in range(i):
+            work[i, j], work[j, i] = work[j, i], work[i, j]
     for i in range(n):
         for j in range(i + 1):
-            total = (A[i, j] * q[j] + A[j, i] * q[i]) * (dt / 6)
-            for k in range(n):
-                total = total + work[i, k] * A[j, k]
-            P[i, j] = total
-            P[j, i] = total
+            P[i, j] = (A[i, j] * q[j] + A[j, i] * q[i]) * (dt / 6)
+        for k in range(n):
+            factor = A[i, k]
+            if factor != 0:
+                for j in range(i + 1):
+                    P[i, j] = P[i, j] + factor * work[k, j]
+        for j in range(i):
+            P[j, i] = P[i, j]
         P[i, i] = P[i, i] + q[i] * (dt / 3)
 
 
@@ -54,11 +61,13 @@ def update(x: np.ndarray, P: np.ndarray, h: np.ndarray, innovation: float, r: fl
     n = len(x)
     spread = 0.0 * r
     for i in range(n):
-        total = P[i, 0] * h[0]
-        for j in range(1, n):
-            total = total + P[i, j] * h[j]
-        gain[i] = total
-        spread = spread + h[i] * total
+        gain[i] = P[0, i] * h[0]
+    for j in range(1, n):
+        if h[j] != 0:
+            for i in range(n):
+                gain[i] = gain[i] + P[j, i] * h[j]
+    for i in range(n):
+        spread = spread + h[i] * gain[i]
     variance = spread + r
     for i in range(n):
         share = gain[i] / variance

@@ -133,6 +133,19 @@ def _forward(
 
 
 @jit
+def _transposed_product(sparse: np.ndarray, dense: np.ndarray, result: np.ndarray) -> None:
+    """result ← sparseᵀ·dense, with no work for the zeros of which a chain's Jacobian is mostly made."""
+    n = len(sparse)
+    result[:] = 0.0
+    for m in range(n):
+        for i in range(n):
+            factor = sparse[m, i]
+            if factor != 0:
+                for j in range(n):
+                    result[i, j] += factor * dense[m, j]
+
+
+@jit
 def _backward(
     edges: np.ndarray,
     gaps: np.ndarray,
@@ -156,35 +169,36 @@ def _backward(
                 pulled[i] = 0.0
                 for j in range(n):
                     pulled[i] += A[k, j, i] * r[j]
-                    NA[i, j] = 0.0
-                for m in range(n):
-                    for j in range(n):
-                        NA[i, j] += N[i, m] * A[k, m, j]
+            _transposed_product(A[k], N, NA)
+            for i in range(n):  # N is symmetric, so that was the transpose of N·A.
+                for j in range(i):
+                    NA[i, j], NA[j, i] = NA[j, i], NA[i, j]
             for i in range(n):  # The process noise of a step enters as in `kalman.predict`.
                 score[0, i] += gaps[k] / 3 * (r[i] * r[i] + r[i] * pulled[i] + pulled[i] * pulled[i])
                 score[1, i] += gaps[k] / 3 * (N[i, i] + NA[i, i])
                 r[i] = pulled[i]
-                for j in range(n):
-                    N[i, j] = 0.0
-                for m in range(n):
-                    for j in range(n):
-                        N[i, j] += A[k, m, i] * NA[m, j]
+            _transposed_product(A[k], NA, N)
+            for i in range(n):
                 score[1, i] += gaps[k] / 3 * N[i, i]
             for c in range(H.shape[1] - 1, -1, -1):
                 if np.isnan(variances[k, c]):
                     continue
                 u, D = innovations[k, c] / variances[k, c], 1 / variances[k, c]
+                pulled[:] = 0.0
+                for j in range(n):
+                    factor = gains[k, c, j]
+                    for i in range(n):
+                        pulled[i] += N[j, i] * factor
                 for i in range(n):
-                    pulled[i] = 0.0
-                    for j in range(n):
-                        pulled[i] += N[i, j] * gains[k, c, j]
                     u -= gains[k, c, i] * r[i]
                     D += gains[k, c, i] * pulled[i]
                 errors[k, c], precisions[k, c] = u, D
                 for i in range(n):
-                    r[i] += H[k, c, i] * u
-                    for j in range(n):
-                        N[i, j] += H[k, c, i] * (D * H[k, c, j] - pulled[j]) - pulled[i] * H[k, c, j]
+                    if H[k, c, i] != 0:
+                        r[i] += H[k, c, i] * u
+                        for j in range(n):
+                            N[i, j] += H[k, c, i] * (D * H[k, c, j] - pulled[j])
+                            N[j, i] -= pulled[j] * H[k, c, i]
             for i in range(n):
                 result[k, i] = means[k, i]
                 for j in range(n):

@@ -9,7 +9,7 @@ from krl_dynamics.fitting.selection.candidates import Candidate, gates_without
 from krl_dynamics.fitting.selection.cross_validation import Fold, losses, refitted
 from krl_dynamics.fitting.shooting.estimator import GROWTH, ROUND, SHORTEST, Estimator
 from krl_dynamics.fitting.shooting.iterate import Iterate
-from krl_dynamics.residual.selection import typical_error
+from krl_dynamics.residual.selection import clearly_better, typical_error
 
 WHITE = 0.85  # Errors are white if they are worth this share of as many independent ones.
 VETO = 1.15  # Free runs with this many times another model's error rule a model out, whatever else speaks for it.
@@ -93,6 +93,8 @@ class Judge:
             return replace(plain, likeliest=None)
         allowed = VETO if likeliest.white and not plain.white else 1.0
         level = typical_error(likeliest.free_runs) <= allowed * typical_error(plain.free_runs)
+        if iterate.model.features:  # By output error a network can learn the disturbances, so that must gain more.
+            level = not clearly_better(plain.free_runs, likeliest.free_runs, VETO)
         return likeliest if self.feedback or level else plain
 
     def whole(self, iterate: Iterate) -> float:

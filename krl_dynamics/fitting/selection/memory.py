@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
@@ -133,11 +134,14 @@ def _hystereses(at: Setting) -> Iterator[Memory]:
             )
 
 
+# Each of these imitates the other only in part, so a kind with two parameters could beat both and keep them out.
+PAIR = "dead time and sensor lag"
 # From the simplest, which is preferred where two fit alike.
 KINDS: dict[str, Callable[[Setting], Iterator[Memory]]] = {
     "dead time": _dead_times,
     "sensor lag": _sensor_lags,
     "input lag": _input_lags,
+    PAIR: lambda at: chain(_dead_times(at), _sensor_lags(at)),
     "hidden state": _hidden_states,
     "second response": _slow_responses,
     "hysteresis": _hystereses,

@@ -154,10 +154,14 @@ class Search:
                 kinds = [kind for kind in kinds if kind in [item[1] for item in ranked] or best is self.formula]
 
             for _, kind, found in _in_order(ranked):
-                kinds, terms_open = [other for other in kinds if other != kind], terms_open and kind != "terms"
+                kinds, terms_open = (
+                    [other for other in kinds if other not in (kind, memory.PAIR)],
+                    terms_open and kind != "terms",
+                )
                 judged = self._noted(extensions.terms(best.candidate) if kind == "terms" else found)
                 if judged and self._admissible(judged) and self._improves(judged, best, kind != "terms"):
                     self.best, terms_open = judged, kind != "terms"
+                    kinds = [other for other in kinds if other not in [own.kind for own in judged.candidate.memories]]
                     break
             else:
                 return
