@@ -11,7 +11,7 @@ from krl_dynamics.report.fit_functions import function_caption, function_figure
 
 
 def with_factor(model, names, factor):
-    model.posterior = Posterior({}, names, np.array(factor, float), 9.0, {}, 0)
+    model.posterior = Posterior({}, names, np.array(factor, float), 9.0, {}, 0, {})
     return model
 
 

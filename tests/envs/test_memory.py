@@ -51,7 +51,7 @@ def test_process_noise_has_its_variance_and_its_work_is_booked():
 
 def test_uncertainty_draws_from_the_posterior_and_adds_the_fit_s_noise():
     model, factor = heater(), np.array([[2.0, 0], [3, 1], [0, 0.5]])
-    model.posterior = Posterior({}, ("K", "tau", "theta"), factor, np.inf, 1, 0)
+    model.posterior = Posterior({}, ("K", "tau", "theta"), factor, np.inf, {}, 0, {})
     model.sensor_noise, model.process_noise = {"T": 0.2}, {"T": 0.01, "S": 0.0}
     env = ModelVectorEnv(model, HOLD.replace(noise={}, randomize={"load": (0, 1)}), 4000, uncertainty=True)
     readings = env.reset(seed=0)[0]

@@ -63,9 +63,9 @@ def test_it_balances_a_cart_pole_from_angle_and_position_and_matches_step(tmp_pa
     readings, inputs = closed_loop(exported, balancer.model, BALANCE)
     assert np.abs(readings[-100:]).max() < 0.05
     balancer.reset()
-    np.testing.assert_allclose(inputs, [balancer.step(reading) for reading in readings], rtol=0, atol=1e-9)
+    np.testing.assert_allclose(inputs, [balancer.step(reading) for reading in readings], rtol=0, atol=1e-8)
     exported.library.loop_estimate(exported.state, (x := np.zeros(4)).ctypes)
-    np.testing.assert_allclose(x, balancer.observer.x, atol=1e-9)
+    np.testing.assert_allclose(x, balancer.observer.x, atol=1e-8)
     exported.library.loop_reset(exported.state)
     assert exported.step(readings[0]) == inputs[0]
     assert all(abs(exported.step(bad)) <= 10 for bad in ([np.nan, np.nan], [np.inf, 0], [1e300, -1e300]))

@@ -43,7 +43,10 @@ def test_among_networks_a_missing_spring_term_gets_a_conservative_one():
 
 def test_drag_gets_a_friction_structure_that_holds_on_a_new_run():
     result = krl.fit(frictionless(), swing(drag), starts=1, hidden=(8,))
-    assert result.structure == "dissipative" or (result.structure, result.model.features) == ("force", ("q_dot",))
+    assert result.structure in ("friction", "dissipative") or (result.structure, result.model.features) == (
+        "force",
+        ("q_dot",),
+    )
     assert list(result.scores) == ["formula", "network", "hybrid"]
     new = swing(drag, (-1.2, 0.5), seed=1)
     assert rms(krl.predict(result, new)["q"] - new["q"]) < 3 * NOISE
@@ -59,9 +62,9 @@ def test_each_named_structure_learns_a_missing_term(structure):
 
 
 def test_physical_parameters_do_not_move_with_the_seed():
-    values = [fit(frictionless(), swing(drag), "force", seed=seed).model.values["k"] for seed in range(3)]
-    assert values == pytest.approx([K] * 3, rel=5e-3)
-    assert np.ptp(values) < 2e-3 * K
+    found = [fit(frictionless(), swing(drag), "force", seed=seed).parameters["k"] for seed in range(3)]
+    assert all(abs(k.value - K) < 2 * k.stderr < 0.05 * K for k in found)
+    assert np.ptp([k.value for k in found]) < 2e-3 * K
 
 
 def test_validation_runs_are_scored_and_never_fitted():

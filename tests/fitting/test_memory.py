@@ -30,7 +30,7 @@ def test_a_missing_memory_is_found_and_predicts_a_new_log(family, symbol, value,
     (name,) = rig.seen
     assert rms(krl.predict(result, new)[name] - new[name]) < times_the_noise * rig.noise
     assert result.parameters[symbol].value == pytest.approx(value, rel=0.15)
-    assert any(result.added[symbol] in note for note in result.notes)
+    assert result.added and all(words in " ".join(result.notes) for words in result.added.values())
 
 
 def test_a_lag_is_sized_and_the_formula_keeps_its_true_parameters(lagging):

@@ -37,7 +37,7 @@ def test_the_page_has_every_part_needs_no_network_and_keeps_names_as_text(fit):
     page = fit_page(fit, "<script>.csv")
     html = page.html()
     parts = ["Notes", "Predictions", "Parameters", "What was learned", "Phase portrait", "Energy", "Uncertainty"]
-    assert sections(page) == [*parts, "System"]
+    assert sections(page) == [*parts, "Diagnostics", "System"]
     assert html.count("<img") == 6
     assert not re.search("<script|<b>|https?://", html)
     assert f"{fit.scores['hybrid']['q']:.3g} m" in page.verdict
@@ -51,12 +51,12 @@ def test_the_plotted_force_is_the_true_drag_in_the_formulas_units(fit):
     assert np.abs(learned - drag(speed)).max() < 0.1 * np.abs(drag(speed)).max()  # The mass of 2 would show.
 
 
-def test_the_log_shades_exactly_the_scored_samples_and_marks_the_spike(fit):
+def test_the_log_shades_every_other_fold_and_marks_the_spike(fit):
     (ax,) = fit_plots.log_figure(fit).axes
     t, shaded = fit.runs[0].t, np.zeros(400, bool)
     for path in ax.collections[0].get_paths():
         shaded |= (t > path.vertices[:, 0].min()) & (t < path.vertices[:, 0].max())
-    np.testing.assert_array_equal(t[shaded], np.concatenate([piece.t for piece in fit.held_out]))
+    np.testing.assert_array_equal(t[shaded], np.concatenate([piece.t for piece in fit.held_out[1::2]]))
     assert [line.get_xydata().tolist() for line in ax.lines if line.get_label() == "left out"] == [[[t[33], 5]]]
 
 
@@ -87,7 +87,7 @@ def test_a_long_line_is_thinned_without_losing_its_extremes():
     ],
 )
 def test_the_verdict_follows_the_scores(fit, formula, network, hybrid, tone, words):
-    spread = fit.evidence.trial.record.spread[0]
+    spread = fit.evidence.iterate.record.spread[0]
     shares = {"formula": formula, "network": network, "hybrid": hybrid or formula}
     scores = {name: {"q": share * spread} for name, share in shares.items()}
     verdict = fit_verdict.verdict(replace(fit, scores=scores, model=fit.model if hybrid else fit.physics))

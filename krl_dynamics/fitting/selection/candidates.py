@@ -11,7 +11,6 @@ from krl_dynamics.dynamics.model import Model
 from krl_dynamics.dynamics.residuals.energy import Potential
 from krl_dynamics.dynamics.residuals.network import motion_names
 from krl_dynamics.dynamics.residuals.part import Motion, Part
-from krl_dynamics.fitting.data.windows import Windows
 from krl_dynamics.fitting.selection.memory import Memory, acting_inputs
 from krl_dynamics.fitting.shooting.initial_states import is_hidden
 from krl_dynamics.fitting.shooting.iterate import Iterate, groups_of
@@ -75,16 +74,10 @@ def measures_velocity(iterate: Iterate) -> bool:
     return bool({*system.momenta, *system.velocities} & set(iterate.record.channels))
 
 
-def scaled(
-    base: Iterate,
-    model: Model,
-    parts: Sequence[Part] | None = None,
-    share: float = SHARE,
-    samples: np.ndarray | None = None,
-) -> Iterate:
+def scaled(base: Iterate, model: Model, parts: Sequence[Part] | None = None, share: float = SHARE) -> Iterate:
     """An iterate of a new model along another's motion, with its parts, or some of them, scaled to that motion."""
     iterate, record, system = base.moved_to(model), base.record, model.system
-    samples, n = base.typical_samples(2000) if samples is None else samples, len(system.coordinates)
+    samples, n = base.typical_samples(2000), len(system.coordinates)
     x = iterate.states_at(samples)
     # The fitted states' own rates, which are right in size even where the formula gives none.
     moving = record.gaps[samples] > 0
@@ -99,14 +92,6 @@ def scaled(
     weights = {name: array.copy() for name, array in model.weights().items()}
     weights |= {name: base.weights[name] for name in {"coefficients"} & weights.keys() & base.weights.keys()}
     return iterate.but(weights=weights, prior=WeightPrior.of(groups_of(model), weights))
-
-
-def gates_without(iterate: Iterate, blocks: Windows) -> dict[str, np.ndarray]:
-    """The weights of an iterate's gates, had some blocks not been in its log."""
-    names, samples = [name for name in iterate.weights if "_gate." in name], iterate.typical_samples(2000)
-    samples = samples[~blocks.mask(iterate.record)[samples]]
-    weights = scaled(iterate, iterate.model, samples=samples).weights if names else {}
-    return {name: weights[name] for name in names}
 
 
 def levelled(iterate: Iterate) -> Iterate:

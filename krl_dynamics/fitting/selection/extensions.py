@@ -1,6 +1,7 @@
 """The ways to extend a candidate. Each fits the extension, and gives None if the data show no sign of it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -126,6 +127,11 @@ class Extensions:
                 starts.append(estimator.local(solved(objective, 4, TOLERANCE)[0]).iterate)
             except KRLError:
                 continue
+        if any(memory.sensors for memory in memories) and not self.estimator.filtering:
+            # A sensor's lag hides the process noise, so the base's noise levels are no guide to its length.
+            with suppress(KRLError):
+                free = self.estimator.fit(base.iterate.moved_to(model).but(noise=None), self.estimator.longest, ROUND)
+                starts.append(estimator.fit(free, None, 4))
         iterate = min(starts, key=lambda start: start.misfit, default=base.iterate)
         if self._evidence(base.iterate, iterate) < -PRICE * (len(model.values) - len(base.iterate.model.values) - 0.5):
             return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from krl_dynamics.base.errors import FitError
-from krl_dynamics.fitting.selection.candidates import Candidate, gates_without
+from krl_dynamics.fitting.selection.candidates import Candidate
 from krl_dynamics.fitting.selection.cross_validation import Fold, losses, refitted
 from krl_dynamics.fitting.shooting.estimator import GROWTH, ROUND, SHORTEST, Estimator
 from krl_dynamics.fitting.shooting.iterate import Iterate
@@ -61,10 +61,7 @@ class Judge:
             own = (iterate.sigma / iterate.record.spread)[None] ** 2
             return Judged(candidate, [], own, own, iterate.misfit, white)
         refits = refits or refitted(objective, [fold.blocks for fold in self.folds])
-        refits = [
-            iterate.but(theta=refit.theta, weights=refit.weights | gates_without(iterate, fold.blocks))
-            for refit, fold in zip(refits, self.folds, strict=True)
-        ]
+        refits = [iterate.but(theta=refit.theta, weights=refit.weights) for refit in refits]
         free_runs, innovations = (losses(self.folds, refits, likelihood) for likelihood in (False, True))
         return Judged(candidate, refits, free_runs, innovations, self.whole(iterate), white)
 
