@@ -70,7 +70,7 @@ def test_a_whole_turn_is_not_outside():
 
 def test_the_band_allows_for_dry_friction_stopping_somewhere_else():
     rig = rigs.pendulum({"dry": 0.9})
-    fit = quick(rig.system, rig.record(0, 450), residual="force", sees=["q_dot"])
+    fit = quick(rig.system, rig.record(0, 450), residual="auto")
     assert intervals(fit, [rig.record(seed, 450) for seed in (1, 2)], 60, ["q"])["inside"] > 0.88
 
 

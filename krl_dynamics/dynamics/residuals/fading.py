@@ -41,6 +41,7 @@ class Gate(nn.Module):
         scale = np.where(varies, 1 / np.where(varies, spread, 1), 0)
         points = features * scale
         distinct = np.unique(points, axis=0)
+        clusters = clusters if varies.sum() > 1 else 1  # On a line, more would only make the edges abrupt.
         with warnings.catch_warnings(action="ignore"):  # A cluster may end up empty.
             labels = kmeans2(distinct, min(clusters, len(distinct)), minit="++", rng=0)[1]
         matrices, offsets = [], []

@@ -27,6 +27,7 @@ class Judged:
     whole: float  # The error of free runs over the whole log.
     white: bool  # Whether the errors that it was fitted on are white.
     likeliest: Iterate | None = None  # Its values by the likelihood, if those differ.
+    disturbed: bool = True  # False if free runs contradict the likelihood's values, and so its random forces.
 
     @property
     def iterate(self) -> Iterate:
@@ -88,11 +89,12 @@ class Judge:
         plain = replace(plain, likeliest=likeliest.iterate, innovations=likeliest.innovations)
         if not self.feedback and not likeliest.iterate.noise.process.any():  # type: ignore[union-attr]
             return replace(plain, likeliest=None)
+        if not self.feedback and clearly_better(plain.free_runs, likeliest.free_runs, VETO):
+            return replace(plain, disturbed=False)
         allowed = VETO if likeliest.white and not plain.white else 1.0
         level = typical_error(likeliest.free_runs) <= allowed * typical_error(plain.free_runs)
-        if iterate.model.features:  # By output error a network can learn the disturbances, so that must gain more.
-            level = not clearly_better(plain.free_runs, likeliest.free_runs, VETO)
-        return likeliest if self.feedback or level else plain
+        # By output error a network can learn the disturbances, so only the clear gain above speaks for that.
+        return likeliest if self.feedback or level or iterate.model.features else plain
 
     def whole(self, iterate: Iterate) -> float:
         """The error of predicting the whole log from its first samples, or as far ahead as it can be followed."""

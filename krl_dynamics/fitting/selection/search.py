@@ -86,6 +86,7 @@ class Search:
                     return
             if settings.sees is None and settings.free_hand:
                 self.extend()
+                self.prefer_terms()
             if not self._is_complete:
                 self.learn(networks_for(self.best.candidate, "auto", settings.sees))
         elif settings.residual == "terms" and self.best is self.formula:
@@ -165,6 +166,17 @@ class Search:
                     break
             else:
                 return
+
+    def prefer_terms(self) -> None:
+        """Take terms alone if they do as well as an added state. A quick one is a friction or a gain in disguise."""
+        best = self.best
+        if any(own.effects for own in best.candidate.memories):
+            others = tuple(own for own in best.candidate.memories if not own.effects)
+            judged = self._noted(
+                self._extensions.terms(Candidate(best.iterate if others else self.formula.iterate, others))
+            )
+            if judged and self._admissible(judged) and not self._improves(best, judged, True):
+                self.best = judged
 
     def learn(self, networks: list[Network]) -> None:
         """Add the best of some networks. A named one is kept unless it is worse than the formula."""

@@ -44,8 +44,8 @@ def assess(iterate: Iterate, estimator: Estimator, judged: Judged, judge: Judge)
     Args:
         judged: The same model as the judge cross-validated it.
     """
-    alternative, compared = judged.likeliest, judge.estimator
-    noisy = iterate.noise is not None and bool(iterate.noise.process.any())
+    alternative, compared = judged.likeliest if judged.disturbed else None, judge.estimator
+    noisy = judged.disturbed and iterate.noise is not None and bool(iterate.noise.process.any())
     objective = estimator.by(noisy).local(iterate)
     layout, count = objective.layout, objective.layout.physical
     covariance, fitted = _covariance(objective)
