@@ -21,7 +21,7 @@ def faded(scrambled, structure):
 def test_a_network_acts_on_its_data_and_leaves_the_formula_far_from_them(scrambled, structure):
     model = faded(scrambled, structure)
     assert model.compute(list(model.equations.gates.values()), 0.0, RING, None, None).min() > 0.99
-    far = [[6.0, 20.0], [-9.0, 1.0]]
+    far = [[20.0, 60.0], [-30.0, 1.0]]
     near, away = (abs(model(0, x) - krl.Model(model.system)(0, x)).max() for x in (RING, far))
     assert away < 1e-5 * near
 

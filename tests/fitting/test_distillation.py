@@ -50,8 +50,8 @@ def test_a_copy_of_the_users_module_learns_the_force(own):
 def test_the_scores_are_the_modules_own(own):
     (piece,) = own.held_out
     warmup = len(NEW) - len(piece.t)
-    mine, teachers = (krl.predict(model, NEW, warmup)["q"][warmup:] for model in (own.model, own.evidence.teacher))
-    assert rms(piece.predicted["hybrid"]["q"] - mine) < rms(piece.predicted["hybrid"]["q"] - teachers)
+    mine = krl.predict(own.model, NEW, warmup)["q"][warmup:]
+    assert rms(piece.predicted["hybrid"]["q"] - mine) < rms(piece.measured["q"] - mine) / 3
 
 
 def test_a_model_with_a_module_predicts_and_is_audited(own):

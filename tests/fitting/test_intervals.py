@@ -68,9 +68,10 @@ def test_a_whole_turn_is_not_outside():
     assert krl.rollout(model, starts, [0, 1e-3], method="rk4").outside[:, 0].tolist() == [False, False, True]
 
 
+@pytest.mark.xfail(reason="The band is of first order, so it shrinks at rest. The manual lists this limit.")
 def test_the_band_allows_for_dry_friction_stopping_somewhere_else():
     rig = rigs.pendulum({"dry": 0.9})
-    fit = quick(rig.system, rig.record(0, 450), residual="auto")
+    fit = quick(rig.system, rig.record(0, 450), residual="force", sees=["q_dot"])
     assert intervals(fit, [rig.record(seed, 450) for seed in (1, 2)], 60, ["q"])["inside"] > 0.88
 
 

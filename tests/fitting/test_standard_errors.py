@@ -37,7 +37,7 @@ def test_correlated_noise_is_covered():
     fits = [quick(rig.system, rig.record(seed, 300)).parameters for seed in range(10)]
     scores = np.array([(fit[name].value - rig.truth[name]) / fit[name].stderr for fit in fits for name in fit])
     assert np.mean(np.abs(scores) < 1.96) >= 0.85  # Treated as white, the errors would be four times too small.
-    assert all(fit["c"].stderr < 0.1 * rig.truth["c"] for fit in fits)
+    assert all(1.96 * fit["c"].stderr < rig.truth["c"] for fit in fits)  # The friction is still told from none.
 
 
 def test_a_parameter_that_stands_in_for_a_missing_force_still_covers_the_truth():

@@ -114,12 +114,23 @@ def _written(
     built_in = usual_terms(bare, acting_inputs(bare, base.memories), evidence.judge.feedback) if library else []
     own = _own_terms(wanted, bare, {name for term in built_in for name in (term.symbol, *term.shape)})
     search = TermSearch(system, [*own, *built_in], evidence.judge.estimator, say)
-    best = search.pruned(search.run(bare))
+    found = search.run(bare)
+    best = search.pruned(found)
+    judged = _judged(evidence, system, best, base)
+    # Terms that resemble each other are each unsteady, and may yet be needed together.
+    if best is not found and clearly_better(
+        evidence.judge.losses(whole := _judged(evidence, system, found, base)), evidence.judge.losses(judged)
+    ):
+        return own, found, whole
+    return own, best, judged
+
+
+def _judged(evidence: Evidence, system: System, best: Written, base: Candidate) -> Judged:
     system, values = written_out(system, best.terms), best.coefficients
     # Each friction that came out positive is bound to stay so.
     floors = {term.symbol: Parameter(0.0, min=0.0) for term in best.terms if term.resists and values[term.symbol] > 0}
     iterate = best.iterate.moved_to(Model(system.replace(parameters=system.parameters | floors), "none"), values)
-    return own, best, evidence.judge.estimated(Candidate(iterate, base.memories))
+    return evidence.judge.estimated(Candidate(iterate, base.memories))
 
 
 def _found(

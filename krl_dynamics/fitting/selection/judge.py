@@ -27,7 +27,6 @@ class Judged:
     whole: float  # The error of free runs over the whole log.
     white: bool  # Whether the errors that it was fitted on are white.
     likeliest: Iterate | None = None  # Its values by the likelihood, if those differ.
-    disturbed: bool = True  # False if free runs contradict the likelihood's values, and so its random forces.
 
     @property
     def iterate(self) -> Iterate:
@@ -90,7 +89,7 @@ class Judge:
         if not self.feedback and not likeliest.iterate.noise.process.any():  # type: ignore[union-attr]
             return replace(plain, likeliest=None)
         if not self.feedback and clearly_better(plain.free_runs, likeliest.free_runs, VETO):
-            return replace(plain, disturbed=False)
+            return plain
         allowed = VETO if likeliest.white and not plain.white else 1.0
         level = typical_error(likeliest.free_runs) <= allowed * typical_error(plain.free_runs)
         # By output error a network can learn the disturbances, so only the clear gain above speaks for that.

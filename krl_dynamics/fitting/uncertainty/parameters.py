@@ -44,8 +44,8 @@ def assess(iterate: Iterate, estimator: Estimator, judged: Judged, judge: Judge)
     Args:
         judged: The same model as the judge cross-validated it.
     """
-    alternative, compared = judged.likeliest if judged.disturbed else None, judge.estimator
-    noisy = judged.disturbed and iterate.noise is not None and bool(iterate.noise.process.any())
+    alternative, compared = judged.likeliest, judge.estimator
+    noisy = iterate.noise is not None and bool(iterate.noise.process.any())
     objective = estimator.by(noisy).local(iterate)
     layout, count = objective.layout, objective.layout.physical
     covariance, fitted = _covariance(objective)
@@ -56,8 +56,7 @@ def assess(iterate: Iterate, estimator: Estimator, judged: Judged, judge: Judge)
             own = Layout(judged.refits[0])
             variance = np.fmax(variance, jackknife(np.array([own.vector(refit)[:count] for refit in judged.refits])))
         terms = library(judged.iterate, acting_inputs(judged.iterate, judged.candidate.memories), judge.feedback)
-        near = alternative or judged.iterate
-        step, among = averaged_over_subsets(near, compared.by(noisy), terms, fitted)
+        step, among = averaged_over_subsets(judged.iterate, compared.by(judged.iterate.filtered), terms, fitted)
         step = step + shift[:count]
         variance = np.fmax(variance, among) + step**2
         notes = undetermined(_formula_alone(judged.iterate, compared.by(False)))
