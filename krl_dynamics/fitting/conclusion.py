@@ -132,9 +132,7 @@ class Conclusion:
         estimator = search.judge.estimator
         try:
             if start := network_alone(search.formula.iterate, search.settings.hidden, search.settings.seed):
-                return search.judge(
-                    Candidate(estimator.fit(start.but(length=0.0), GROWTH * SHORTEST * estimator.timescale))
-                )
+                return search.judge(Candidate(estimator.fit(start.but(length=0.0), SHORTEST * estimator.timescale)))
         except KRLError:
             pass
         return None
