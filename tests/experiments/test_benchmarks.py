@@ -22,7 +22,7 @@ def test_a_model_that_blows_up_scores_infinity():
 
 
 def test_the_median_seed_decides_whether_a_target_is_met_and_divergence_is_named():
-    common = {"benchmark": "Cascaded Tanks", "seconds": 1.0, "structure": "free", "sees": ["x1"], "hold": "zero"}
+    common = {"benchmark": "Cascaded Tanks", "seconds": 1.0, "choice": "free(x1)"}
     rows = [common | {"method": "krl", "formula": {"test": 0.7}, "hybrid": {"test": x}} for x in (0.2, 0.31, 0.32)]
     rows += [common | {"method": name, name: {"test": x}} for name, x in (("PySINDy", None), ("neural ODE", 0.5))]
     assert "| 0.7 | 0.31 (0.2 to 0.32) | 0.18 | 0.3 | **no** | diverges | 0.5 |" in benchmarks.render(rows)

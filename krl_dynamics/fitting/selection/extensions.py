@@ -18,7 +18,7 @@ from krl_dynamics.fitting.shooting.iterate import Iterate, groups_of
 from krl_dynamics.fitting.shooting.relevance import WeightPrior
 from krl_dynamics.fitting.shooting.restarts import POOR
 from krl_dynamics.fitting.shooting.unknowns import Layout
-from krl_dynamics.fitting.terms.library import library
+from krl_dynamics.fitting.terms.library import SENSOR, library
 from krl_dynamics.fitting.terms.search import TermSearch
 from krl_dynamics.fitting.terms.survey import TermSurvey, on_sensor, residual_terms, with_sensor_terms
 from krl_dynamics.physics.system import System
@@ -99,7 +99,7 @@ class Extensions:
     def _offsets(self, base: Candidate) -> Candidate:
         """The formula calibrated afresh, with each sensor's zero at its mean. First order cannot go that far."""
         record, estimator = base.iterate.record, self.estimator
-        terms = [term for term in self._library(base)[2] if on_sensor(term) and set(term.parts.values()) == {"1"}]
+        terms = [term for term in self._library(base)[2] if _is_offset(term)]
         model = Model(with_sensor_terms(self.system, terms), "none")
         model.values = {term.symbol: mean for term, mean in zip(terms, np.nanmean(record.y, axis=0), strict=True)}
         centred = LocalPolynomials.of(replace(record, y=record.y - np.nanmean(record.y, axis=0)))
@@ -172,7 +172,17 @@ class Extensions:
         """The terms are sought afresh, in the place of any that the base has."""
         system, near, terms = self._library(base)
         try:
-            written = TermSearch(system, terms, self.estimator).run(near)
+            search = TermSearch(system, terms, self.estimator)
+            written = search.run(near)
+            # A zero that is off by more than the signal's spread ruins a formula, and "offsets" has then found it.
+            # Otherwise it only moves the state to where the formula happens to bend the right way.
+            zeros = [term for term in terms if _is_offset(term)]
+            spreads = {SENSOR + name: own for name, own in zip(near.record.channels, near.record.spread, strict=True)}
+            sizes = [(term.parts, written.coefficients[term.symbol]) for term in written.terms if term in zeros]
+            shifted = any(abs(size) > spreads[place] for places, size in sizes for place in places)
+            if shifted and not any(map(_is_offset, base.terms)) and near.misfit < POOR:
+                rest = [term for term in written.terms if term not in zeros]
+                written = search.fitted(rest, near, {}, written.iterate.length, written.collinearity)
         except KRLError:
             return None
 
@@ -200,6 +210,10 @@ class Extensions:
             return replace(base, iterate=levelled(estimator.fit(start, GROWTH * first, 3 * ROUND)))
         except KRLError:
             return None
+
+
+def _is_offset(term: Term) -> bool:
+    return on_sensor(term) and set(term.parts.values()) == {"1"}
 
 
 def _outline(matrix: np.ndarray, offset: np.ndarray) -> np.ndarray:
