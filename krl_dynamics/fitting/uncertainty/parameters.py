@@ -56,7 +56,7 @@ def assess(iterate: Iterate, estimator: Estimator, judged: Judged, judge: Judge)
             own = Layout(judged.refits[0])
             variance = np.fmax(variance, jackknife(np.array([own.vector(refit)[:count] for refit in judged.refits])))
         terms = library(judged.iterate, acting_inputs(judged.iterate, judged.candidate.memories), judge.feedback)
-        step, among = averaged_over_subsets(judged.iterate, compared.by(judged.iterate.filtered), terms, fitted)
+        step, among = averaged_over_subsets(alternative or judged.iterate, compared.by(noisy), terms, fitted)
         step = step + shift[:count]
         variance = np.fmax(variance, among) + step**2
         notes = undetermined(_formula_alone(judged.iterate, compared.by(False)))
