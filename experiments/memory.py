@@ -36,6 +36,10 @@ def run(job: Row, quick: bool) -> Row:
     return {"choice": fit.choice, "formula": error(fit.physics), "hybrid": error(fit.model)}
 
 
+def _largest(shares: np.ndarray) -> str:
+    return f"{np.abs(shares).max():.1%}" if np.isfinite(shares).all() else "infinite: called undetermined"
+
+
 def render(rows: list[Row]) -> str:
     def chosen(**wanted: str) -> str:
         return "; ".join(sorted({row["choice"] for row in rows if wanted.items() <= row.items()}))
@@ -52,7 +56,7 @@ def render(rows: list[Row]) -> str:
     loops = [
         [
             name,
-            *(f"{np.abs(markdown.select(rows, key, loop=name)).max():.1%}" for key in ("error", "stderr")),
+            *(_largest(markdown.select(rows, key, loop=name)) for key in ("error", "stderr")),
             chosen(loop=name),
         ]
         for name in dict.fromkeys(row["loop"] for row in rows if "loop" in row)

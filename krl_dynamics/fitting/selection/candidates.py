@@ -19,7 +19,7 @@ from krl_dynamics.fitting.terms.survey import on_sensor
 from krl_dynamics.physics.system import System
 
 SHARE = 0.25  # The size that a residual is expected to have, as a share of the formula's rates.
-MOST_DAMPED = 3  # Coordinates. A learned damping or mass has an output for each pair, so the work grows fast.
+MOST_DAMPED = 3  # Coordinates. A learned damping has an output for each pair, so the work grows fast.
 Network = tuple[str, tuple[str, ...] | None]  # A structure, and what it sees.
 
 
@@ -61,9 +61,7 @@ def networks_for(base: Candidate, residual: str, sees: Sequence[str] | None) -> 
     result: list[Network] = [("conservative", plain)] if plain is None or set(plain) & set(system.coordinates) else []
     coupled = len(system.coordinates) <= MOST_DAMPED
     result += [("friction", None)] * (plain is None)
-    # On one coordinate, a wrong mass shows only against an input or a measured velocity.
-    if plain is None and coupled and (len(system.coordinates) > 1 or inputs or measures_velocity(iterate)):
-        result += [("mass", None), ("passive", None)]
+    # A learned mass is left to the user: where it fades, its slope is a force that grows as the speed squared.
     result += [("dissipative", plain)] * coupled + [("force", view) for view in views]
     # With positions alone, a correction to the kinematics is a force in other coordinates.
     return result + [("free", views[-1])] * measures_velocity(iterate)

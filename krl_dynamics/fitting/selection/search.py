@@ -87,6 +87,7 @@ class Search:
             if settings.sees is None and settings.free_hand:
                 self.extend()
                 self.prefer_terms()
+                self.move_lag()
             if not self._is_complete:
                 self.learn(networks_for(self.best.candidate, "auto", settings.sees))
         elif settings.residual == "terms" and self.best is self.formula:
@@ -176,6 +177,16 @@ class Search:
                 self._extensions.terms(Candidate(best.iterate if others else self.formula.iterate, others))
             )
             if judged and self._admissible(judged) and not self._improves(best, judged, True):
+                self.best = judged
+
+    def move_lag(self) -> None:
+        """Try the inputs' lag for the sensors'. A linear formula cannot tell them apart, but its terms may."""
+        best, extensions = self.best, self._extensions
+        if best.candidate.terms and {own.kind for own in best.candidate.memories} == {"sensor lag"} and not best.white:
+            formula = Candidate(self.formula.likeliest or self.formula.iterate)
+            lagged = extensions.screened(formula, "input lag")[1]
+            judged = self._noted(extensions.terms(lagged) if lagged else None)
+            if judged and self._admissible(judged) and self._improves(judged, best, False):
                 self.best = judged
 
     def learn(self, networks: list[Network]) -> None:
