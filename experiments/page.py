@@ -1,8 +1,10 @@
 """The results page, made from the summaries of the experiments that have been run."""
 
 import json
+import re
 from pathlib import Path
 
+from experiments import markdown
 from experiments.registry import EXPERIMENTS, experiment
 from krl_dynamics import __version__
 
@@ -16,7 +18,7 @@ Every measured figure of the project stands here. `python -m experiments page` w
 
 def results_page(root: Path) -> str:
     """The text of `docs/results.md` for the project at `root`."""
-    sections = [_HEAD]
+    sections, contents = [], []
     for name in EXPERIMENTS:
         path = root / "experiments" / "results" / f"{name}.json"
         if path.exists():
@@ -27,5 +29,7 @@ def results_page(root: Path) -> str:
             older = f"**Measured with release {summary['release']}, and not since.**\n\n" * (
                 summary["release"] != __version__
             )
+            anchor = re.sub(r"[^\w -]", "", module.TITLE.lower()).replace(" ", "-")
+            contents.append([f"[{module.TITLE}](#{anchor})", summary["release"]])
             sections.append(f"## {module.TITLE}\n\n{older}{module.render(summary['rows']).strip()}\n\n{source}\n")
-    return "\n".join(sections)
+    return "\n".join([_HEAD, markdown.table(["section", "measured with"], contents) + "\n", *sections])

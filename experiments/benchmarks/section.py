@@ -131,7 +131,4 @@ therefore cannot be exact on the test, and a score much below that probably owes
 point the right way. The default hybrid's own parameters are M = {hybrid["M"]:.3g}, Fv = {hybrid["Fv"]:.3g} and
 Fc = {hybrid["Fc"]:.3g}. Its residual can stand in for friction, so take physical values from the table instead.
 
-A residual can also cut the training error here and make the test far worse. The stage ran under feedback, at a few
-set speeds. A network can learn steep wells of friction at those speeds, which hold a free run to the training file's
-strokes and to no others. Such a model predicts the next moment worse than the formula does, so
-under feedback [models are fitted and ranked by the likelihood](methods.md#feedback) instead."""
+The stage ran under feedback, which the fit's test does not detect on this log."""
