@@ -95,7 +95,7 @@ def _notes(name: str, case: Case, rows: list[Row]) -> list[str]:
             f"The system that `explain` writes, with no network, scores {shown('written')} on the test, which is "
             f"{ratio:.2f} times the hybrid's error."
         )
-    diagnosis = [_emps(row, rows[0]["parameters"]) for row in rows if row["method"] == "each file"]
+    diagnosis = [_emps(row) for row in rows if row["method"] == "each file"]
     return [" ".join(sentences)] * bool(sentences) + diagnosis
 
 
@@ -109,7 +109,7 @@ _PROTOCOLS = {
 }
 
 
-def _emps(row: Row, hybrid: Row) -> str:
+def _emps(row: Row) -> str:
     files = {name: row[name] for name in ("training", "test")}
     friction = {name: values["Fv"] * SPEED + values["Fc"] for name, values in files.items()}
     lines = [
@@ -128,7 +128,6 @@ hold="zero", horizon=0.4`. It is a diagnosis: no scored model uses the test file
 Nothing pulls a free run back to its place, so over one stroke of {STROKE:g} s that gap of {gap:.2f} N alone builds up
 an error of {drift[-1]:.0f} mm, or {np.sqrt(np.mean(drift**2)):.0f} mm RMS. A model that is exact on the training file
 therefore cannot be exact on the test, and a score much below that probably owes something to an error that happens to
-point the right way. The default hybrid's own parameters are M = {hybrid["M"]:.3g}, Fv = {hybrid["Fv"]:.3g} and
-Fc = {hybrid["Fc"]:.3g}. Its residual can stand in for friction, so take physical values from the table instead.
+point the right way.
 
 The stage ran under feedback, which the fit's test does not detect on this log."""

@@ -28,7 +28,6 @@ from krl_dynamics.residual.subsets import PRICE
 from krl_dynamics.simulation.holds import HOLDS
 
 ALIKE = 0.05  # Two extensions whose evidence differs by less than this share explain the same thing.
-UNCONSTRAINED = ("force", "free")
 SMALL = 4_000  # Up to this many samples times states, a fit is cheap enough to repeat freely.
 
 
@@ -214,7 +213,7 @@ class Search:
             return
         network, chosen = found[simplest_adequate([judge.losses(judged) for _, judged in found])]
         chosen = judge.estimated(chosen.candidate, chosen)
-        if network[0] in UNCONSTRAINED and not named and self._fades_badly(chosen, base):
+        if not named and self._fades_badly(chosen, base):
             extensions = replace(extensions, frozen=True)
             if (held := self._noted(extensions.network(base.candidate, *network, seed))) is None:
                 return
@@ -296,7 +295,7 @@ class Search:
 
         Values that leave only the sensors' noise are taken for the true ones, however they do alone.
         """
-        if hybrid.white and not hybrid.iterate.filtered:
+        if not hybrid.iterate.model.equations.gates or (hybrid.white and not hybrid.iterate.filtered):
             return False
         return self.judge.whole(hybrid.iterate.moved_to(base.iterate.model)) > VETO * self.formula.whole
 
