@@ -55,7 +55,7 @@ def test_the_log_shades_every_other_fold_and_marks_the_spike(fit):
     (ax,) = fit_plots.log_figure(fit).axes
     t, shaded = fit.runs[0].t, np.zeros(400, bool)
     for path in ax.collections[0].get_paths():
-        shaded |= (t > path.vertices[:, 0].min()) & (t < path.vertices[:, 0].max())
+        shaded |= (t > path.vertices[:, 0].min() - 1e-9) & (t < path.vertices[:, 0].max() + 1e-9)
     np.testing.assert_array_equal(t[shaded], np.concatenate([piece.t for piece in fit.held_out[1::2]]))
     assert [line.get_xydata().tolist() for line in ax.lines if line.get_label() == "left out"] == [[[t[33], 5]]]
 
