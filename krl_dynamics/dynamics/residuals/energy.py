@@ -11,14 +11,18 @@ if TYPE_CHECKING:
     from krl_dynamics.dynamics.equations import Equations
 
 
-class Potential(NetworkPart):
-    """V(q)."""
+class ConfigurationPart(NetworkPart):
+    """A network that may see only the coordinates."""
 
     @staticmethod
     def usual(system: System) -> tuple[str, ...]:
         return system.coordinates
 
     allowed = usual
+
+
+class Potential(ConfigurationPart):
+    """V(q)."""
 
     @staticmethod
     def width(system: System) -> int:

@@ -9,7 +9,7 @@ from torch import nn
 
 from krl_dynamics.base.graph import Node, Weight, apply, gradient, variables
 from krl_dynamics.base.graph.node import stored, substitute
-from krl_dynamics.dynamics.residuals.network import NetworkPart
+from krl_dynamics.dynamics.residuals.energy import ConfigurationPart
 from krl_dynamics.dynamics.residuals.part import ZERO, Motion
 from krl_dynamics.physics.elimination import dot
 from krl_dynamics.physics.system import System
@@ -20,17 +20,11 @@ if TYPE_CHECKING:
 SIZE = 0.1  # Of the network's outputs, which are relative changes.
 
 
-class Mass(NetworkPart):
+class Mass(ConfigurationPart):
     """H(q, A(q)·p), so that the inverse mass matrix becomes Aᵀ·M⁻¹·A.
 
     A is lower triangular with a positive diagonal, and so never singular. It is the identity while the network is zero.
     """
-
-    @staticmethod
-    def usual(system: System) -> tuple[str, ...]:
-        return system.coordinates
-
-    allowed = usual
 
     @staticmethod
     def width(system: System) -> int:

@@ -91,8 +91,7 @@ class Search:
                 self.learn(networks_for(self.best.candidate, "auto", settings.sees))
         elif settings.residual == "terms" and self.best is self.formula:
             self.progress("Fitting a residual: terms")
-            judged = self._noted(self._extensions.terms(self.best.candidate))
-            self.best = judged if judged and self._admissible(judged) else self.best
+            self.best = self._admitted(self._extensions.terms(self.best.candidate)) or self.best
         elif settings.residual not in ("auto", "none", "terms") and not (
             self.best.iterate.model.features and self._is_complete
         ):
@@ -159,8 +158,8 @@ class Search:
                     [other for other in kinds if other not in (kind, memory.PAIR)],
                     terms_open and kind != "terms",
                 )
-                judged = self._noted(extensions.terms(best.candidate) if kind == "terms" else found)
-                if judged and self._admissible(judged) and self._improves(judged, best, kind != "terms"):
+                judged = self._admitted(extensions.terms(best.candidate) if kind == "terms" else found)
+                if judged and self._improves(judged, best, kind != "terms"):
                     self.best, terms_open = judged, kind != "terms"
                     kinds = [other for other in kinds if other not in [own.kind for own in judged.candidate.memories]]
                     break
@@ -172,10 +171,10 @@ class Search:
         best = self.best
         if any(own.effects for own in best.candidate.memories):
             others = tuple(own for own in best.candidate.memories if not own.effects)
-            judged = self._noted(
+            judged = self._admitted(
                 self._extensions.terms(Candidate(best.iterate if others else self.formula.iterate, others))
             )
-            if judged and self._admissible(judged) and not self._improves(best, judged, True):
+            if judged and not self._improves(best, judged, True):
                 self.best = judged
 
     def move_lag(self) -> None:
@@ -184,8 +183,8 @@ class Search:
         if best.candidate.terms and {own.kind for own in best.candidate.memories} == {"sensor lag"} and not best.white:
             formula = Candidate(self.formula.likeliest or self.formula.iterate)
             lagged = extensions.screened(formula, "input lag")[1]
-            judged = self._noted(extensions.terms(lagged) if lagged else None)
-            if judged and self._admissible(judged) and self._improves(judged, best, False):
+            judged = self._admitted(extensions.terms(lagged) if lagged else None)
+            if judged and self._improves(judged, best, False):
                 self.best = judged
 
     def learn(self, networks: list[Network]) -> None:
@@ -289,6 +288,11 @@ class Search:
         if judged and self.compared.get(str(candidate)) is not self.best:
             self.compared[str(candidate)] = judged
         return judged
+
+    def _admitted(self, candidate: Candidate | None) -> Judged | None:
+        """A candidate's evidence, noted among those compared; None if it is vetoed."""
+        judged = self._noted(candidate)
+        return judged if judged and self._admissible(judged) else None
 
     def _fades_badly(self, hybrid: Judged, base: Judged) -> bool:
         """Whether a network has drawn the parameters to values that predict badly where it fades.
