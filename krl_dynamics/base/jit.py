@@ -25,7 +25,14 @@ _BARE = {**_OPTIONS, "_nrt": False, "no_rewrites": True}  # For code with pointe
 
 def jit(function: Function) -> Function:
     """Compile on first use. Division by zero gives inf or NaN, as in NumPy."""
-    dispatcher: Any = numba.njit(function, nogil=True, **_OPTIONS)
+    dispatcher: Any = numba.njit(function, nogil=True, _nrt=True, **_OPTIONS)
+    dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
+def lean(function: Function) -> Function:
+    """`jit` for a function that allocates nothing. It counts no references, so a view of an array costs nothing."""
+    dispatcher: Any = numba.njit(function, nogil=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)
     dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krl_dynamics.base.jit import jit
+from krl_dynamics.base.jit import inner, lean
 from krl_dynamics.estimation.kalman import predict, update
 
 
@@ -55,7 +55,7 @@ def filtered(runs: Linearised, sensor: np.ndarray, process: np.ndarray) -> Filte
     """Filter with each reading's variance, shape (sample, channel), and each state's in a second."""
     shapes = runs.defects.shape, runs.A.shape, runs.H.shape, runs.residuals.shape, runs.residuals.shape
     result = Filtered(*map(np.empty, shapes))
-    _forward(*runs, sensor, process, *result)
+    _forward(*runs, sensor, process, *result, np.zeros((4, len(process), len(process))))
     return result
 
 
@@ -63,7 +63,7 @@ def smoothed(runs: Linearised, forward: Filtered) -> Smoothed:
     """Smooth what has been filtered."""
     shapes = runs.defects.shape, runs.residuals.shape, runs.residuals.shape, (2, runs.defects.shape[1])
     result = Smoothed(*map(np.zeros, shapes))
-    _backward(runs.edges, runs.gaps, runs.A, runs.H, *forward, *result)
+    _backward(runs.edges, runs.gaps, runs.A, runs.H, *forward, *result, np.zeros((4, *runs.A.shape[1:])))
     return result
 
 
@@ -83,7 +83,7 @@ def simultaneous(runs: Linearised, forward: Filtered) -> tuple[np.ndarray, np.nd
     return gains, whitening
 
 
-@jit
+@lean
 def _forward(
     edges: np.ndarray,
     gaps: np.ndarray,
@@ -100,9 +100,9 @@ def _forward(
     gains: np.ndarray,
     innovations: np.ndarray,
     variances: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
-    n = len(process)
-    x, gain, P, work = np.zeros(n), np.zeros(n), np.zeros((n, n)), np.zeros((n, n))
+    n, x, gain, P, work = len(process), scratch[0, 0], scratch[1, 0], scratch[2], scratch[3]
     for run in range(len(edges) - 1):
         for i in range(n):
             x[i] = first_mean[run, i]
@@ -132,11 +132,13 @@ def _forward(
             predict(P, A[k], process, gaps[k], work)
 
 
-@jit
+@inner
 def _transposed_product(sparse: np.ndarray, dense: np.ndarray, result: np.ndarray) -> None:
     """result ← sparseᵀ·dense, with no work for the zeros of which a chain's Jacobian is mostly made."""
     n = len(sparse)
-    result[:] = 0.0
+    for i in range(n):
+        for j in range(n):
+            result[i, j] = 0.0
     for m in range(n):
         for i in range(n):
             factor = sparse[m, i]
@@ -145,7 +147,7 @@ def _transposed_product(sparse: np.ndarray, dense: np.ndarray, result: np.ndarra
                     result[i, j] += factor * dense[m, j]
 
 
-@jit
+@lean
 def _backward(
     edges: np.ndarray,
     gaps: np.ndarray,
@@ -160,10 +162,14 @@ def _backward(
     errors: np.ndarray,
     precisions: np.ndarray,
     score: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
-    n = A.shape[1]
+    n, r, pulled, N, NA = A.shape[1], scratch[0, 0], scratch[1, 0], scratch[2], scratch[3]
     for run in range(len(edges) - 1):
-        r, pulled, N, NA = np.zeros(n), np.zeros(n), np.zeros((n, n)), np.zeros((n, n))
+        for i in range(n):
+            r[i] = 0.0
+            for j in range(n):
+                N[i, j] = 0.0
         for k in range(edges[run + 1] - 1, edges[run] - 1, -1):
             for i in range(n):
                 pulled[i] = 0.0
@@ -184,7 +190,8 @@ def _backward(
                 if np.isnan(variances[k, c]):
                     continue
                 u, D = innovations[k, c] / variances[k, c], 1 / variances[k, c]
-                pulled[:] = 0.0
+                for i in range(n):
+                    pulled[i] = 0.0
                 for j in range(n):
                     factor = gains[k, c, j]
                     for i in range(n):

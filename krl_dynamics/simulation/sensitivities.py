@@ -2,44 +2,48 @@
 
 The functions advance `x` and `slopes` in place from `t` over `duration`, and share these arguments:
 
-    address, weights: A kernel of (x, t, h, u, theta) that gives the rates, then a row of derivatives for each.
+    kernel: Of (x, t, h, u, theta). It gives the rates, then a row of `columns` derivatives for each.
     given, got: Its inputs and outputs. The parameters are already in `given`.
-    slopes: ∂x/∂(start, unknowns), shape (state × columns,). It is empty for a run without derivatives.
-    work: Scratch space, shape (5, state × (columns + 1)).
+    slopes: ∂x/∂(start, unknowns), n rows of `padded(columns)` entries. What lies in the padding means nothing.
+    work: Scratch space for 5·n·(padded(columns) + 1) numbers.
     inputs: Their polynomials in the time since `t`, shape (powers, input).
 """
 
 import numpy as np
 
-from krl_dynamics.base.jit import jit
+from krl_dynamics.base.jit import inner, jit
 from krl_dynamics.simulation import collocation
-from krl_dynamics.simulation.compiled.kernel import call
 from krl_dynamics.simulation.methods import RK4
+from krl_dynamics.simulation.stepping.workspace import PACK, Doubles, Handle, at, invoke, mix, start_of
 
-_A = np.array([[*row, *[0.0] * (4 - len(row))] for row in (*RK4.a, RK4.b)])  # The last row ends the step.
-_C = np.array([*RK4.c, 1.0])
+_A = np.array([[*row, *[0.0] * (4 - len(row))] for row in (*RK4.a[1:], RK4.b)])  # Row s follows stage s.
+_C = np.array(RK4.c)
 _RADAU, _, _NODES = map(np.array, collocation.radau(3))  # Its last stage is the next state.
 NEWTON_STEPS, NEWTON_TOLERANCE = 12, 1e-9
 
 
-@jit
-def chain(got: np.ndarray, at: int, slopes: np.ndarray, n: int, columns: int, result: np.ndarray, to: int) -> None:
-    """One output's total derivative into result[to:], from its partial derivatives got[at:] and the state's."""
-    partial, total = got[at : at + columns], result[to : to + columns]
-    for k in range(columns):
-        total[k] = partial[k]
-    for k in range(n):
-        total[k] = 0.0
+@inner
+def padded(columns: int) -> int:
+    return (columns + PACK - 1) // PACK * PACK
+
+
+@inner
+def chain(partial: Doubles, slopes: Doubles, n: int, width: int, factors: Doubles, total: Doubles) -> None:
+    """One output's total derivative, from the state's and from its row of partial derivatives, which is used up."""
     for j in range(n):
-        factor = partial[j]
-        if factor != 0:
-            source = slopes[j * columns : (j + 1) * columns]
-            for k in range(columns):
-                total[k] += factor * source[k]
+        factors[j], partial[j] = partial[j], 0.0
+    first = 0
+    for j in range(n):  # Most of a large Jacobian is zero, so only the runs of other entries are multiplied.
+        if factors[j] == 0 and n > PACK:
+            if j > first:
+                mix(total, partial, 1.0, at(factors, first), j - first, at(slopes, first * width), width)
+                partial = total
+            first = j + 1
+    mix(total, partial, 1.0, at(factors, first), n - first, at(slopes, first * width), width)
 
 
-@jit
-def hold(given: np.ndarray, n: int, t: float, since: float, inputs: np.ndarray) -> None:
+@inner
+def hold(given: Doubles, n: int, t: float, since: float, inputs: np.ndarray) -> None:
     """Put the time and the inputs, `since` seconds after `t`, among a kernel's inputs."""
     given[n] = t + since
     for i in range(inputs.shape[1]):
@@ -49,104 +53,99 @@ def hold(given: np.ndarray, n: int, t: float, since: float, inputs: np.ndarray) 
         given[n + 2 + i] = value
 
 
-@jit
+@inner
 def rk4(
-    address: int,
-    weights: np.ndarray,
-    given: np.ndarray,
-    got: np.ndarray,
-    x: np.ndarray,
-    slopes: np.ndarray,
-    work: np.ndarray,
+    kernel: Handle,
+    given: Doubles,
+    got: Doubles,
+    x: Doubles,
+    slopes: Doubles,
+    work: Doubles,
+    n: int,
+    columns: int,
     t: float,
     duration: float,
     steps: int,
     inputs: np.ndarray,
 ) -> None:
-    """Explicit Runge–Kutta steps. Row s of `work` holds stage s's rates of the slopes, and then of the state."""
-    n, size = len(x), len(slopes)
-    columns, staged = size // n, work[4]
+    """Explicit Runge–Kutta steps."""
+    width, a, c = padded(columns), start_of(_A), start_of(_C)
+    size = n * width
+    staged, factors, stages = at(work, 4 * size), at(work, 5 * size), at(work, 5 * size + n)
     given[n + 1] = h = duration / steps
     for step in range(steps):
-        for stage in range(5):
+        for i in range(n):
+            given[i] = x[i]
+        for stage in range(4):
+            hold(given, n, t, (step + c[stage]) * h, inputs)
+            invoke(kernel, given, got)
             for i in range(n):
-                change = 0.0
+                stages[4 * i + stage], change = got[i], a[5 * stage] * got[i]
                 for j in range(stage):
-                    change += _A[stage, j] * work[j, size + i]
+                    change += a[4 * stage + j] * stages[4 * i + j]
                 given[i] = x[i] + h * change
-            a, b, c, d = h * _A[stage, 0], h * _A[stage, 1], h * _A[stage, 2], h * _A[stage, 3]
-            for k in range(size):
-                staged[k] = slopes[k] + a * work[0, k] + b * work[1, k] + c * work[2, k] + d * work[3, k]
-            if stage == 4:
-                break
-            hold(given, n, t, (step + _C[stage]) * h, inputs)
-            call(address, given, weights, got)
-            rates = work[stage]
-            for i in range(n):
-                rates[size + i] = got[i]
-                if columns:
-                    chain(got, n + i * columns, staged, n, columns, rates, i * columns)
-                    # Friction steeper than a step can follow would make the derivatives explode.
-                    stiffness = -h * got[n + i * columns + i] / 2
-                    if stiffness > 1:
-                        for k in range(i * columns, (i + 1) * columns):
-                            rates[k] /= stiffness
+            for i in range(n if columns else 0):
+                rates = at(work, stage * size + i * width)
+                chain(at(got, n + i * columns), staged if stage else slopes, n, width, factors, rates)
+                # Friction steeper than a step can follow would make the derivatives explode.
+                stiffness = -h * factors[i] / 2
+                if stiffness > 1:
+                    for k in range(width):
+                        rates[k] /= stiffness
+            mix(staged if stage < 3 else slopes, slopes, h, at(a, 4 * stage), stage + 1, work, size)
         for i in range(n):
             x[i] = given[i]
-        for k in range(size):
-            slopes[k] = staged[k]
 
 
-@jit
+@inner
 def mapped(
-    address: int,
-    weights: np.ndarray,
-    given: np.ndarray,
-    got: np.ndarray,
-    x: np.ndarray,
-    slopes: np.ndarray,
-    work: np.ndarray,
+    kernel: Handle,
+    given: Doubles,
+    got: Doubles,
+    x: Doubles,
+    slopes: Doubles,
+    work: Doubles,
+    n: int,
+    columns: int,
     t: float,
     duration: float,
     steps: int,
     inputs: np.ndarray,
 ) -> None:
     """Steps of a kernel that gives the next state itself, events included, under the inputs of the step's middle."""
-    n = len(x)
-    columns, staged = len(slopes) // n, work[4]
+    width = padded(columns)
     given[n + 1] = h = duration / steps
     for step in range(steps):
         hold(given, n, t, (step + 0.5) * h, inputs)
         given[n] = t + step * h
         for i in range(n):
             given[i] = x[i]
-        call(address, given, weights, got)
+        invoke(kernel, given, got)
         for i in range(n):
             x[i] = got[i]
             if columns:
-                chain(got, n + i * columns, slopes, n, columns, staged, i * columns)
-        for k in range(len(slopes)):
-            slopes[k] = staged[k]
+                chain(at(got, n + i * columns), slopes, n, width, at(work, n * width), at(work, i * width))
+        for k in range(n * width):
+            slopes[k] = work[k]
 
 
 @jit
 def radau(
-    address: int,
-    weights: np.ndarray,
-    given: np.ndarray,
-    got: np.ndarray,
-    x: np.ndarray,
-    slopes: np.ndarray,
-    work: np.ndarray,
+    kernel: Handle,
+    given: Doubles,
+    got: Doubles,
+    x: Doubles,
+    slopes: Doubles,
+    work: Doubles,
+    n: int,
+    columns: int,
     t: float,
     duration: float,
     steps: int,
     inputs: np.ndarray,
 ) -> None:
     """Implicit steps for stiff systems. The kernel always has derivatives; a step that Newton cannot solve is cut."""
-    n = len(x)
-    columns = len(slopes) // n
-    width = max(columns, n)
+    width, stride = max(columns, n), padded(columns)
     stages, rows = np.zeros((3, n)), np.zeros((3, n * (width + 1)))
     matrix, right = np.zeros((3 * n, 3 * n)), np.zeros((3 * n, 1 + columns))
     since, h = 0.0, duration / steps
@@ -159,14 +158,14 @@ def radau(
                 for i in range(n):
                     given[i] = x[i] + stages[s, i]
                 hold(given, n, t, since + _NODES[s] * h, inputs)
-                call(address, given, weights, got)
+                invoke(kernel, given, got)
                 for k in range(n * (width + 1)):
                     rows[s, k] = got[k]
             for a in range(3 * n):
                 s, i = a // n, a % n
                 right[a, 0] = -stages[s, i]
                 for k in range(columns):
-                    right[a, 1 + k] = slopes[i * columns + k]
+                    right[a, 1 + k] = slopes[i * stride + k]
                 for r in range(3):
                     factor = h * _RADAU[s, r]
                     right[a, 0] += factor * rows[r, i]
@@ -185,7 +184,7 @@ def radau(
             for i in range(n):
                 x[i] += stages[2, i]
                 for k in range(columns):
-                    slopes[i * columns + k] = right[2 * n + i, 1 + k]
+                    slopes[i * stride + k] = right[2 * n + i, 1 + k]
             since, h = since + h, min(4 * h, duration / steps)
         elif h > 1e-9 * duration:
             h /= 8
@@ -194,7 +193,7 @@ def radau(
             return
 
 
-@jit
+@inner
 def _eliminate(matrix: np.ndarray, right: np.ndarray) -> None:
     """Gauss–Jordan with partial pivoting. LAPACK would raise on a singular matrix, where NaN should cut the step."""
     size = len(matrix)

@@ -15,7 +15,8 @@ from krl_dynamics.dynamics.equations import Equations, Field
 from krl_dynamics.fitting.shooting.kernels import STEP, Unknowns, kernel_for, program_for, ramped_rates
 from krl_dynamics.simulation.compiled.kernel import Kernel, call
 from krl_dynamics.simulation.resets import EARLY, Resets
-from krl_dynamics.simulation.sensitivities import hold
+from krl_dynamics.simulation.sensitivities import hold, padded
+from krl_dynamics.simulation.stepping.workspace import start_of
 
 NUDGE = 1e-7  # Of a variable's size.
 STIFF_STEPS = 16  # Explicit steps in the place of each implicit one.
@@ -95,7 +96,7 @@ def eventful(
     n, guards = len(before), np.zeros((2, len(events.contacts)))
     for end in range(2):
         given[:n] = after if end else before
-        hold(given, n, t, end * duration, inputs)
+        hold(start_of(given), n, t, end * duration, inputs)
         call(events.guard_address, given, events.guard_weights, guards[end])
     for k in range(len(events.contacts)):
         if guards[0, k] * guards[1, k] <= 0 or (events.contacts[k] and guards[0, k] < 0):
@@ -108,23 +109,24 @@ def redo(
     events: Events,
     given: np.ndarray,
     before: np.ndarray,
-    x: np.ndarray,
-    slopes: np.ndarray,
+    after: np.ndarray,
+    n: int,
+    columns: int,
     t: float,
     duration: float,
     steps: int,
     inputs: np.ndarray,
 ) -> None:
-    """Fill `x` and `slopes` with the end of the piece from `before`, which holds the state and then its slopes."""
-    n, count = len(x), steps * events.repeats
-    columns, first = len(slopes) // n, n + 2 + inputs.shape[1]
+    """Fill `after` with the end of the piece from `before`. Each holds the state and then its slopes."""
+    count, width, first = steps * events.repeats, padded(columns), n + 2 + inputs.shape[1]
+    x, slopes = after[:n], after[n : n * (width + 1)]
     events.met[0] = True
     if not events.step_address:
         x[:] = np.nan
         return
     _flow(events.step_address, events.step_weights, given, before[:n], x, t, duration, count, inputs)
     slopes[:] = 0.0
-    moved, total, earlier = np.zeros(n), slopes.reshape(n, columns), before[n:].reshape(n, columns)
+    moved, total, earlier = np.zeros(n), slopes.reshape(n, width), before[n : n * (width + 1)].reshape(n, width)
     for c in range(columns):
         start, values, weights, nudge = before[:n].copy(), given.copy(), events.step_weights, NUDGE
         if c < n:
@@ -162,6 +164,6 @@ def _flow(
     end[:] = start
     for step in range(steps):
         given[:n] = end
-        hold(given, n, t, (step + 0.5) * h, inputs)
+        hold(start_of(given), n, t, (step + 0.5) * h, inputs)
         given[n], given[n + 1] = t + step * h, h
         call(address, given, weights, end)

@@ -23,8 +23,9 @@ from krl_dynamics.fitting.shooting.events import events_for
 from krl_dynamics.fitting.shooting.grid import Grid, Step, make_grid
 from krl_dynamics.fitting.shooting.kernels import Unknowns, kernel_for, next_state, ramped_rates
 from krl_dynamics.fitting.shooting.relevance import WeightPrior
-from krl_dynamics.fitting.shooting.sweep import sweep_with
+from krl_dynamics.fitting.shooting.sweep import scratch_for, sweep_with
 from krl_dynamics.simulation import sensitivities
+from krl_dynamics.simulation.compiled.codegen import address_of
 
 Result = TypeVar("Result")
 STARTS_ALONE: Unknowns = ((), ())
@@ -210,11 +211,9 @@ class Iterate:
         kernels = kernel_for(equations, entry, unknowns), rates, kernel_for(equations, observed, unknowns)
         columns = kernels[0].outputs // n - 1
         events = events_for(equations, self.weights, self.theta, unknowns, bool(self.step.implicit))
-        fixed: tuple = (
-            tuple(kernel.address for kernel in kernels),
-            tuple(kernel.pack(self.weights) for kernel in kernels),
-            *(events, *self.grid, y, periodic, weighting.gains, weighting.whitening, emphasis, scale),
-        )
+        packed = [kernel.pack(self.weights) for kernel in kernels]
+        handles = np.array([(kernel.address, address_of(own)) for kernel, own in zip(kernels, packed, strict=True)])
+        fixed: tuple = (handles, events, *self.grid, y, periodic, weighting.gains, weighting.whitening, emphasis, scale)
         total = int(offsets[-1])
         numbers = total * channels * max(columns, 8)
         pieces = 1 if numbers < WORTH_A_THREAD else 2 * -(-numbers // (2 * CHUNK_NUMBERS))
@@ -229,7 +228,8 @@ class Iterate:
             jacobian, squares = np.zeros((rows * channels, columns)), np.zeros((len(some), channels))
             local = np.zeros((len(some), n, columns + 1))
             given = some.first, some.last, np.array(starts[part], order="C"), self.theta[runs[part]]
-            sweep_with(method)(*fixed, *given, seen, errors, jacobian.reshape(-1), squares, local)
+            scratch = scratch_for(rates.inputs, max(n, len(observed)), columns)
+            sweep_with(method)(*fixed, *given, scratch, seen, errors, jacobian, squares, local)
             with np.errstate(all="ignore"):
                 return reduce(Pass(some, seen, errors, jacobian, squares, local))
 

@@ -11,11 +11,16 @@ from functools import cache
 
 import numpy as np
 
-from krl_dynamics.base.jit import jit
+from krl_dynamics.base.jit import lean
 from krl_dynamics.fitting.shooting.events import Events, eventful, redo
-from krl_dynamics.simulation.compiled.kernel import call
-from krl_dynamics.simulation.sensitivities import chain
+from krl_dynamics.simulation.sensitivities import chain, padded
 from krl_dynamics.simulation.status import HUGE
+from krl_dynamics.simulation.stepping.workspace import PACK, at, invoke, mix, start_of
+
+
+def scratch_for(arguments: int, rows: int, columns: int) -> np.ndarray:
+    """The sweep's working space, for kernels with that many arguments and at most that many values."""
+    return np.zeros((11, max(rows * (max(columns, rows) + PACK + 1) + PACK, arguments)))
 
 
 @cache
@@ -23,8 +28,7 @@ def sweep_with(advance: Callable[..., None]) -> Callable[..., None]:
     """The loop for one of the methods of `simulation.sensitivities`, so that only those in use are compiled."""
 
     def sweep(
-        addresses: tuple[int, int, int],
-        weights: tuple[np.ndarray, np.ndarray, np.ndarray],
+        kernels: np.ndarray,
         events: Events | None,
         offsets: np.ndarray,
         begins: np.ndarray,
@@ -41,6 +45,7 @@ def sweep_with(advance: Callable[..., None]) -> Callable[..., None]:
         last: np.ndarray,
         starts: np.ndarray,
         theta: np.ndarray,
+        scratch: np.ndarray,
         seen: np.ndarray,
         errors: np.ndarray,
         jacobian: np.ndarray,
@@ -50,22 +55,24 @@ def sweep_with(advance: Callable[..., None]) -> Callable[..., None]:
         """Simulate each window, and fill the last five arrays. A window that fails gets infinite `squares`.
 
         Args:
-            addresses, weights: The kernels from a start to a state, for the rates, and for what is observed.
+            kernels: (3, 2) the addresses of code and weights: for a start's state, the rates, and what is observed.
             offsets, begins, durations, steps, inputs: A `Grid`.
             y: (sample, channel) the measurements, or one row for all samples.
             gains, whitening: (sample, channel, state) and (sample, channel, channel), or empty for free runs.
             emphasis, scale: Factors on each measurement's error, which may be one row, and on each channel's.
+            scratch: From `scratch_for`.
             seen: (samples, observed) the channels, then anything else that the third kernel gives.
             errors: (samples, channel) weighted, and zero where nothing was measured.
-            jacobian: (samples × channel × columns,) their derivatives, for the start and then the other unknowns.
+            jacobian: (samples × channel, columns) their derivatives, for the start and then the other unknowns.
             squares: (windows, channel) sums of squared errors.
             local: (windows, state, columns + 1) the start's rows of JᵀJ, then of Jᵀr.
         """
         n, m, channels, observed = starts.shape[1], inputs.shape[2], y.shape[1], seen.shape[1]
-        columns = local.shape[2] - 1
-        given, got = np.zeros(n + 2 + m + theta.shape[1]), np.zeros(max(n, observed) * (max(columns, n) + 1))
-        x, slopes, work = np.zeros(n), np.zeros(n * columns), np.zeros((5, n * (columns + 1)))
-        row, before = 0, np.zeros(n * (columns + 1))
+        columns, handles, row = local.shape[2] - 1, start_of(kernels), 0
+        width, room = padded(columns), scratch.shape[1]
+        given = start_of(scratch)
+        got, x, lines, blocks = at(given, room), at(given, 2 * room), at(given, 3 * room), at(given, 4 * room)
+        slopes, work = at(x, n), at(given, 6 * room)
         for window in range(len(first)):
             end = row + last[window] - first[window]
             for i in range(theta.shape[1]):
@@ -77,52 +84,50 @@ def sweep_with(advance: Callable[..., None]) -> Callable[..., None]:
                 if sample == first[window]:
                     for i in range(n):
                         given[i] = starts[window, i]
-                    call(addresses[0], given, weights[0], got)
+                    invoke(handles, given, got)
                     for i in range(n):
                         x[i] = got[i]
-                    for k in range(n * columns):
-                        slopes[k] = got[n + k]
+                        for k in range(width):
+                            slopes[i * width + k] = got[n + i * columns + k] if k < columns else 0.0
+                            blocks[i * width + k] = 0.0
                 total = 0.0
                 for i in range(n):
                     given[i] = x[i]
                     total += abs(x[i])
-                call(addresses[2], given, weights[2], got)
+                invoke(at(handles, 4), given, got)
                 for i in range(observed):
                     seen[row, i] = got[i]
-                at, measured = row * channels * columns, min(sample, len(y) - 1)
+                measured = min(sample, len(y) - 1)
                 for c in range(channels):
                     if not math.isnan(y[measured, c]):
                         error = got[c] - y[measured, c]
                         total += abs(error)
                         errors[row, c] = error - math.tau * np.rint(error / math.tau) if periodic[c] else error
                         if columns:
-                            chain(got, observed + c * columns, slopes, n, columns, jacobian, at + c * columns)
+                            chain(at(got, observed + c * columns), slopes, n, width, work, at(lines, c * width))
                 for c in range(channels - 1, -1, -1):  # Backwards, since the whitening is lower triangular.
                     if math.isnan(y[measured, c]):
                         continue
-                    line = jacobian[at + c * columns : at + (c + 1) * columns]
-                    error, factor = errors[row, c], scale[c] * emphasis[min(sample, len(emphasis) - 1), c]
+                    line, error = at(lines, c * width), errors[row, c]
+                    factor = scale[c] * emphasis[min(sample, len(emphasis) - 1), c]
                     if len(gains):
                         factor *= whitening[sample, c, c]
+                        gain, shares = start_of(gains[sample, c]), start_of(whitening[sample, c])
                         for i in range(n):
-                            gain, own = gains[sample, c, i], slopes[i * columns : (i + 1) * columns]
-                            x[i] -= gain * error
-                            for k in range(columns):
-                                own[k] -= gain * line[k]
+                            x[i] -= gain[i] * error
+                            mix(at(slopes, i * width), at(slopes, i * width), -1.0, at(gain, i), 1, line, width)
                         for j in range(c):
-                            share = whitening[sample, c, j]
-                            error += share * errors[row, j]
-                            for k in range(columns):
-                                line[k] += share * jacobian[at + j * columns + k]
+                            if not math.isnan(y[measured, j]):
+                                error += shares[j] * errors[row, j]
+                                mix(line, line, 1.0, at(shares, j), 1, at(lines, j * width), width)
                     errors[row, c] = error = factor * error
                     squares[window, c] += error * error
+                    target = at(start_of(jacobian), (row * channels + c) * columns)
                     for k in range(columns):
-                        line[k] *= factor
+                        target[k] = factor * line[k]
                     for i in range(n if columns else 0):
-                        target, entry = local[window, i], line[i]
-                        for k in range(columns):
-                            target[k] += entry * line[k]
-                        target[columns] += entry * error
+                        mix(at(blocks, i * width), at(blocks, i * width), factor, at(target, i), 1, line, width)
+                        local[window, i, columns] += target[i] * error
                 row += 1
                 if not total < HUGE:
                     for c in range(channels):
@@ -130,17 +135,18 @@ def sweep_with(advance: Callable[..., None]) -> Callable[..., None]:
                     break
                 for piece in range(offsets[sample], offsets[sample + 1] if row < end else 0):
                     if durations[piece] > 0:
-                        t, duration, count = begins[piece], durations[piece], steps[piece]
+                        t, duration, count, held = begins[piece], durations[piece], steps[piece], inputs[piece]
                         if events is not None:
-                            before[:n], before[n:] = x, slopes
-                        advance(
-                            addresses[1], weights[1], given, got, x, slopes, work, t, duration, count, inputs[piece]
-                        )
+                            for k in range(n * (width + 1)):
+                                scratch[5, k] = x[k]
+                        advance(at(handles, 2), given, got, x, slopes, work, n, columns, t, duration, count, held)
                         if events is not None:  # noqa: SIM102 (Numba drops a branch only on a plain test for None.)
-                            if eventful(events, given, before[:n], x, t, duration, inputs[piece]):
-                                redo(events, given, before, x, slopes, t, duration, count, inputs[piece])
+                            if eventful(events, scratch[0], scratch[5, :n], scratch[2, :n], t, duration, held):
+                                redo(events, scratch[0], scratch[5], scratch[2], n, columns, t, duration, count, held)
             row = end
-            work[:] = 0.0  # A failed window must not leave NaN behind.
+            for i in range(n):
+                for k in range(columns):
+                    local[window, i, k] = blocks[i * width + k]
 
     sweep.__qualname__ = f"sweep_{advance.__name__}"  # The name under which it is cached.
-    return jit(sweep)
+    return lean(sweep)

@@ -295,6 +295,15 @@ def _at(typing: Any, pointer: Any, offset: Any) -> Any:
     return pointer(pointer, types.int64), lambda context, builder, signature, args: builder.gep(args[0], [args[1]])
 
 
+def _start_of(typing: Any, array: Any) -> Any:
+    """The pointer to a contiguous array's first entry."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), build
+
+
 def _copy(typing: Any, target: Any, source: Any, count: Any) -> Any:
     """Copy doubles one by one. Most are a few numbers that were just stored, which a wider load would stall on."""
 
@@ -341,6 +350,7 @@ def _mix(typing: Any, out: Any, base: Any, factor: Any, weights: Any, count: Any
 run: Any = intrinsic(_run)
 invoke: Any = intrinsic(_invoke)
 at: Any = intrinsic(_at)
+start_of: Any = intrinsic(_start_of)
 copy: Any = intrinsic(_copy)
 mix: Any = intrinsic(_mix)
 
