@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from krl_dynamics.base.collector import paused
+
 __version__ = "0.3.0"
 
 # Each public name and its module. They load on first use, so that `krl --help` never waits for torch.
@@ -121,7 +123,8 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in _PUBLIC:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+        with paused():
+            return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

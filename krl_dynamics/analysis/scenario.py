@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.optimize.elementwise import bracket_root, find_root
 from torch import Tensor
 
 from krl_dynamics.analysis.track import with_values
@@ -108,6 +107,8 @@ def state_at_energy(model: Model, energy: float, adjust: str, /, **values: Any) 
         u = np.stack([named.get(name, 0 * named[adjust]) for name in system.inputs], -1) if system.inputs else None
         parameters = {name: value for name, value in named.items() if name in system.parameters}
         return model.energy(model.state(**named), named.get("t", 0.0), u, parameters).numpy() - energy
+
+    from scipy.optimize.elementwise import bracket_root, find_root  # Here, so that a plain start does not wait for it.
 
     bracket = bracket_root(excess, least, least + 1e-3, xmin=least, args=tuple(others), maxiter=60)
     root = find_root(excess, bracket.bracket, args=tuple(others))

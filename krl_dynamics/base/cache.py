@@ -3,6 +3,7 @@
 import hashlib
 import os
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,6 +38,14 @@ def write(key: str, payload: bytes) -> None:
             draft.replace(folder() / key)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def kept(key: str, make: Callable[[], bytes]) -> bytes:
+    """What is stored under the key, made now if it is not there."""
+    payload = read(key)
+    if payload is None:
+        write(key, payload := make())
+    return payload
 
 
 def _checksum(key: str, payload: bytes) -> bytes:

@@ -1,90 +1,88 @@
-"""Numba loops: serial, free of the GIL, and cached on disk."""
+"""Numba loops: serial, free of the GIL, and cached on disk. Numba itself is imported only once one needs it."""
 
-import gc
 import inspect
-import pickle
 import sys
 from collections.abc import Callable
 from functools import cache as memoize
+from functools import cached_property, update_wrapper
 from pathlib import Path
-from typing import Any, TypeVar, cast
-
-import numba
-from numba.core import serialize
-from numba.core.caching import NullCache
-from numba.core.ccallback import CFunc
-from numba.core.compiler import CompileResult
+from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
 from krl_dynamics.base import cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-# Numba's own threads do not survive a fork, and full fastmath would make isfinite(nan) true.
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
-_BARE = {**_OPTIONS, "_nrt": False, "no_rewrites": True}  # For code with pointers in the place of arrays.
+# Pointers. They cost nothing to pass, and code that has them in the place of arrays runs without Numba once compiled.
+Doubles: TypeAlias = Annotated[Any, "float64"]
+Complexes: TypeAlias = Annotated[Any, "complex128"]
+Integers: TypeAlias = Annotated[Any, "int64"]
 
 
 def jit(function: Function) -> Function:
     """Compile on first use. Division by zero gives inf or NaN, as in NumPy."""
-    dispatcher: Any = numba.njit(function, nogil=True, _nrt=True, **_OPTIONS)
-    dispatcher._cache = _Cache(function)
-    return cast(Function, dispatcher)
-
-
-def lean(function: Function) -> Function:
-    """`jit` for a function that allocates nothing. It counts no references, so a view of an array costs nothing."""
-    dispatcher: Any = numba.njit(function, nogil=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)
-    dispatcher._cache = _Cache(function)
-    return cast(Function, dispatcher)
+    return cast(Function, Compiled(function, allocates=True))
 
 
 def inner(function: Function) -> Function:
-    """A function that only compiled code calls. It compiles sooner, since it needs no way in from Python."""
-    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_BARE}
-    return cast(Function, numba.njit(function, **options))
+    """As `jit`, for a function that makes and returns no array. It counts no references, so it is quicker."""
+    return cast(Function, Compiled(function, allocates=False))
+
+
+def intrinsic(typing: Callable[..., Any]) -> Any:
+    """As `numba.extending.intrinsic`: a function for compiled code that writes its own LLVM."""
+    return Intrinsic(typing)
+
+
+class Intrinsic:
+    """A function that Numba learns of when it first compiles a caller."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.py_func = function
+        update_wrapper(self, function)  # type: ignore[arg-type]
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        from krl_dynamics.base import compiler
+
+        return compiler.intrinsic_type(self.py_func)
+
+
+class Compiled(Intrinsic):
+    """A function that is compiled by itself for Python, and as part of each caller for compiled code."""
+
+    def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
+        super().__init__(function)
+        self._allocates = allocates
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._dispatcher(*arguments)
+
+    @cached_property
+    def _dispatcher(self) -> Any:
+        from krl_dynamics.base import compiler
+
+        return compiler.dispatcher(self.py_func, self._allocates, fingerprint(self.py_func))
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        from krl_dynamics.base import compiler
+
+        return compiler.callee(self.py_func, self._allocates)._numba_type_
+
+
+def fingerprint(function: Callable[..., Any]) -> str:
+    """A digest of all that a function's machine code depends on, but for its arguments' types and the processor."""
+    return cache.digest(_source(function.__module__), function.__qualname__, _compiler_source())
 
 
 @memoize
-def c_function(function: Callable[..., None], *arguments: Any) -> CFunc:
-    """The function compiled for those Numba types, with an `address` that compiled code or ctypes can call."""
-    compiled: Any = CFunc(function, (arguments, numba.void), locals={}, options=dict(_BARE))
-    compiled._cache = _Cache(function)
-    collecting = gc.isenabled()
-    gc.disable()  # Numba makes many objects, and each full collection would walk all of torch's too.
-    try:
-        compiled.compile()
-    finally:
-        if collecting:
-            gc.enable()
-    return compiled
-
-
-class _Cache(NullCache):
-    """Numba's cache fails on a damaged or unwritable folder, and misses edits to imported helpers. This does not."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-
-    def key(self, signature: Any, codegen: Any) -> str:
-        source = _source(self.function.__module__), self.function.__qualname__
-        return cache.digest(source, signature, codegen.magic_tuple(), numba.__version__, sys.version)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        payload = cache.read(self.key(signature, context.codegen()))
-        if payload is None:
-            return None
-        context.refresh()
-        return CompileResult._rebuild(context, *pickle.loads(payload))
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        if not result.library.has_dynamic_globals:
-            cache.write(self.key(signature, result.codegen), serialize.dumps(result._reduce()))
+def _compiler_source() -> str:
+    return cache.digest(Path(__file__).with_name("compiler.py").read_bytes())
 
 
 @memoize
 def _source(module: str) -> str:
     """A digest of a module's text, its numeric constants, and the modules of the compiled helpers that it imports."""
     values = list(vars(sys.modules[module]).values())
-    helpers = {inspect.unwrap(value).__module__ for value in values if type(value).__module__.startswith("numba.")}
-    ours = sorted(name for name in helpers - {module} if name.startswith("krl_"))
+    helpers = sorted({value.py_func.__module__ for value in values if isinstance(value, Intrinsic)} - {module})
     constants = [value for value in values if isinstance(value, int | float)]
-    return cache.digest(Path(inspect.getfile(sys.modules[module])).read_bytes(), constants, *map(_source, ours))
+    return cache.digest(Path(inspect.getfile(sys.modules[module])).read_bytes(), constants, *map(_source, helpers))

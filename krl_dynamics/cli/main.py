@@ -1,6 +1,8 @@
 """The entry point of `krl`."""
 
+import atexit
 import errno
+import gc
 import os
 import sys
 import warnings
@@ -51,6 +53,9 @@ def build() -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run `krl` and exit: with 0 on success, 1 for a `KRLError`, 2 for wrong usage, and 130 after Ctrl-C."""
+    if arguments is None:  # The process is ours. Most objects come from imports, and searching them finds no garbage.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: complain("Warning", str(message))
         try:

@@ -5,10 +5,10 @@ They hold only loops and arithmetic, so `step.py_func` also runs on object array
 
 import numpy as np
 
-from krl_dynamics.base.jit import lean
+from krl_dynamics.base.jit import inner
 
 
-@lean
+@inner
 def predict(P: np.ndarray, A: np.ndarray, q: np.ndarray, dt: float, work: np.ndarray) -> None:
     """P ← A·P·Aᵀ + ∫ Φ(s)·diag(q)·Φ(s)ᵀ ds over a period, with Φ taken as linear in s from I to A.
 
@@ -47,7 +47,7 @@ def predict(P: np.ndarray, A: np.ndarray, q: np.ndarray, dt: float, work: np.nda
         P[i, i] = P[i, i] + q[i] * (dt / 3)
 
 
-@lean
+@inner
 def update(x: np.ndarray, P: np.ndarray, h: np.ndarray, innovation: float, r: float, gain: np.ndarray) -> float:
     """Take in one reading, and return its innovation's variance S = h·P·hᵀ + r.
 
@@ -81,7 +81,7 @@ def update(x: np.ndarray, P: np.ndarray, h: np.ndarray, innovation: float, r: fl
     return variance
 
 
-@lean
+@inner
 def student_variance(r: float, innovation: float, variance: float, dof: float) -> float:
     """The variance to give a reading whose noise is Student's t with scale² `r`, before `update` takes it in.
 

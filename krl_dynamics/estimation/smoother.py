@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krl_dynamics.base.jit import inner, lean
+from krl_dynamics.base.jit import inner
 from krl_dynamics.estimation.kalman import predict, update
 
 
@@ -83,7 +83,7 @@ def simultaneous(runs: Linearised, forward: Filtered) -> tuple[np.ndarray, np.nd
     return gains, whitening
 
 
-@lean
+@inner
 def _forward(
     edges: np.ndarray,
     gaps: np.ndarray,
@@ -147,7 +147,7 @@ def _transposed_product(sparse: np.ndarray, dense: np.ndarray, result: np.ndarra
                     result[i, j] += factor * dense[m, j]
 
 
-@lean
+@inner
 def _backward(
     edges: np.ndarray,
     gaps: np.ndarray,

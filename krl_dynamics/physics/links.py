@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import sympy
-from scipy.spatial.transform import Rotation
 
 from krl_dynamics.base.errors import FormulaError, check_choice
 from krl_dynamics.physics.fields import LinkFields
@@ -39,6 +38,8 @@ def parse_links(
     positions: dict[str, int] = {}
     links = []
     for link in given:
+        from scipy.spatial.transform import Rotation  # Here, so that a system with no links does not wait for it.
+
         where = f"the link {link.name[:60]!r}"
         if link.name in positions:
             raise FormulaError(f"There are two of {where}. A link has one parent, so a closed loop cannot be written.")

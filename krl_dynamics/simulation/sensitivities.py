@@ -11,10 +11,10 @@ The functions advance `x` and `slopes` in place from `t` over `duration`, and sh
 
 import numpy as np
 
-from krl_dynamics.base.jit import inner, jit
+from krl_dynamics.base.jit import Doubles, inner, jit
 from krl_dynamics.simulation import collocation
 from krl_dynamics.simulation.methods import RK4
-from krl_dynamics.simulation.stepping.workspace import PACK, Doubles, Handle, at, invoke, mix, start_of
+from krl_dynamics.simulation.stepping.primitives import PACK, Handle, at, invoke, mix, start_of
 
 _A = np.array([[*row, *[0.0] * (4 - len(row))] for row in (*RK4.a[1:], RK4.b)])  # Row s follows stage s.
 _C = np.array(RK4.c)

@@ -46,7 +46,7 @@ def test_a_numba_loop_is_cached_and_recompiled_after_damage(folder):
     def hits():
         function = jit(ratio)
         assert function(1.0, 0.0) == np.inf
-        return sum(function.stats.cache_hits.values())
+        return sum(function._dispatcher.stats.cache_hits.values())
 
     assert (hits(), hits()) == (0, 1)
     (entry,) = folder.iterdir()

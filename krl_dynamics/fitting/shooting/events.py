@@ -16,7 +16,7 @@ from krl_dynamics.fitting.shooting.kernels import STEP, Unknowns, kernel_for, pr
 from krl_dynamics.simulation.compiled.kernel import Kernel, call
 from krl_dynamics.simulation.resets import EARLY, Resets
 from krl_dynamics.simulation.sensitivities import hold, padded
-from krl_dynamics.simulation.stepping.workspace import start_of
+from krl_dynamics.simulation.stepping.primitives import start_of
 
 NUDGE = 1e-7  # Of a variable's size.
 STIFF_STEPS = 16  # Explicit steps in the place of each implicit one.

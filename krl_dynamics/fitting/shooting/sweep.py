@@ -11,11 +11,11 @@ from functools import cache
 
 import numpy as np
 
-from krl_dynamics.base.jit import lean
+from krl_dynamics.base.jit import inner
 from krl_dynamics.fitting.shooting.events import Events, eventful, redo
 from krl_dynamics.simulation.sensitivities import chain, padded
 from krl_dynamics.simulation.status import HUGE
-from krl_dynamics.simulation.stepping.workspace import PACK, at, invoke, mix, start_of
+from krl_dynamics.simulation.stepping.primitives import PACK, at, invoke, mix, start_of
 
 
 def scratch_for(arguments: int, rows: int, columns: int) -> np.ndarray:
@@ -149,4 +149,4 @@ def sweep_with(advance: Callable[..., None]) -> Callable[..., None]:
                     local[window, i, k] = blocks[i * width + k]
 
     sweep.__qualname__ = f"sweep_{advance.__name__}"  # The name under which it is cached.
-    return lean(sweep)
+    return inner(sweep)

@@ -4,17 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
 from krl_dynamics.base.graph import Program
-from krl_dynamics.base.jit import jit
+from krl_dynamics.base.jit import Doubles, inner, intrinsic, jit
 from krl_dynamics.base.threads import spread
 from krl_dynamics.simulation.compiled.assembly import joined
-from krl_dynamics.simulation.compiled.codegen import generate
-from krl_dynamics.simulation.compiled.machine import Library, host
+from krl_dynamics.simulation.compiled.codegen import address_of, generate
+from krl_dynamics.simulation.compiled.machine import Library, entry, host
 
 WORTH_A_THREAD = 4e6  # In units of `Kernel.cost`; about a millisecond.
 MAX_STACK = 2**17  # Doubles. Past a megabyte of scratch space, a wide kernel takes one row at a time.
@@ -59,26 +56,31 @@ class Kernel:
         result = np.empty((len(rows), self.outputs))
 
         def work(first: int, last: int) -> None:
-            map_rows(self.address, packed, self.lanes, 1, 0, rows[first:last], result[first:last])
+            room = np.zeros((self.inputs + self.outputs) * self.lanes)
+            arrays = packed, rows[first:], result[first:], room, room[self.inputs * self.lanes :]
+            sizes = last - first, self.inputs, self.outputs, self.lanes
+            entry(_map).call(self.address, *map(address_of, arrays), *sizes, 1, 0)
 
         spread(work, len(rows), worthwhile=len(rows) * self.cost > WORTH_A_THREAD)
         return result
 
 
-def _call(typing: Any, address: Any, inputs: Any, weights: Any, outputs: Any) -> Any:
-    """Run a kernel from a Numba loop. An address is a plain number, so the loop compiles once for all kernels."""
+@intrinsic
+def call(typing: Any, address: Any, inputs: Any, weights: Any, outputs: Any) -> Any:
+    """Run a kernel on arrays or pointers. An address is a plain number, so a loop compiles once for all kernels."""
+    from llvmlite import ir
+    from numba import types
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        arrays = zip(signature.args[1:], args[1:], strict=True)
-        pointers = [context.make_array(kind)(context, builder, array).data for kind, array in arrays]
+        pointers = [
+            context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
+            for kind, value in zip(signature.args[1:], args[1:], strict=True)
+        ]
         function = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
         builder.call(builder.inttoptr(args[0], function.as_pointer()), pointers)
         return context.get_dummy_value()
 
-    return numba.void(address, inputs, weights, outputs), build
-
-
-call: Any = intrinsic(_call)
+    return types.void(address, inputs, weights, outputs), build
 
 
 @jit
@@ -86,17 +88,36 @@ def map_rows(
     address: int, weights: np.ndarray, lanes: int, times: int, carried: int, rows: np.ndarray, result: np.ndarray
 ) -> None:
     """Fill `result` by running a kernel `times` on each row, feeding its first `carried` outputs back as inputs."""
-    given, got = np.zeros((rows.shape[1], lanes)), np.zeros((result.shape[1], lanes))
-    for first in range(0, len(rows), lanes):
-        count = min(lanes, len(rows) - first)
-        for lane in range(count):
-            for i in range(rows.shape[1]):
-                given[i, lane] = rows[first + lane, i]
+    inputs, outputs = rows.shape[1], result.shape[1]
+    given, got = np.zeros(inputs * lanes), np.zeros(outputs * lanes)
+    _map(address, weights, rows.flat, result.flat, given, got, len(rows), inputs, outputs, lanes, times, carried)
+
+
+@inner
+def _map(
+    address: int,
+    weights: Doubles,
+    rows: Doubles,
+    result: Doubles,
+    given: Doubles,
+    got: Doubles,
+    count: int,
+    inputs: int,
+    outputs: int,
+    lanes: int,
+    times: int,
+    carried: int,
+) -> None:
+    for block in range((count + lanes - 1) // lanes):
+        first = block * lanes
+        used = min(lanes, count - first)
+        for lane in range(used):
+            for i in range(inputs):
+                given[i * lanes + lane] = rows[(first + lane) * inputs + i]
         for _ in range(times):
             call(address, given, weights, got)
-            for i in range(carried):
-                for lane in range(lanes):
-                    given[i, lane] = got[i, lane]
-        for lane in range(count):
-            for i in range(result.shape[1]):
-                result[first + lane, i] = got[i, lane]
+            for i in range(carried * lanes):
+                given[i] = got[i]
+        for lane in range(used):
+            for i in range(outputs):
+                result[(first + lane) * outputs + i] = got[i * lanes + lane]

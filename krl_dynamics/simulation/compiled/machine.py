@@ -1,15 +1,17 @@
 """LLVM assembly as machine code in this process, cached on disk."""
 
+import ctypes
+import inspect
+import os
+from collections.abc import Callable
 from functools import cache as memoize
 from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
-import numba
-from numba.core.codegen import get_host_cpu_features
-from numba.core.compiler_lock import global_compiler_lock
 
 from krl_dynamics.base import cache
+from krl_dynamics.base.jit import fingerprint
 from krl_dynamics.simulation.compiled.products import Shape
 
 # The time to assign registers well grows as the square of the length, and is some seconds at this many.
@@ -55,25 +57,51 @@ class Target(NamedTuple):
 @memoize
 def host() -> Target:
     """This processor. NUMBA_CPU_NAME and NUMBA_CPU_FEATURES override it, as they do for Numba."""
-    settings: Any = numba.config
-    name, features = settings.CPU_NAME or llvm.get_host_cpu_name(), settings.CPU_FEATURES
-    return Target(llvm.get_process_triple(), name, get_host_cpu_features() if features is None else features)
+    name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
+    if features is None:
+        features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+    return Target(llvm.get_process_triple(), name or llvm.get_host_cpu_name(), features)
 
 
 class Library:
-    """Loaded machine code. Its addresses are valid for as long as it is alive."""
+    """Loaded machine code. Its addresses are valid for as long as it is alive.
 
-    def __init__(self, assembly: str) -> None:
-        key = cache.digest(assembly, host(), llvmlite.__version__)
-        with global_compiler_lock:  # LLVM's context is shared with Numba, and is not thread-safe.
-            code = cache.read(key)
-            if code is None:
-                code = host().compile(assembly)
-                cache.write(key, code)
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine())
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            self._engine.finalize_object()
+    Args:
+        source: The assembly; or any text that stands for it, if `write` gives the assembly when that is needed.
+    """
+
+    def __init__(self, source: str, write: Callable[[], str] | None = None) -> None:
+        key = cache.digest(source, host(), llvmlite.__version__)
+        code = cache.kept(key, lambda: host().compile(write() if write else source))
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
 
     def address(self, function: str) -> int:
         """Where the function of that name starts."""
         return self._engine.get_function_address(function)
+
+
+class Entry:
+    """A function of numbers, pointers and structures as machine code. Once that is cached, Numba is not needed.
+
+    Attributes:
+        call: The function for Python, which gives addresses for the pointers. It releases the GIL.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        function = inspect.unwrap(function)
+
+        def write() -> str:
+            from krl_dynamics.base import compiler
+
+            return compiler.assembly(function)
+
+        self._library = Library(fingerprint(function), write)
+        self.address = self._library.address("entry")
+        kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
+        arguments = [ctypes.c_double if kind is float else ctypes.c_int64 for kind in kinds]
+        self.call = ctypes.CFUNCTYPE(None, *arguments)(self.address)
+
+
+entry = memoize(Entry)

@@ -4,8 +4,9 @@ The margins are sampled along the step's interpolant, in pieces. A piece is halv
 crossing between the samples, and the first crossing that shows is then bracketed down to round-off.
 """
 
-from krl_dynamics.base.jit import inner
-from krl_dynamics.simulation.stepping.workspace import Doubles, Workspace, at, copy, interpolate, invoke, place
+from krl_dynamics.base.jit import Doubles, inner
+from krl_dynamics.simulation.stepping.primitives import at, copy, invoke
+from krl_dynamics.simulation.stepping.workspace import Workspace, interpolate, place
 from krl_dynamics.simulation.switches import KINK
 
 CALM_STEPS = 100  # A switch has stopped chattering after this many steps without a crossing.

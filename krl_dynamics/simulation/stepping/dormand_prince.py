@@ -1,20 +1,28 @@
 """The explicit adaptive steppers: Dormand and Prince's pairs of orders 5 and 8, with SciPy's coefficients."""
 
 import math
-from functools import cache
+import pickle
+from functools import cache as memoize
 from typing import Any
 
 import numpy as np
 
-from krl_dynamics.base.jit import inner
-from krl_dynamics.simulation.stepping.workspace import Workspace, at, copy, evaluate, largest, mix
+from krl_dynamics.base import cache
+from krl_dynamics.base.jit import fingerprint, inner
+from krl_dynamics.simulation.stepping.primitives import at, copy, mix
+from krl_dynamics.simulation.stepping.workspace import Workspace, evaluate, largest
 
 SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.8, 0.1, 6.0  # Of one step's length over the last one's.
 
 
-@cache
+@memoize
 def tableau(method: str) -> dict[str, Any]:
-    """The workspace's entries for "dopri5" or "dopri8"."""
+    """The workspace's entries for "dopri5" or "dopri8". They are cached, since SciPy takes half a second to import."""
+    key = cache.digest(fingerprint(_from_scipy), method, np.__version__)
+    return pickle.loads(cache.kept(key, lambda: pickle.dumps(_from_scipy(method))))
+
+
+def _from_scipy(method: str) -> dict[str, Any]:
     from scipy.integrate import DOP853, RK45
 
     pair: Any = DOP853 if method == "dopri8" else RK45

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from krl_dynamics.base.jit import inner
+from krl_dynamics.base.jit import Doubles, inner
 from krl_dynamics.simulation import methods
 from krl_dynamics.simulation.methods import MAX_ITERATIONS, SCALE_FLOOR, SETTLED, STALLED
 from krl_dynamics.simulation.stepping.dormand_prince import hermite
-from krl_dynamics.simulation.stepping.workspace import Doubles, Workspace, at, copy, evaluate, mix
+from krl_dynamics.simulation.stepping.primitives import at, copy, mix
+from krl_dynamics.simulation.stepping.workspace import Workspace, evaluate
 
 # Verlet's kick, drift and kick as a partitioned method: the momenta's table, then the coordinates'.
 _VERLET = np.array([[[0.5, 0, 0]] * 3 + [[0.5, 0, 0.5]], [[0, 0, 0]] * 2 + [[0, 1, 0]] * 2])

@@ -7,6 +7,7 @@ import math
 
 from krl_dynamics.base.jit import inner
 from krl_dynamics.simulation.status import DIVERGED, EVENT, FINISHED, HUGE, NOT_CONVERGED, STALLED, STIFF, UNDEFINED
+from krl_dynamics.simulation.stepping.primitives import at, copy, mix, run
 from krl_dynamics.simulation.stepping.radau import PATIENCE
 from krl_dynamics.simulation.stepping.tape import close, write
 from krl_dynamics.simulation.stepping.workspace import (
@@ -16,13 +17,9 @@ from krl_dynamics.simulation.stepping.workspace import (
     STEP,
     STIFF_STEP,
     Workspace,
-    at,
-    copy,
     evaluate,
     interpolate,
     largest,
-    mix,
-    run,
 )
 
 DWELL = 1e-6  # Of the span. Where a switch chatters, its crossings are no longer located, and steps are this long.

@@ -10,8 +10,9 @@ from krl_dynamics.base.jit import inner
 from krl_dynamics.simulation.status import ENDLESS, EVENT
 from krl_dynamics.simulation.stepping.crossings import CALM_STEPS
 from krl_dynamics.simulation.stepping.march import DWELL
+from krl_dynamics.simulation.stepping.primitives import at, copy, invoke
 from krl_dynamics.simulation.stepping.tape import close, write
-from krl_dynamics.simulation.stepping.workspace import JUMP, Workspace, at, copy, invoke, place
+from krl_dynamics.simulation.stepping.workspace import JUMP, Workspace, place
 from krl_dynamics.simulation.switches import CONTACT, FLOOR, HELD, KINK, RESET, SLIDE, STOP
 
 IN_A_ROW = 1000  # This many crossings in quick succession are chatter.

@@ -13,9 +13,10 @@ from krl_dynamics.base.threads import spread
 from krl_dynamics.dynamics.equations import ZERO
 from krl_dynamics.physics.elimination import dot
 from krl_dynamics.simulation.compiled.codegen import aligned
+from krl_dynamics.simulation.compiled.machine import entry
 from krl_dynamics.simulation.stepping import reverse
-from krl_dynamics.simulation.stepping.runner import Batch, Plan, Runner, assign, callable_entry
-from krl_dynamics.simulation.stepping.workspace import PACK, entry
+from krl_dynamics.simulation.stepping.primitives import PACK
+from krl_dynamics.simulation.stepping.runner import Batch, Plan, Runner, assign
 
 BUFFER = 1 << 17  # Doubles of pullbacks that are gathered for one matrix product; they stay in the cache.
 
@@ -120,7 +121,7 @@ def _pull(runner: Runner, seeds: np.ndarray, start: np.ndarray, weights: tuple[W
             runner.bind("jump_pullback", jumps, lambda: jumps.nodes)
         if runner.stiff is not None:
             runner.enable_radau()
-            s.stiff_reverse = entry(reverse.stiff_reverse)
+            s.stiff_reverse = entry(reverse.stiff_reverse).address
         assign(s, {"seeds": seeds, "by_start": start, "by_series": result.inputs, "by_theta": result.theta})
         assign(
             s, {"factors_out": buffers[0], "jump_out": buffers[-1], "factor_size": steps.size, "jump_size": jumps.size}
@@ -128,7 +129,7 @@ def _pull(runner: Runner, seeds: np.ndarray, start: np.ndarray, weights: tuple[W
         s.budget = budget
         while s.taped:
             s.factor_rows = s.jump_rows = 0
-            callable_entry(reverse.reverse)(runner.address)
+            entry(reverse.reverse).call(runner.address)
             steps.add(buffers[0][: s.factor_rows], result.weights)
             if s.jump_rows:
                 jumps.add(buffers[-1][: s.jump_rows], result.weights)

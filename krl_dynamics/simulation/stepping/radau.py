@@ -10,21 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from krl_dynamics.base.jit import inner
+from krl_dynamics.base.jit import Complexes, Doubles, Integers, inner
 from krl_dynamics.simulation.collocation import lagrange, radau
-from krl_dynamics.simulation.stepping.workspace import (
-    Complexes,
-    Doubles,
-    Integers,
-    Workspace,
-    at,
-    copy,
-    evaluate,
-    invoke,
-    largest,
-    mix,
-    place,
-)
+from krl_dynamics.simulation.stepping.primitives import at, copy, invoke, mix
+from krl_dynamics.simulation.stepping.workspace import Workspace, evaluate, largest, place
 
 STAGES = 7  # Order 13. A high order pays at the default's tight tolerance.
 SYSTEMS = (STAGES + 1) // 2

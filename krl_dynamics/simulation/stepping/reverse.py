@@ -8,24 +8,12 @@ A pullback kernel gives Ȳ_j, then the derivatives by the inputs and the paramet
 products are those by the weights. Its outputs go into the rows of a buffer, which Python multiplies out.
 """
 
-from krl_dynamics.base.jit import inner
+from krl_dynamics.base.jit import Doubles, inner
 from krl_dynamics.simulation.methods import MAX_ITERATIONS, SCALE_FLOOR, STALLED
 from krl_dynamics.simulation.stepping.fixed import combine
+from krl_dynamics.simulation.stepping.primitives import at, copy, invoke, mix, run
 from krl_dynamics.simulation.stepping.radau import LEFT, RIGHT, STAGES, TRANSPOSED, correct, factor
-from krl_dynamics.simulation.stepping.workspace import (
-    JUMP,
-    OUTPUT,
-    STEP,
-    TRAILER,
-    Doubles,
-    Workspace,
-    at,
-    copy,
-    invoke,
-    mix,
-    place,
-    run,
-)
+from krl_dynamics.simulation.stepping.workspace import JUMP, OUTPUT, STEP, TRAILER, Workspace, place
 
 
 def reverse(s: Workspace) -> None:

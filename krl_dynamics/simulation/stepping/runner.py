@@ -1,9 +1,7 @@
 """The Python side of the driver: a job's kernels, a workspace for each thread, and the calls that run them."""
 
-import ctypes
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,20 +13,12 @@ from krl_dynamics.simulation import methods
 from krl_dynamics.simulation.compiled.callback import Callback
 from krl_dynamics.simulation.compiled.codegen import address_of
 from krl_dynamics.simulation.compiled.kernel import Kernel
+from krl_dynamics.simulation.compiled.machine import entry
 from krl_dynamics.simulation.job import Job, Outcome, is_compilable
 from krl_dynamics.simulation.progress import shown
 from krl_dynamics.simulation.stepping import crossings, dormand_prince, fixed, march, modes, radau
-from krl_dynamics.simulation.stepping.workspace import (
-    EVERYTHING,
-    FIELDS,
-    NOTHING,
-    PACK,
-    PEAK_SHARE,
-    TRAILER,
-    Structure,
-    Workspace,
-    entry,
-)
+from krl_dynamics.simulation.stepping.primitives import PACK
+from krl_dynamics.simulation.stepping.workspace import EVERYTHING, FIELDS, NOTHING, PEAK_SHARE, TRAILER, Structure
 from krl_dynamics.simulation.switches import Hybrid
 from krl_dynamics.simulation.tolerances import DEPTH, proportional
 
@@ -48,12 +38,6 @@ _HANDLES = (
 _MOST_STAGES = 16
 # A change to Radau's method compiles the Jacobian. So it must save this many steps, or this many a node.
 WORTH_SWITCHING, WORTH_A_NODE = 500, 10
-
-
-@cache
-def callable_entry(function: Callable[[Workspace], None]) -> Callable[[int], None]:
-    """A function of a workspace, for Python to call with the workspace's address. It releases the GIL."""
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(entry(function))
 
 
 class Plan:
@@ -80,14 +64,14 @@ class Plan:
         if method != "radau":
             stepper = fixed if method in methods.FIXED else dormand_prince
             settings |= fixed.tableau(method, coordinates) if stepper is fixed else dormand_prince.tableau(method)
-            settings |= {"attempt": entry(stepper.attempt), "interpolant": entry(stepper.interpolant)}
+            settings |= {"attempt": entry(stepper.attempt).address, "interpolant": entry(stepper.interpolant).address}
             settings["transposed"] = settings["a"].swapaxes(-1, -2).copy()
         self.outputs = {"free_rates": hybrid.free}
         if count:
             timed = [not depends_on([guard], field.x) for guard in hybrid.guards]
             kinds = np.array([hybrid.kinds, [one.directed for one in hybrid.switches], timed], np.int64).T.copy()
             settings |= {"kinds": kinds, "first_event": hybrid.first_event, "events": len(field.events)}
-            settings |= {"locate": entry(crossings.locate), "settle": entry(modes.settle)}
+            settings |= {"locate": entry(crossings.locate).address, "settle": entry(modes.settle).address}
             self.outputs["free_margins"] = [*hybrid.free_margins, *hybrid.guards]
             self.outputs |= {"facts": hybrid.facts} if hybrid.jumps else {}
             if hybrid.holds:
@@ -235,12 +219,12 @@ class Runner:
             setattr(self.s, name, place)
             place += 8 * size
         assign(self.s, radau.tableau())
-        self.s.stiff_attempt, self.s.stiff_interpolant = entry(radau.attempt), entry(radau.interpolant)
+        self.s.stiff_attempt, self.s.stiff_interpolant = entry(radau.attempt).address, entry(radau.interpolant).address
         self.budget = max(1, min(self.budget, int(100 * PAUSE / (n**3 + 4000))))
 
     def pauses(self, to_the_end: bool = True) -> Iterator[int]:
         """Run the rows, or only until the tape is full. It yields a count whenever it has come back to Python."""
-        s, drive, count = self.s, callable_entry(march.march), 0
+        s, drive, count = self.s, entry(march.march).call, 0
         while s.row < s.last:
             if s.taped > s.room and not to_the_end:
                 return

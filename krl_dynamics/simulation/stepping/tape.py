@@ -1,7 +1,8 @@
 """Writing the tape: the steps, jumps and outputs of each row in order, which a reverse pass or a replay reads."""
 
-from krl_dynamics.base.jit import inner
-from krl_dynamics.simulation.stepping.workspace import TRAILER, Doubles, Workspace, at, copy
+from krl_dynamics.base.jit import Doubles, inner
+from krl_dynamics.simulation.stepping.primitives import at, copy
+from krl_dynamics.simulation.stepping.workspace import TRAILER, Workspace
 
 
 @inner

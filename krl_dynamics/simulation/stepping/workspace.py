@@ -11,32 +11,11 @@ cost nothing to pass, so whoever fills it keeps the arrays alive.
 """
 
 import ctypes
-from collections.abc import Callable
-from functools import cache
-from typing import Any, TypeAlias
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.typing.templates import AttributeTemplate
-from numba.extending import (
-    infer_getattr,
-    intrinsic,
-    lower_getattr_generic,
-    lower_setattr_generic,
-    models,
-    register_model,
-)
-
-from krl_dynamics.base.jit import c_function, inner
-
-Doubles: TypeAlias = Any  # These four are pointers.
-Complexes: TypeAlias = Any
-Integers: TypeAlias = Any
-Handle: TypeAlias = Any  # To a kernel's address, and that of its weights.
+from krl_dynamics.base.jit import Complexes, Doubles, Integers, inner
+from krl_dynamics.simulation.stepping.primitives import Handle, invoke, mix
 
 RUNNING = -1  # The status of a row that has not ended.
-PACK = 4  # Entries that `mix` works on at once.
 PEAK_SHARE = 1e-4  # A state's error is judged against at least this share of the largest size that it has had.
 # What `taping` keeps, and the kinds of record. Each record ends with a time, a length, an index, a row and its kind.
 NOTHING, JUMPS, EVERYTHING = range(3)
@@ -48,311 +27,178 @@ class Workspace:
     """All that one thread needs to run its rows."""
 
     # The problem. A kernel's input `z` is the time, the state, the inputs, the parameters and the modes.
-    n: "int"
-    width: "int"
-    z: "Doubles"
-    state: "Doubles"
-    u: "Doubles"
-    theta: "Doubles"
-    mode: "Doubles"
-    inputs: "int"
-    powers: "int"
-    parameters: "int"
-    rates: "Handle"
-    jacobian: "Handle"
-    origin: "float"
-    rtol: "float"
-    peak_share: "float"
-    depths: "Doubles"  # By state: the factor on its absolute tolerance in an explicit step.
-    max_steps: "int"
+    n: int
+    width: int
+    z: Doubles
+    state: Doubles
+    u: Doubles
+    theta: Doubles
+    mode: Doubles
+    inputs: int
+    powers: int
+    parameters: int
+    rates: Handle
+    jacobian: Handle
+    origin: float
+    rtol: float
+    peak_share: float
+    depths: Doubles  # By state: the factor on its absolute tolerance in an explicit step.
+    max_steps: int
 
     # The rows, and where their results go.
-    row: "int"
-    last: "int"
-    count: "int"  # Of output times.
-    times: "Doubles"
-    starts: "Doubles"
-    thetas: "Doubles"
-    theta_stride: "int"
-    series: "Doubles"
-    series_stride: "int"
-    atols: "Doubles"
-    limits: "Doubles"  # Each row's longest step.
-    paths: "Doubles"
-    peaks: "Doubles"
-    reports: "Doubles"  # For each row: its status, time, detail and number of steps.
+    row: int
+    last: int
+    count: int  # Of output times.
+    times: Doubles
+    starts: Doubles
+    thetas: Doubles
+    theta_stride: int
+    series: Doubles
+    series_stride: int
+    atols: Doubles
+    limits: Doubles  # Each row's longest step.
+    paths: Doubles
+    peaks: Doubles
+    reports: Doubles  # For each row: its status, time, detail and number of steps.
 
     # The row in hand.
-    status: "int"
-    detail: "float"
-    budget: "int"  # Attempts until the driver returns to Python.
-    steps: "int"
-    judged: "int"  # The step, and then the time, at which the pace was last judged.
-    milestone: "float"
-    slow: "int"
-    output: "int"
-    interval: "int"  # Whose input polynomial applies.
-    polynomial: "Doubles"
-    end: "float"  # Where the input next changes.
-    limit: "float"  # A length that the next step must not pass.
-    landing: "int"  # Whether steps end on the output times.
-    every_interval: "int"  # Whether equal inputs stay apart, since each has a derivative of its own.
-    first: "float"  # The first step, as a share of the first gap.
-    atol: "Doubles"
-    peak: "Doubles"
+    status: int
+    detail: float
+    budget: int  # Attempts until the driver returns to Python.
+    steps: int
+    judged: int  # The step, and then the time, at which the pace was last judged.
+    milestone: float
+    slow: int
+    output: int
+    interval: int  # Whose input polynomial applies.
+    polynomial: Doubles
+    end: float  # Where the input next changes.
+    limit: float  # A length that the next step must not pass.
+    landing: int  # Whether steps end on the output times.
+    every_interval: int  # Whether equal inputs stay apart, since each has a derivative of its own.
+    first: float  # The first step, as a share of the first gap.
+    atol: Doubles
+    peak: Doubles
 
     # The step in hand.
-    attempt: "int"
-    interpolant: "int"
-    t: "float"
-    h: "float"
-    reached: "float"
-    wish: "float"
-    error: "float"
-    fresh: "int"  # Whether the field has jumped since the last step, so that nothing of that step still applies.
-    rejected: "int"
-    degree: "int"
-    x: "Doubles"
-    rate: "Doubles"
-    after: "Doubles"
-    next_rate: "Doubles"
-    stages: "Doubles"
-    dense: "Doubles"
-    zero: "Doubles"
-    spare: "Doubles"
+    attempt: int
+    interpolant: int
+    t: float
+    h: float
+    reached: float
+    wish: float
+    error: float
+    fresh: int  # Whether the field has jumped since the last step, so that nothing of that step still applies.
+    rejected: int
+    degree: int
+    x: Doubles
+    rate: Doubles
+    after: Doubles
+    next_rate: Doubles
+    stages: Doubles
+    dense: Doubles
+    zero: Doubles
+    spare: Doubles
 
     # A Runge-Kutta tableau with `size` columns. Row `stage_count` of `a` holds the weights of the result.
-    fixed: "int"
-    parts: "int"  # Each fixed step is cut into this many.
-    implicit: "int"
-    split: "int"  # A partitioned method has a second table, for this many leading states.
-    size: "int"
-    stage_count: "int"
-    a: "Doubles"
-    c: "Doubles"
-    estimates: "Doubles"
-    dense_rows: "int"
-    exponent: "float"
-    stability: "float"  # A step times the largest eigenvalue, above which the problem looks stiff.
+    fixed: int
+    parts: int  # Each fixed step is cut into this many.
+    implicit: int
+    split: int  # A partitioned method has a second table, for this many leading states.
+    size: int
+    stage_count: int
+    a: Doubles
+    c: Doubles
+    estimates: Doubles
+    dense_rows: int
+    exponent: float
+    stability: float  # A step times the largest eigenvalue, above which the problem looks stiff.
 
     # Radau's method, and the choice between it and the explicit one.
-    may_switch: "int"
-    worth_switching: "int"  # The explicit steps that must be left.
-    stiff: "int"
-    changing: "int"
-    evidence: "int"
-    patience: "int"
-    explicit_step: "float"
-    stiff_attempt: "int"
-    stiff_interpolant: "int"
-    nodes: "int"
-    collocation: "Doubles"
-    spectrum: "Complexes"
-    slopes: "Doubles"
-    factors: "Complexes"
-    pivots: "Integers"
-    solved: "Complexes"
-    residuals: "Doubles"
-    factored: "float"  # The step for which `factors` hold; 0 if none.
-    aged: "int"  # 0 if `slopes` are those of this step's start, 1 if they are older, and 2 if they need renewing.
-    previous: "float"
+    may_switch: int
+    worth_switching: int  # The explicit steps that must be left.
+    stiff: int
+    changing: int
+    evidence: int
+    patience: int
+    explicit_step: float
+    stiff_attempt: int
+    stiff_interpolant: int
+    nodes: int
+    collocation: Doubles
+    spectrum: Complexes
+    slopes: Doubles
+    factors: Complexes
+    pivots: Integers
+    solved: Complexes
+    residuals: Doubles
+    factored: float  # The step for which `factors` hold; 0 if none.
+    aged: int  # 0 if `slopes` are those of this step's start, 1 if they are older, and 2 if they need renewing.
+    previous: float
 
     # Switches and events.
-    switches: "int"
-    first_event: "int"
-    events: "int"
-    locate: "int"
-    settle: "int"
-    kinds: "Integers"  # For each switch: its kind, whether it has a direction, and whether it depends on time alone.
-    free_rates: "Handle"
-    held_rates: "Handle"
-    margins: "Handle"
-    free_margins: "Handle"
-    held_margins: "Handle"
-    facts: "Handle"
-    margin: "Doubles"  # The margins and then the guards, at the present state.
-    slack: "Doubles"
-    samples: "Doubles"
-    known: "Doubles"
-    former: "Doubles"
-    pending: "Doubles"
-    before: "Doubles"
-    crossed: "int"
-    share: "float"
-    touched: "float"
-    stride: "float"
-    latest: "float"
-    calm: "float"
-    quick: "int"
-    endless: "float"
-    forced: "int"
-    chattered: "int"
+    switches: int
+    first_event: int
+    events: int
+    locate: int
+    settle: int
+    kinds: Integers  # For each switch: its kind, whether it has a direction, and whether it depends on time alone.
+    free_rates: Handle
+    held_rates: Handle
+    margins: Handle
+    free_margins: Handle
+    held_margins: Handle
+    facts: Handle
+    margin: Doubles  # The margins and then the guards, at the present state.
+    slack: Doubles
+    samples: Doubles
+    known: Doubles
+    former: Doubles
+    pending: Doubles
+    before: Doubles
+    crossed: int
+    share: float
+    touched: float
+    stride: float
+    latest: float
+    calm: float
+    quick: int
+    endless: float
+    forced: int
+    chattered: int
 
     # The tape, and the reverse pass over it.
-    taping: "int"
-    tape: "Doubles"
-    taped: "int"
-    room: "int"
-    pullback: "Handle"
-    jump_pullback: "Handle"
-    seed: "Doubles"
-    adjoint: "Doubles"
-    transposed: "Doubles"
-    factors_out: "Doubles"
-    factor_size: "int"
-    factor_rows: "int"
-    jump_out: "Doubles"
-    jump_size: "int"
-    jump_rows: "int"
-    seeds: "Doubles"
-    by_start: "Doubles"
-    by_theta: "Doubles"
-    by_series: "Doubles"
-    stiff_reverse: "int"
+    taping: int
+    tape: Doubles
+    taped: int
+    room: int
+    pullback: Handle
+    jump_pullback: Handle
+    seed: Doubles
+    adjoint: Doubles
+    transposed: Doubles
+    factors_out: Doubles
+    factor_size: int
+    factor_rows: int
+    jump_out: Doubles
+    jump_size: int
+    jump_rows: int
+    seeds: Doubles
+    by_start: Doubles
+    by_theta: Doubles
+    by_series: Doubles
+    stiff_reverse: int
 
 
-_KINDS: dict[str, tuple[Any, Any]] = {
-    "int": (types.int64, ctypes.c_int64),
-    "float": (types.float64, ctypes.c_double),
-    "Doubles": (types.CPointer(types.float64), ctypes.c_int64),
-    "Complexes": (types.CPointer(types.complex128), ctypes.c_int64),
-    "Integers": (types.CPointer(types.int64), ctypes.c_int64),
-    "Handle": (types.CPointer(types.int64), ctypes.c_int64),
-}
 FIELDS = {name: place for place, name in enumerate(Workspace.__annotations__)}
-
-
-class _WorkspaceType(types.Type):
-    """A `Workspace` as Numba sees it: the address of its fields, which take eight bytes each."""
-
-
-register_model(_WorkspaceType)(models.OpaqueModel)
-
-
-@infer_getattr
-class _Fields(AttributeTemplate):
-    key = _WorkspaceType
-
-    def generic_resolve(self, owner: Any, name: str) -> Any:  # type: ignore[override]
-        return _KINDS[Workspace.__annotations__[name]][0]
-
-
-def _field(context: Any, builder: Any, address: Any, name: str) -> tuple[Any, Any]:
-    kind = _KINDS[Workspace.__annotations__[name]][0]
-    start = builder.gep(address, [ir.IntType(64)(8 * FIELDS[name])])
-    return kind, builder.bitcast(start, context.get_value_type(kind).as_pointer())
-
-
-@lower_getattr_generic(_WorkspaceType)
-def _get(context: Any, builder: Any, owner: Any, address: Any, name: str) -> Any:
-    return builder.load(_field(context, builder, address, name)[1])
-
-
-@lower_setattr_generic(_WorkspaceType)
-def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
-    kind, pointer = _field(context, builder, args[0], name)
-    builder.store(context.cast(builder, args[1], signature.args[1], kind), pointer)
 
 
 class Structure(ctypes.Structure):
     """A `Workspace` as Python sees it, with pointers as numbers."""
 
-    _fields_ = tuple((name, _KINDS[kind][1]) for name, kind in Workspace.__annotations__.items())
-
-
-@cache
-def entry(function: Callable[[Workspace], None]) -> int:
-    """The address of a function of a workspace. It is compiled on first use, and cached on disk."""
-    return c_function(function, _WorkspaceType("Workspace")).address or 0
-
-
-def _run(typing: Any, address: Any, workspace: Any) -> Any:
-    """Call an `entry`."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        function = ir.FunctionType(ir.VoidType(), [args[1].type])
-        builder.call(builder.inttoptr(args[0], function.as_pointer()), [args[1]])
-        return context.get_dummy_value()
-
-    return types.void(address, workspace), build
-
-
-def _invoke(typing: Any, handle: Any, inputs: Any, outputs: Any) -> Any:
-    """Call a kernel."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address, weights = (builder.load(cgutils.gep(builder, args[0], i)) for i in range(2))
-        function = ir.FunctionType(ir.VoidType(), [args[1].type] * 3)
-        pointers = [args[1], builder.inttoptr(weights, args[1].type), args[2]]
-        builder.call(builder.inttoptr(address, function.as_pointer()), pointers)
-        return context.get_dummy_value()
-
-    return types.void(handle, inputs, outputs), build
-
-
-def _at(typing: Any, pointer: Any, offset: Any) -> Any:
-    """The pointer to a later entry."""
-    return pointer(pointer, types.int64), lambda context, builder, signature, args: builder.gep(args[0], [args[1]])
-
-
-def _start_of(typing: Any, array: Any) -> Any:
-    """The pointer to a contiguous array's first entry."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return context.make_array(array)(context, builder, args[0]).data
-
-    return types.CPointer(array.dtype)(array), build
-
-
-def _copy(typing: Any, target: Any, source: Any, count: Any) -> Any:
-    """Copy doubles one by one. Most are a few numbers that were just stored, which a wider load would stall on."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        with cgutils.for_range(builder, args[2]) as loop:
-            builder.store(
-                builder.load_atomic(builder.gep(args[1], [loop.index]), "unordered", 8),
-                builder.gep(args[0], [loop.index]),
-            )
-        return context.get_dummy_value()
-
-    return types.void(target, source, types.int64), build
-
-
-def _mix(typing: Any, out: Any, base: Any, factor: Any, weights: Any, count: Any, vectors: Any, width: Any) -> Any:
-    """out = base + factor · Σ weights[j] · vectors[j], over `count` vectors that lie end to end."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        out, base, factor, weights, count, vectors, width = args
-        packed, fused = ir.VectorType(ir.DoubleType(), PACK), ("contract",)
-        total = cgutils.alloca_once(builder, packed)
-
-        def pack(pointer: Any, index: Any) -> Any:
-            return builder.bitcast(builder.gep(pointer, [index]), packed.as_pointer())
-
-        def repeated(value: Any) -> Any:
-            first = builder.insert_element(packed(None), value, ir.IntType(32)(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), PACK)([0] * PACK))
-
-        def add(first: Any, scalar: Any, vector: Any) -> Any:
-            return builder.fadd(first, builder.fmul(repeated(scalar), vector, flags=fused), flags=fused)
-
-        with cgutils.for_range_slice(builder, width.type(0), width, width.type(PACK)) as (i, _):
-            builder.store(packed([0.0] * PACK), total)
-            with cgutils.for_range(builder, count) as loop:
-                vector = builder.load(pack(vectors, builder.add(i, builder.mul(loop.index, width))), align=8)
-                builder.store(add(builder.load(total), builder.load(builder.gep(weights, [loop.index])), vector), total)
-            builder.store(add(builder.load(pack(base, i), align=8), factor, builder.load(total)), pack(out, i), align=8)
-        return context.get_dummy_value()
-
-    return types.void(out, base, types.float64, weights, types.int64, vectors, types.int64), build
-
-
-run: Any = intrinsic(_run)
-invoke: Any = intrinsic(_invoke)
-at: Any = intrinsic(_at)
-start_of: Any = intrinsic(_start_of)
-copy: Any = intrinsic(_copy)
-mix: Any = intrinsic(_mix)
+    _fields_ = tuple(
+        (name, ctypes.c_double if kind is float else ctypes.c_int64) for name, kind in Workspace.__annotations__.items()
+    )
 
 
 @inner
