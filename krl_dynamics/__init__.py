@@ -1,5 +1,6 @@
 """A physics formula plus a small learned residual: fit it, simulate it, audit its energy, control with it."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -123,8 +124,11 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in _PUBLIC:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        with paused():
-            return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+        module = f"{__name__}.{_PUBLIC[name]}"
+        if not hasattr(sys.modules.get(module), name):
+            with paused():
+                import_module(module)
+        return getattr(sys.modules[module], name)
 
     def __dir__() -> list[str]:
         return __all__

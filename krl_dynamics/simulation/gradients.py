@@ -1,13 +1,17 @@
 """The compiled engine as an autograd function."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from krl_dynamics.base.graph import Weight
 from krl_dynamics.dynamics.tensors import as_array, named_tensors, standing_in
+from krl_dynamics.simulation import methods
+from krl_dynamics.simulation.compiled.engine import WIDE_ROWS
+from krl_dynamics.simulation.compiled.machine import host
 from krl_dynamics.simulation.job import Job, Outcome
 from krl_dynamics.simulation.stepping.pullback import pull_back
 from krl_dynamics.simulation.stepping.runner import Batch
@@ -21,27 +25,39 @@ def integrate(job: Job, hybrid: Hybrid, on_torch: Engine) -> Outcome:
     """Run a job so that its path has a gradient. A second derivative runs it again `on_torch`."""
     job = job.in_torch()
     trained = {name: tensor for name, tensor in named_tensors(job.weights) if tensor.requires_grad}
-    batch = Batch(job, hybrid, EVERYTHING, job.inputs.requires_grad)
-    outcome: Outcome = batch.run()
-    outcome.x = _Path.apply(batch, on_torch, list(trained), job.x0, job.inputs, job.theta, *trained.values())
+    together = job.method in methods.FIXED and not hybrid.jumps and len(job.x0) >= WIDE_ROWS
+    for lanes in (host().shape(wide=True).lanes, 1) if together else (1,):
+        batch = Batch(job, hybrid, EVERYTHING, job.inputs.requires_grad, lanes)
+        outcome: Outcome = batch.run()
+        if lanes == 1 or outcome.ok.all():  # A row that fails takes its neighbours with it.
+            break
+    tensors = job.x0, job.inputs, job.theta, *trained.values()
+    outcome.x = _Path.apply(_Made(batch, outcome.x, on_torch, list(trained)), *tensors)
     return outcome
+
+
+class _Made(NamedTuple):
+    batch: Batch
+    paths: np.ndarray
+    on_torch: Engine
+    names: list[str]  # Of the weights that are trained.
 
 
 class _Path(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, batch: Batch, on_torch: Engine, names: list[str], *tensors: Tensor) -> Tensor:
-        context.batch, context.on_torch, context.names = batch, on_torch, names
+    def forward(context: Any, made: _Made, *tensors: Tensor) -> Tensor:
+        context.made = made
         context.save_for_backward(*tensors)
-        return torch.from_numpy(batch.paths.copy())  # Writing the tape again writes the paths again too.
+        return torch.from_numpy(made.paths)
 
     @staticmethod
     def backward(context: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
-        tensors, names = context.saved_tensors, context.names
+        tensors, (batch, _, on_torch, names) = context.saved_tensors, context.made
         if torch.is_grad_enabled():
-            return None, None, None, *_differentiable(context.batch.job, context.on_torch, names, tensors, seeds[0])
+            return None, *_differentiable(batch.job, on_torch, names, tensors, seeds[0])
         weights = [Weight(name, tuple(tensor.shape)) for name, tensor in zip(names, tensors[3:], strict=True)]
-        found = pull_back(context.batch, as_array(seeds[0]).copy(), weights)
-        return None, None, None, *map(torch.from_numpy, [*found[:3], *found.weights])
+        found = pull_back(batch, as_array(seeds[0]), weights)
+        return None, *map(torch.from_numpy, [*found[:3], *found.weights])
 
 
 def _differentiable(

@@ -46,6 +46,42 @@ def test_gradients_for_start_input_parameters_and_weights_match_finite_differenc
         assert float((found * direction).sum()) == pytest.approx(float(sides[0] - sides[1]) / 2e-5, rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("method", "residual", "rows", "shared"),
+    [
+        ("rk4", "force", 19, True),
+        ("verlet", "conservative", 8, False),
+        ("gauss4", "dissipative", 9, False),
+        ("heun3", "dissipative", 1, True),
+        ("auto", "hamiltonian", 2, False),
+    ],
+)
+def test_rows_in_lanes_and_layers_on_the_tape_give_the_torch_engines_gradient(
+    scrambled, monkeypatch, method, residual, rows, shared
+):
+    monkeypatch.setattr(runner, "TAPE", 300)  # Most of it is then written again from checkpoints.
+    model, rng = scrambled("pendulum", residual, (11, 6)).requires_grad_(), np.random.default_rng(0)
+    own, t = () if shared else (rows,), np.linspace(0, 0.3, 4)
+    x0, u, k = leaf(rng.normal(size=(rows, 2))), leaf(rng.normal(size=(*own, 4, 1))), leaf(rng.uniform(4, 6, own))
+    leaves, mix = [x0, u, k, *model.parameters()], torch.tensor(rng.normal(size=(rows, 4, 2)))
+
+    def slopes(engine):
+        dt = None if method == "auto" else 0.05
+        path = krl.rollout(model, x0, t, u, method, dt, engine, {"k": k}, hold="linear")
+        return torch.autograd.grad((path.x * mix).sum(), leaves, materialize_grads=True)
+
+    for found, expected in zip(slopes("compiled"), slopes("torch"), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6 if method == "auto" else 1e-10)
+
+
+def test_a_failed_row_does_not_spoil_the_other_lanes():
+    model, a = krl.Model(krl.System(rates={"x": "a*x^2"}, parameters={"a": 1})), leaf(1.0)
+    path = krl.rollout(model, [[9], *[[0.5]] * 10], [0, 1], None, "rk4", 0.05, parameters={"a": a}, on_failure="flag")
+    path.x[path.ok, -1].sum().backward()
+    assert path.ok.tolist() == [False] + [True] * 10
+    assert float(a.grad) == pytest.approx(10, rel=1e-4)
+
+
 @pytest.mark.parametrize("method", ["dopri5", "rk4", "gauss4", "gauss16", "radau"])
 def test_the_gradient_at_an_equilibrium_is_the_linearised_motion(method):
     x0 = leaf([0.0, 0.0])

@@ -110,6 +110,9 @@ def generate(program: Program, shape: Shape) -> Generated:
             code.label()
         if node in places:
             generator.values[node] = code.load(code.offset("%in", places[node], lanes), lanes)
+        elif node.op == "pack" and _in_order([places.get(arg, -1) for arg in node.args]):
+            generator.values[node] = code.offset("%in", places[node.args[0]], lanes)
+            generator.readers[node] += 1  # It is read where it lies, and that is no buffer to use again.
         elif node not in generator.fused:
             generator.values[node] = generator.compute(node)
             generator.release(*node.args)
@@ -118,6 +121,11 @@ def generate(program: Program, shape: Shape) -> Generated:
             generator.release(node)
     assembly = code.function("kernel", ["ptr noalias %in", "ptr noalias %weights", "ptr noalias %out"])
     return Generated(assembly, generator.layout, generator.length + shape.register, code.stack)
+
+
+def _in_order(places: list[int]) -> bool:
+    """Whether they are those of a long run of inputs."""
+    return len(places) > _SMALL and places[0] >= 0 and places == list(range(places[0], places[0] + len(places)))
 
 
 class _Generator:

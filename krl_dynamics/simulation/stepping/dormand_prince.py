@@ -52,7 +52,7 @@ def attempt(s: Workspace) -> None:
     copy(s.stages, s.rate, s.n)
     for j in range(1, last + 1):
         mix(s.state, s.x, s.h, at(s.a, j * s.size), j, s.stages, width)
-        evaluate(s, s.t + s.c[j] * s.h, at(s.stages, j * width))
+        evaluate(s, s.t + s.c[j] * s.h, at(s.stages, j * width), j)
     copy(s.after, s.state, s.n)
     copy(s.next_rate, at(s.stages, last * width), s.n)
     mix(s.spare, s.zero, s.h, s.estimates, last + 1, s.stages, width)
@@ -99,7 +99,7 @@ def interpolant(s: Workspace) -> None:
     hermite(s)
     for j in range(s.stage_count + 1, s.size):
         mix(s.state, s.x, s.h, at(s.a, j * s.size), j, s.stages, s.width)
-        evaluate(s, s.t + s.c[j] * s.h, at(s.stages, j * s.width))
+        evaluate(s, s.t + s.c[j] * s.h, at(s.stages, j * s.width), j)
     for j in range(s.dense_rows):
         mix(at(s.dense, (3 + j) * s.width), s.zero, s.h, at(s.estimates, (2 + j) * s.size), s.size, s.stages, s.width)
     s.degree += s.dense_rows

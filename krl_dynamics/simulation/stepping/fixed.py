@@ -63,7 +63,7 @@ def attempt(s: Workspace) -> None:
             combine(s, s.state, s.x, at(s.a, j * s.size), last if s.implicit else j, s.stages)
             if s.implicit:
                 copy(s.after, stage, s.n)
-            evaluate(s, s.t + s.c[j] * s.h, stage)
+            evaluate(s, s.t + s.c[j] * s.h, stage, j)
             for i in range(s.n * s.implicit):
                 size = floor + abs(s.x[i]) + abs(s.h * stage[i])
                 change = max(change, s.h * abs(stage[i] - s.after[i]) / size)
@@ -73,7 +73,7 @@ def attempt(s: Workspace) -> None:
         previous, older = change, previous
     combine(s, s.state, s.x, at(s.a, last * s.size), last, s.stages)
     copy(s.after, s.state, s.n)
-    evaluate(s, s.t + s.h, s.next_rate)
+    evaluate(s, s.t + s.h, s.next_rate, last)
 
 
 def interpolant(s: Workspace) -> None:

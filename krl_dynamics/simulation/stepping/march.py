@@ -20,6 +20,7 @@ from krl_dynamics.simulation.stepping.workspace import (
     evaluate,
     interpolate,
     largest,
+    move,
 )
 
 DWELL = 1e-6  # Of the span. Where a switch chatters, its crossings are no longer located, and steps are this long.
@@ -120,7 +121,7 @@ def _restart(s: Workspace) -> None:
     if s.switches:
         run(s.settle, s)
     copy(s.state, s.x, s.n)
-    evaluate(s, s.t, s.rate)
+    evaluate(s, s.t, s.rate, 0)
 
 
 @inner
@@ -170,7 +171,7 @@ def _reject(s: Workspace) -> None:
         s.spare[0] = 1.0
         mix(s.state, s.x, s.h, s.spare, 1, s.rate, s.width)
         if s.h * largest(s, s.rate) < 1e3:
-            evaluate(s, s.reached, s.next_rate)
+            evaluate(s, s.reached, s.next_rate, 1)
             if largest(s, s.next_rate) == 1e300:
                 copy(s.x, s.state, s.n)
                 s.t, s.crossed, s.fresh = s.reached, 1, 1
@@ -219,6 +220,10 @@ def _record(s: Workspace) -> None:
         run(s.stiff_attempt if s.stiff else s.attempt, s)
         copy(s.after, s.before, s.n)
         s.wish = wish
+    for j in range(0 if s.stiff or not s.keep else s.stage_count):
+        move(at(s.tape, s.taped), at(s.kept, j * (s.width + s.keep) + s.width), s.keep)
+        s.taped += s.keep
+    move(at(s.kept, s.width), at(s.kept, s.stage_count * (s.width + s.keep) + s.width), s.keep)
     write(s, s.x, s.width)
     write(s, s.stages, s.width * (s.nodes if s.stiff else s.stage_count))
     write(s, s.mode, s.switches)

@@ -1,24 +1,30 @@
 """The Python side of the reverse pass: its kernels, its checkpoints, and the products that give the weights' share."""
 
+import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from krl_dynamics.base.errors import RolloutError
-from krl_dynamics.base.graph import Node, Weight
+from krl_dynamics.base.graph import Node, Weight, constant
 from krl_dynamics.base.graph.derivatives import pullback
-from krl_dynamics.base.graph.node import stored
+from krl_dynamics.base.graph.node import stored, substitute
 from krl_dynamics.base.threads import spread
 from krl_dynamics.dynamics.equations import ZERO
 from krl_dynamics.physics.elimination import dot
-from krl_dynamics.simulation.compiled.codegen import aligned
-from krl_dynamics.simulation.compiled.machine import entry
+from krl_dynamics.simulation.compiled.codegen import address_of, aligned
+from krl_dynamics.simulation.compiled.machine import Library, entry, host
+from krl_dynamics.simulation.compiled.outer import Pair, outer_products
 from krl_dynamics.simulation.stepping import reverse
+from krl_dynamics.simulation.stepping.lanes import interleaved, separated
+from krl_dynamics.simulation.stepping.plan import MOST_STAGES, Plan, assign
 from krl_dynamics.simulation.stepping.primitives import PACK
-from krl_dynamics.simulation.stepping.runner import Batch, Plan, Runner, assign
+from krl_dynamics.simulation.stepping.runner import Batch, Runner
+from krl_dynamics.simulation.stepping.workspace import FIELDS
 
-BUFFER = 1 << 17  # Doubles of pullbacks that are gathered for one matrix product; they stay in the cache.
+GATHERED = 96  # Pullbacks whose outer products are summed at once. They stay in the processor's cache.
 
 
 class Derivatives(NamedTuple):
@@ -31,106 +37,100 @@ class Derivatives(NamedTuple):
 
 
 class _Factors:
-    """A map's pullback as one kernel's outputs, and where among them each weight's derivative lies."""
+    """A map's pullback as one kernel's outputs, and the code that multiplies those out for the weights."""
 
     def __init__(self, plan: Plan, outputs: Sequence[Node], weights: Sequence[Weight]) -> None:
         field = plan.hybrid.field
-        adjoint, products = pullback(
-            dot(plan.seed[: len(outputs)], outputs), [*field.x, *field.u, *field.theta], weights
-        )
-        self.nodes = [
-            adjoint.get(node, ZERO) for node in plan.inputs[1 : 1 + plan.width + len(field.u) + len(field.theta)]
-        ]
-        self.size, places = len(self.nodes), dict[Node, slice]()
+        sources = [*field.x, *field.u, *field.theta]
+        adjoint, products = pullback(dot(plan.seed[: len(outputs)], outputs), sources, weights)
+        self.nodes = [adjoint.get(node, ZERO) for node in plan.sources]
+        self.size, places = len(self.nodes), dict[Node, range]()
 
         def align() -> None:
-            self.nodes += [ZERO] * (-self.size % PACK)
-            self.size += -self.size % PACK
+            gap = -self.size % PACK if plan.lanes == 1 else 0
+            self.nodes, self.size = [*self.nodes, *[ZERO] * gap], self.size + gap
 
-        def place(vector: Node) -> slice:
+        def place(vector: Node) -> range:
             if vector not in places:
                 align()
-                places[vector] = slice(self.size, self.size + vector.size)
+                places[vector] = range(self.size, self.size + max(vector.size, 1))
                 self.nodes.append(vector)
-                self.size += vector.size
+                self.size = places[vector].stop
             return places[vector]
 
-        vectors = [(i, adjoint.get(stored(one), ZERO)) for i, one in enumerate(weights) if len(one.shape) == 1]
-        self.sums = [(i, place(vector)) for i, vector in vectors if vector is not ZERO]
-        self.summed = self.size  # The columns up to here hold all that is only added up.
-        self.products = [(i, place(a), place(b)) for i, one in enumerate(weights) for a, b in products.get(one, [])]
+        pairs = []
+        for weight, start in zip(weights, _starts(weights), strict=False):
+            if len(weight.shape) == 1 and adjoint.get(stored(weight), ZERO) is not ZERO:
+                products[weight] = [(constant(1), adjoint[stored(weight)])]
+            pairs += [Pair(place(left), place(right), start) for left, right in products.get(weight, [])]
         align()
+        self._library = Library(outer_products(pairs, self.size, host().shape(False, plan.lanes)))
+        self.outer = self._library.address("outer")
 
-    def add(self, rows: np.ndarray, totals: list[np.ndarray]) -> None:
-        """Add the weights' derivatives from some rows of outputs."""
-        for i, left, right in self.products:
-            totals[i] += rows[:, left].T @ rows[:, right]
-        if self.sums:
-            summed = np.ones(len(rows)) @ rows[:, : self.summed]
-            for i, place in self.sums:
-                totals[i] += summed[place]
+
+def _starts(weights: Sequence[Weight]) -> list[int]:
+    return [0, *accumulate(math.prod(weight.shape) for weight in weights)]
 
 
 def pull_back(batch: Batch, seeds: np.ndarray, weights: Sequence[Weight] = ()) -> Derivatives:
     """The reverse pass of a batch that has run with a tape.
 
     Args:
-        seeds: Shape (rows, time, state), C-contiguous.
+        seeds: Shape (rows, time, state).
     """
     if any(runner.s.chattered for runner in batch.runners):
         raise RolloutError(
             "A switch chattered too fast to be located, so this rollout has no gradient. Smooth the switch, as with "
             "tanh(x/0.001) for sign(x), or end the rollout before the chatter begins."
         )
-    start = np.zeros_like(batch.settings["starts"])
+    job, lanes, starts = batch.job, batch.plan.lanes, _starts(weights)
+    shared = {"seeds": interleaved(seeds, lanes, 0.0), "by_start": np.zeros_like(batch.settings["starts"])}
 
-    def work(first: int, last: int) -> list[Derivatives]:
-        return [_pull(runner, seeds, start, tuple(weights)) for runner in batch.runners[first:last]]
+    def work(first: int, last: int) -> list[tuple[np.ndarray, ...]]:
+        return [_pull(runner, shared, tuple(weights), starts[-1]) for runner in batch.runners[first:last]]
 
-    first, *others = (part for parts in spread(work, len(batch.runners)) for part in parts)
-    for part in others:
-        for total, more in zip([*first[1:3], *first.weights], [*part[1:3], *part.weights], strict=True):
-            total += more
-    return first
-
-
-def _pull(runner: Runner, seeds: np.ndarray, start: np.ndarray, weights: tuple[Weight, ...]) -> Derivatives:
-    plan, s, given = runner.plan, runner.s, runner.settings
-    result = Derivatives(
-        start, np.zeros_like(given["series"]), np.zeros_like(given["thetas"]), [np.zeros(w.shape) for w in weights]
+    parts = (part for parts in spread(work, len(batch.runners)) for part in parts)
+    inputs, theta, totals = (sum(others, first) for first, *others in zip(*parts, strict=True))
+    return Derivatives(
+        separated(shared["by_start"], lanes, len(job.x0)),
+        separated(inputs, lanes, len(job.inputs)),
+        separated(theta, lanes, len(job.theta)),
+        [totals[starts[i] : starts[i + 1]].reshape(weight.shape) for i, weight in enumerate(weights)],
     )
+
+
+def _pull(runner: Runner, shared: dict, weights: tuple[Weight, ...], size: int) -> tuple[np.ndarray, ...]:
+    """One thread's share of the derivatives by the inputs, the parameters and the weights."""
+    plan, s, given = runner.plan, runner.s, runner.settings
+    own = {"by_series": np.zeros_like(given["series"]), "by_theta": np.zeros_like(given["thetas"])}
+    own["by_weights"] = np.zeros(size)
 
     def factors(name: str, outputs: Sequence[Node]) -> _Factors:
         return plan.hybrid.field.once((plan, name, weights), lambda: _Factors(plan, outputs, weights))
 
     steps = factors("pullback", plan.hybrid.rates)
     jumps = factors("jump_pullback", plan.hybrid.crossing) if plan.switches else steps
-    budget = max(BUFFER // steps.size, 64)
-    buffers = [
-        aligned((budget + 16) * one.size).reshape(-1, one.size) for one in (steps, jumps)[: 1 + bool(plan.switches)]
-    ]
+    gathered, count = GATHERED // plan.lanes, runner.address + 8 * FIELDS["factor_rows"]
+    buffer = aligned(max((gathered + MOST_STAGES) * steps.size * plan.lanes, jumps.size) + 2 * PACK)
     adjoint = runner.memory[plan.starts["adjoint"] :][: plan.width]
     adjoint[:] = 0
-    for count, checkpoint in enumerate(reversed(runner.checkpoints)):
-        if count or not s.taped:  # The tape holds the last stretch, unless an earlier reverse pass has used it up.
+    for earlier, checkpoint in enumerate(reversed(runner.checkpoints)):
+        if earlier or not s.taped:  # The tape holds the last stretch, unless an earlier reverse pass has used it up.
             carried = adjoint.copy()
             runner.retape(checkpoint)
             adjoint[:] = carried
-        runner.bind("pullback", steps, lambda: steps.nodes)
+        runner.bind("pullback", steps, lambda: substitute(steps.nodes, plan.recalled))
         if plan.switches:
             runner.bind("jump_pullback", jumps, lambda: jumps.nodes)
         if runner.stiff is not None:
             runner.enable_radau()
+            runner.bind("stiff_pullback", (steps, "whole") if plan.recalled else steps, lambda: steps.nodes)
             s.stiff_reverse = entry(reverse.stiff_reverse).address
-        assign(s, {"seeds": seeds, "by_start": start, "by_series": result.inputs, "by_theta": result.theta})
-        assign(
-            s, {"factors_out": buffers[0], "jump_out": buffers[-1], "factor_size": steps.size, "jump_size": jumps.size}
-        )
-        s.budget = budget
+        runner.point("outer", steps.outer, count)
+        runner.point("jump_outer", jumps.outer, count)
+        assign(s, shared | own)
+        s.factors_out, s.factor_size, s.gathered = address_of(buffer), steps.size * plan.lanes, gathered
         while s.taped:
-            s.factor_rows = s.jump_rows = 0
+            s.budget = runner.budget
             entry(reverse.reverse).call(runner.address)
-            steps.add(buffers[0][: s.factor_rows], result.weights)
-            if s.jump_rows:
-                jumps.add(buffers[-1][: s.jump_rows], result.weights)
-    return result
+    return tuple(own.values())

@@ -133,7 +133,7 @@ def _defects(s: Workspace) -> None:
         residual = at(s.residuals, j * s.width)
         for i in range(s.n):
             s.state[i] = s.x[i] + s.stages[j * s.width + i]
-        evaluate(s, s.t + s.collocation[j] * s.h, residual)
+        evaluate(s, s.t + s.collocation[j] * s.h, residual, 1)
         mix(residual, residual, -1 / s.h, at(s.collocation, INVERSE + j * STAGES), STAGES, s.stages, s.width)
 
 
@@ -200,7 +200,7 @@ def attempt(s: Workspace) -> None:
         mix(at(s.dense, j * width), s.zero, 1.0, at(s.collocation, DENSE + j * STAGES), STAGES, s.stages, width)
     s.previous, s.degree = s.h, STAGES
     copy(s.state, s.after, n)
-    evaluate(s, s.t + s.h, s.next_rate)
+    evaluate(s, s.t + s.h, s.next_rate, s.stage_count)
     if s.may_switch:
         _watch_gain(s)
 

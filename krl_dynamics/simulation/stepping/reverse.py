@@ -5,22 +5,22 @@ For a Runge-Kutta step with stages Y_j and the adjoint λ of its result,
     K̄_j = h (b_j λ + Σ_i a_ij Ȳ_i),   Ȳ_j = f′(Y_j)ᵀ K̄_j,   λ ← λ + Σ Ȳ_j.
 
 A pullback kernel gives Ȳ_j, then the derivatives by the inputs and the parameters, then the vectors whose outer
-products are those by the weights. Its outputs go into the rows of a buffer, which Python multiplies out.
+products are those by the weights. Its outputs go into the rows of a buffer, which `outer` multiplies out.
 """
 
 from krl_dynamics.base.jit import Doubles, inner
 from krl_dynamics.simulation.methods import MAX_ITERATIONS, SCALE_FLOOR, STALLED
 from krl_dynamics.simulation.stepping.fixed import combine
-from krl_dynamics.simulation.stepping.primitives import at, copy, invoke, mix, run
+from krl_dynamics.simulation.stepping.primitives import Handle, at, copy, invoke, mix, run
 from krl_dynamics.simulation.stepping.radau import LEFT, RIGHT, STAGES, TRANSPOSED, correct, factor
-from krl_dynamics.simulation.stepping.workspace import JUMP, OUTPUT, STEP, TRAILER, Workspace, place
+from krl_dynamics.simulation.stepping.workspace import JUMP, OUTPUT, STEP, TRAILER, Workspace, move, place
 
 
 def reverse(s: Workspace) -> None:
-    """Read the tape backwards, until it is empty or a buffer has `budget` rows."""
+    """Read the tape backwards, until it is empty or `budget` records are done."""
     width = s.width
-    while s.taped and s.factor_rows < s.budget and s.jump_rows < s.budget:
-        s.taped -= TRAILER
+    while s.taped and s.budget:
+        s.taped, s.budget = s.taped - TRAILER, s.budget - 1
         trailer = at(s.tape, s.taped)
         s.t, s.h, s.interval, s.row, kind = trailer[0], trailer[1], int(trailer[2]), int(trailer[3]), trailer[4]
         if kind == OUTPUT:
@@ -39,6 +39,16 @@ def reverse(s: Workspace) -> None:
             _step(s)
         else:
             run(s.stiff_reverse, s)
+        if s.factor_rows >= s.gathered:
+            _multiply_out(s, s.outer)
+    _multiply_out(s, s.outer)
+
+
+@inner
+def _multiply_out(s: Workspace, outer: Handle) -> None:
+    if s.factor_rows:
+        invoke(outer, s.factors_out, s.by_weights)
+    s.factor_rows = 0
 
 
 @inner
@@ -65,14 +75,16 @@ def _gather(s: Workspace, out: Doubles, t: float) -> None:
 
 @inner
 def _jump(s: Workspace) -> None:
-    out = at(s.jump_out, s.jump_rows * s.jump_size)
+    _multiply_out(s, s.outer)
+    out = s.factors_out
     copy(s.state, at(s.tape, s.taped), s.n)
     copy(s.seed, s.adjoint, s.n)
     place(s, s.t)
     invoke(s.jump_pullback, s.z, out)
     copy(s.adjoint, out, s.n)
     _gather(s, out, s.t)
-    s.jump_rows += 1
+    s.factor_rows = 1
+    _multiply_out(s, s.jump_outer)
 
 
 @inner
@@ -91,6 +103,7 @@ def _step(s: Workspace) -> None:
     """`stages` holds each Ȳ and then λ. An implicit method's are iterated, as its stages were."""
     width, last, x = s.width, s.stage_count, at(s.tape, s.taped)
     outs, older, previous = at(s.factors_out, s.factor_rows * s.factor_size), 1e300, 1e300
+    s.taped -= last * s.keep
     for j in range(last * s.implicit):
         copy(at(s.stages, j * width), s.zero, s.n)
     copy(at(s.stages, last * width), s.adjoint, s.n)
@@ -104,6 +117,7 @@ def _step(s: Workspace) -> None:
             )
             combine(s, s.state, x, at(s.a, j * s.size), last if s.implicit else j, at(x, width))
             place(s, s.t + s.c[j] * s.h)
+            move(s.recalled, at(s.tape, s.taped + j * s.keep), s.keep)
             invoke(s.pullback, s.z, out)
             if s.implicit:
                 for i in range(s.n):
@@ -137,7 +151,7 @@ def stiff_reverse(s: Workspace) -> None:
             for i in range(n):
                 s.state[i], s.seed[i] = x[i] + x[(1 + j) * width + i], s.stages[j * width + i]
             place(s, s.t + s.collocation[j] * s.h)
-            invoke(s.pullback, s.z, out)
+            invoke(s.stiff_pullback, s.z, out)
             mix(residual, out, -1 / s.h, at(s.collocation, TRANSPOSED + j * STAGES), STAGES, s.stages, width)
         for i in range(n):
             s.residuals[(STAGES - 1) * width + i] += s.adjoint[i]

@@ -13,7 +13,7 @@ cost nothing to pass, so whoever fills it keeps the arrays alive.
 import ctypes
 
 from krl_dynamics.base.jit import Complexes, Doubles, Integers, inner
-from krl_dynamics.simulation.stepping.primitives import Handle, invoke, mix
+from krl_dynamics.simulation.stepping.primitives import Handle, at, copy, invoke, mix
 
 RUNNING = -1  # The status of a row that has not ended.
 PEAK_SHARE = 1e-4  # A state's error is judged against at least this share of the largest size that it has had.
@@ -29,6 +29,7 @@ class Workspace:
     # The problem. A kernel's input `z` is the time, the state, the inputs, the parameters and the modes.
     n: int
     width: int
+    lanes: int  # The rows that are one system here. Each of a kernel's inputs and outputs has an entry for each.
     z: Doubles
     state: Doubles
     u: Doubles
@@ -173,20 +174,25 @@ class Workspace:
     taped: int
     room: int
     pullback: Handle
+    stiff_pullback: Handle
     jump_pullback: Handle
+    outer: Handle  # It adds the outer products in `factor_rows` rows of `factors_out` to `by_weights`.
+    jump_outer: Handle
+    keep: int  # How many values of networks' layers each stage puts on the tape.
+    kept: Doubles  # For each stage: its rate, and then those.
+    recalled: Doubles  # Their place in `z`.
     seed: Doubles
     adjoint: Doubles
     transposed: Doubles
     factors_out: Doubles
     factor_size: int
     factor_rows: int
-    jump_out: Doubles
-    jump_size: int
-    jump_rows: int
+    gathered: int  # The rows that are enough to multiply out.
     seeds: Doubles
     by_start: Doubles
     by_theta: Doubles
     by_series: Doubles
+    by_weights: Doubles
     stiff_reverse: int
 
 
@@ -204,7 +210,9 @@ class Structure(ctypes.Structure):
 @inner
 def place(s: Workspace, t: float) -> None:
     """Put a time since the origin into `z`, with the inputs then. Inputs that are held are there already."""
-    s.z[0] = s.origin + t
+    s.z[0], lane = s.origin + t, 1
+    while lane < s.lanes:
+        s.z[lane], lane = s.z[0], lane + 1
     if s.powers > 1:
         since, i = t - s.times[s.interval], 0
         while i < s.inputs:
@@ -217,10 +225,21 @@ def place(s: Workspace, t: float) -> None:
 
 
 @inner
-def evaluate(s: Workspace, t: float, out: Doubles) -> None:
-    """The rate at that time and `state`."""
+def evaluate(s: Workspace, t: float, out: Doubles, stage: int) -> None:
+    """The rate at that time and `state`. Stage 0 is the step's start, and `stage_count` its end."""
     place(s, t)
-    invoke(s.rates, s.z, out)
+    if s.keep:
+        own = at(s.kept, stage * (s.width + s.keep))
+        invoke(s.rates, s.z, own)
+        copy(out, own, s.n)
+    else:
+        invoke(s.rates, s.z, out)
+
+
+@inner
+def move(out: Doubles, values: Doubles, count: int) -> None:
+    """Copy many numbers, whose count is a multiple of four."""
+    mix(out, values, 0.0, values, 0, values, count)
 
 
 @inner
