@@ -38,6 +38,7 @@ class Compiled:
     ) -> None:
         once = model.equations.once
         program = once(("control", key), lambda: Program(*build()))
+        self.model, self.key, self.program = model, key, program
         self.lanes, self.inputs, self.outputs = lanes, len(program.inputs), program.width
         self._failures: list[BaseException] = []
         if model.compilable:

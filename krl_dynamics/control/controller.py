@@ -55,6 +55,7 @@ class Controller(ABC):
 
     budget: float | None = None
     _plans_rate_limits = False
+    _exports = False  # If it does, its filter has the export's exact Jacobians.
     _memory: tuple[str, ...] = ()  # The attributes of a subclass that change as it runs.
 
     def __init__(
@@ -66,7 +67,7 @@ class Controller(ABC):
         problem = self.problem = Problem(model, task)
         self.model, self.task, self.probe = problem.model, problem.task, Probe(problem)
         self.stage = Stage(problem, self._plans_rate_limits)
-        self.observer = Observer(self.model, self.task, **filtering, probe=self.probe)
+        self.observer = Observer(self.model, self.task, **filtering, probe=self.probe, exact=self._exports)
         lead = self.stage.lead
         self._predictor = problem.sampled(problem.depth + lead, lanes=1) if lead else None
         Controller.reset(self)
@@ -116,7 +117,7 @@ class Controller(ABC):
         options = {**self._filtering, "measures": measures}
         if isinstance(options.get("noise"), Mapping):
             options["noise"] = {name: value for name, value in options["noise"].items() if name in measures}
-        return Observer(self.model, self.task, **options, probe=self.probe)
+        return Observer(self.model, self.task, **options, probe=self.probe, exact=self._exports)
 
     @_uninterrupted
     def step_through(

@@ -40,6 +40,7 @@ class LQR(Controller):
     target: np.ndarray  # The goal, its input, and their multipliers.
     constants: np.ndarray  # Of `law`.
     _designed: np.ndarray  # The parameters for which the gain was worked out.
+    _exports = True
     _memory: tuple[str, ...] = ("target", "constants", "gain", "value", "poles", "_designed")
 
     @one_thread()

@@ -10,6 +10,7 @@ from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.threads import one_thread
 from krl_dynamics.control.actuator import Actuator
 from krl_dynamics.control.estimating import filtering
+from krl_dynamics.control.estimating.jacobian import Jacobian
 from krl_dynamics.control.estimating.sensors import Sensors
 from krl_dynamics.control.estimating.unknowns import Unknowns
 from krl_dynamics.control.preview import Preview
@@ -35,6 +36,7 @@ class Observer:
             By default, as many as the sensors can tell apart, and unless parameters are tracked each input's gain too.
         track: Parameters to estimate as it runs.
         probe: A controller's own, which spares making another.
+        exact: Whether to compile exact Jacobians, as an export has, in place of central differences.
 
     Attributes:
         missing, rejected: The sensors whose latest readings were absent, and those that were too wild to use.
@@ -53,9 +55,10 @@ class Observer:
         disturbed: Sequence[str] | None = None,
         track: Sequence[str] = (),
         probe: Probe | None = None,
+        exact: bool = False,
     ) -> None:
         self._arguments: dict[str, Any] = {"measures": measures, "noise": noise, "disturbance": disturbance}
-        self._arguments |= {"process_noise": process_noise, "disturbed": disturbed, "track": track}
+        self._arguments |= {"process_noise": process_noise, "disturbed": disturbed, "track": track, "exact": exact}
         self.probe = probe or Probe(Problem(model, task))
         problem = self.problem = self.probe.problem
         self.measures, self.tracked = problem.observed if measures is None else _names(measures), _names(track)
@@ -68,9 +71,12 @@ class Observer:
         noises, dt = (unknowns.known, unknowns.error, unknowns.in_motion), problem.task.dt
         strides = dt * self.probe.rates[: len(problem.system.coordinates)]
         self.tuning = filtering.Tuning(dt, levels, *noises, strides, unknowns.bounds, sensors.variance, sensors.reach)
-        self._step, self._read = problem.sampled(problem.depth + 1), problem.compile(sensors.names, sensors.program)
-        self._moved = np.r_[:n, self._step.inputs - 2 - len(problem.theta) + unknowns.places]
-        self._sensed = np.r_[:n, self._read.inputs - len(problem.theta) + unknowns.places]
+        step, read = problem.sampled(problem.depth + 1), problem.compile(sensors.names, sensors.program)
+        moved = np.r_[:n, step.inputs - 2 - len(problem.theta) + unknowns.places]
+        self._sensed = np.r_[:n, read.inputs - len(problem.theta) + unknowns.places]
+        exact = exact and problem.model.compilable
+        self._step = Jacobian(step, n, n, n + 1, moved, unknowns.sizes, exact)
+        self._read = Jacobian(read, n, len(sensors.names), 0, self._sensed, unknowns.sizes, exact)
         self.flat = np.zeros(2 + size * (size + 1) + 3 * len(sensors.names))
         self._memory, self._n, self._wraps = filtering.Memory.of(self.flat, size), n, sensors.periodic.any()
         self.reset()
@@ -143,12 +149,12 @@ class Observer:
 
     def take(self, readings: np.ndarray, t: float, tape: np.ndarray, references: np.ndarray) -> None:
         """Move the estimate to the time t, after a tape of the inputs until then, and correct it."""
-        problem, memory, n, sizes = self.problem, self._memory, self._n, self.unknowns.sizes
+        problem, memory, n = self.problem, self._memory, self._n
         point = np.concatenate([memory.estimate[:n], (t,), tape.ravel(), references, problem.theta])
 
         def sense(estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             point[self._sensed] = estimate
-            values, slopes = self._read.slopes(point, self._sensed, sizes)
+            values, slopes = self._read(point)
             gaps = readings - values
             return gaps - math.tau * self.sensors.periodic * np.round(gaps / math.tau) if self._wraps else gaps, slopes
 
@@ -156,9 +162,8 @@ class Observer:
             if self.ready:
                 substeps, dt = self.probe.accurate, problem.task.dt
                 start = np.concatenate([point[:n], (0, t - dt), tape.ravel(), self.theta, (substeps, dt)])
-                after, slopes = self._step.slopes(start, self._moved, sizes, times=substeps, carried=n + 1)
-                self._slopes[:n] = slopes[:n]
-                filtering.advance(memory, self.tuning, after[:n], self._slopes)
+                after, self._slopes[:n] = self._step(start, substeps)
+                filtering.advance(memory, self.tuning, after, self._slopes)
                 innovations, slopes = sense(memory.estimate)
                 filtering.correct(memory, self.tuning, innovations, slopes, gains := np.empty_like(slopes))
                 if problem.constraints or problem.stops:

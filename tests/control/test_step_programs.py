@@ -52,7 +52,7 @@ def test_the_programs_give_what_step_does(make, model, plant, task, reference):
         kernel = kernels[bool(memory[0])]
         result = kernel(np.r_[memory, reading, told][None], kernel.pack({}))[0]
         memory, u = np.split(result, [len(memory)])
-        assert u == pytest.approx(expected, abs=1e-8)  # Python takes its slopes from central differences.
+        assert u == pytest.approx(expected, abs=1e-9)
     assert memory[list(programs.estimates.values())] == pytest.approx(controller.observer.x)
 
 

@@ -53,8 +53,7 @@ def hybrid(scrambled):
 def test_a_residual_and_its_slopes_are_exported(hybrid, tmp_path):
     readings, inputs = closed_loop(InC(hybrid, tmp_path), hybrid.model, BALANCE)
     hybrid.reset()
-    # C has exact slopes. Python's central differences are good to about 1e-10, and gains of hundreds magnify that.
-    np.testing.assert_allclose(inputs, [hybrid.step(reading) for reading in readings], rtol=0, atol=1e-8)
+    np.testing.assert_allclose(inputs, [hybrid.step(reading) for reading in readings], rtol=0, atol=1e-9)
 
 
 def test_it_balances_a_cart_pole_from_angle_and_position_and_matches_step(tmp_path):
@@ -63,9 +62,9 @@ def test_it_balances_a_cart_pole_from_angle_and_position_and_matches_step(tmp_pa
     readings, inputs = closed_loop(exported, balancer.model, BALANCE)
     assert np.abs(readings[-100:]).max() < 0.05
     balancer.reset()
-    np.testing.assert_allclose(inputs, [balancer.step(reading) for reading in readings], rtol=0, atol=1e-8)
+    np.testing.assert_allclose(inputs, [balancer.step(reading) for reading in readings], rtol=0, atol=1e-9)
     exported.library.loop_estimate(exported.state, (x := np.zeros(4)).ctypes)
-    np.testing.assert_allclose(x, balancer.observer.x, atol=1e-8)
+    np.testing.assert_allclose(x, balancer.observer.x, atol=1e-9)
     exported.library.loop_reset(exported.state)
     assert exported.step(readings[0]) == inputs[0]
     assert all(abs(exported.step(bad)) <= 10 for bad in ([np.nan, np.nan], [np.inf, 0], [1e300, -1e300]))
@@ -96,7 +95,7 @@ def test_references_dead_time_and_a_sensor_match_step(heater, tmp_path):
     for k in range(60):
         reading, wanted = [25 + k / 4 + rng.normal(0, 0.05)], [None, [np.nan], [45.0]][k // 20]
         expected = controller.step(reading, reference={"r": 45.0} if k >= 40 else None)
-        np.testing.assert_allclose(exported.step(reading, wanted), expected, atol=1e-7)  # It uses central differences.
+        np.testing.assert_allclose(exported.step(reading, wanted), expected, atol=1e-9)
 
 
 def test_what_cannot_be_exported_is_refused_by_name(tmp_path):

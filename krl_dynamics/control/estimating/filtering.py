@@ -148,8 +148,14 @@ def _usable(innovations: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np
 
 @jit
 def advance(memory: Memory, tuning: Tuning, after: np.ndarray, slopes: np.ndarray) -> None:
-    """Move one period on, to the state `after`, given the slopes of that step, shape (unknown, unknown)."""
+    """Move one period on, to the state `after`, given the slopes of that step, shape (unknown, unknown).
+
+    A slope that is not finite, such as that of a square root or a norm at zero, is replaced by that of standing still.
+    """
     activity, noise = 0.0, memory.estimate.copy()
+    for i in range(len(after)):
+        for k in range(len(noise)):
+            slopes[i, k] = where(less(slopes[i, k] * slopes[i, k], HUGE**2), slopes[i, k], 1.0 * (i == k))
     for i, stride in enumerate(tuning.strides):
         activity = activity + ((after[i] - memory.estimate[i]) / stride) ** 2 / len(tuning.strides)
     for i in range(len(noise)):
