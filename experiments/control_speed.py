@@ -47,10 +47,10 @@ def _seconds_per_step(env: Any, steps: int) -> float:
     env.action_space.seed(0)
     actions = [env.action_space.sample() for _ in range(steps)]
     env.step(actions[0])
-    started = time.perf_counter()
+    started = time.thread_time()
     for action in actions:
         env.step(action)
-    return (time.perf_counter() - started) / steps
+    return (time.thread_time() - started) / steps
 
 
 def render(rows: list[Row]) -> str:
@@ -63,6 +63,6 @@ def render(rows: list[Row]) -> str:
         lines += [[row["envs"], label, row[key], f"{row[key] / row['ours']:.3g}×"] for key, label in others.items()]
     return (
         "A pendulum with an 8-unit residual, stepped by RK4 with the energy balance in `info`, on one core. "
-        "Single environments are unwrapped. Each figure is the median of five repeats.\n\n"
+        "Single environments are unwrapped. Each figure is the median processor time of five repeats.\n\n"
         + table(["environments", "class", "one `step` [µs]", "ours is faster by"], lines)
     )

@@ -62,17 +62,17 @@ def run(job: Row, quick: bool) -> Row:
     for _ in range(steps):  # C closes the loop, and Python sees the same readings.
         readings.append(reading.astype(u.dtype))
         library.loop_step(state, readings[-1].ctypes, u.ctypes)
-        started = time.perf_counter()
+        started = time.thread_time()
         gaps.append(abs(controller.step(readings[-1]) - u).item())
-        spent += time.perf_counter() - started
+        spent += time.thread_time() - started
         reading, _, fell, _, _ = env.step(env.action_for(u))
         if fell:
             break
     angles, replayed, repeats = np.array(readings)[-len(readings) // 4 :, 1], np.array(readings), 1 if quick else 200
-    started = time.perf_counter()
+    started = time.thread_time()
     library.replay(repeats, len(replayed), replayed.ctypes, np.zeros(len(replayed), u.dtype).ctypes)
     return {
-        "microseconds": 1e6 * (time.perf_counter() - started) / repeats / len(replayed),
+        "microseconds": 1e6 * (time.thread_time() - started) / repeats / len(replayed),
         "python_microseconds": 1e6 * spent / len(replayed),
         "difference": max(gaps),
         "angle": float(np.abs(np.angle(np.exp(1j * angles))).max()),
@@ -106,7 +106,7 @@ def render(rows: list[Row]) -> str:
     return (
         "The C file controls a simulated cart-pole for 20 s at 50 Hz, from noisy readings of position and angle alone. "
         "`LQR` starts near the top, and `SwingUp` hanging down. Python's `step` gets the same readings, and the force "
-        "is within ±10 N. Times are on this computer, with `cc -O2`. Sizes are from `arm-none-eabi-gcc -Os`, and leave "
+        "is within ±10 N. Processor times are with `cc -O2`. Sizes are from `arm-none-eabi-gcc -Os`, and leave "
         "out the C library; the code has not been run on that processor.\n\n"
         + table(list(columns.values()), [[row[key] for key in columns] for row in rows])
     )

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from krl_dynamics.base.errors import KRLError, check_choice
 from krl_dynamics.base.formula import parse_formula
 from krl_dynamics.base.graph import Program, evaluate, variable
+from krl_dynamics.control.estimating.sensors import is_angle
 from krl_dynamics.control.problem import Problem
 from krl_dynamics.control.robots import observed_joints
 
@@ -21,6 +22,9 @@ class Bridge:
 
     Args:
         variables: For each variable that is measured, a formula in the observation's entries, obs[0], obs[1] and so on.
+
+    Attributes:
+        wrapped: Shape (variable,): which are given only to within a turn, as by atan2, but are not periodic.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any], problem: Problem, variables: Mapping[str, str] | None) -> None:
@@ -37,6 +41,7 @@ class Bridge:
         scope = {f"obs{i}": variable(f"obs{i}") for i in range(spaces.flatdim(env.observation_space))}
         texts = {name: re.sub(r"\bobs\[\s*(\d+)\s*\]", r"obs\1", str(text)) for name, text in variables.items()}
         nodes = [evaluate(parse_formula(text, scope, f"the formula for {name}"), scope) for name, text in texts.items()]
+        self.wrapped = np.array([is_angle(texts[name], ()) and name not in problem.system.angles for name in texts])
         self._read = Program(list(scope.values()), nodes)
         self._middle, self._half = self._match(getattr(env.unwrapped, "normalize", False) is True)
 

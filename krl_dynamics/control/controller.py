@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -127,11 +126,9 @@ class Controller(ABC):
         started, now = time.perf_counter(), self._time(t)
         if not observer.sensors.names:
             raise KRLError("None of the task's observations tells of the state. Add one, or call act with the state.")
-        readings, given = observer.sensors.split(reading)
+        readings, given = observer.split(reading)
         references = self._begin(now, given, reference)
-        absent = tuple(name for name, value in given.items() if not math.isfinite(value))
         observer.take(readings, now, self._actuator.tape[: self._actuator.now], references)
-        observer.missing += absent
         return self._finish(started, now, observer.x, observer)
 
     def override(self, u: Any) -> np.ndarray:

@@ -147,7 +147,9 @@ def collect(
             values.append(bridge.read(observation))
             steps, total, ended = steps - 1, total + float(reward), terminated or truncated
         channels = dict(zip(problem.system.inputs, np.transpose([*inputs, inputs[-1]]), strict=True))
-        readings = zip(bridge.names, np.transpose(values), strict=True)
+        columns = np.transpose(values)
+        columns[bridge.wrapped] = np.unwrap(columns[bridge.wrapped])  # A joint with stops may still pass ±π.
+        readings = zip(bridge.names, columns, strict=True)
         channels |= {name: column for name, column in readings if name in (*problem.system.measurable, *channels)}
         units = {name: "rad" for name in bridge.names if name in problem.system.angles}  # Even after many turns.
         runs.append(Run(np.arange(len(values)) * problem.task.dt, channels, units=units))

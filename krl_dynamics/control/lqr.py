@@ -9,8 +9,8 @@ from scipy.linalg import expm, solve_discrete_are
 
 from krl_dynamics.base.arrays import to_numpy
 from krl_dynamics.base.errors import KRLError
-from krl_dynamics.base.graph import Node, gradient, jacobian, variables
-from krl_dynamics.base.graph.node import substitute
+from krl_dynamics.base.graph import Node, apply, gradient, jacobian, variables
+from krl_dynamics.base.graph.node import less, substitute, where
 from krl_dynamics.base.threads import one_thread
 from krl_dynamics.control.controller import Controller
 from krl_dynamics.control.equilibrium import Equilibria
@@ -89,8 +89,9 @@ class LQR(Controller):
 
     def law(self) -> tuple[list[Node], list[Node]]:
         """The wanted input and the new target, of (z, t, references, theta, target, `constants`, `settings`)."""
-        problem, target, n = self.problem, self._target.improved(), len(self.problem.field.x)
-        wanted, settings = self._feedback(target[:n], target[n:-n])
+        problem, (target, beyond), n = self.problem, self._target.improved(), len(self.problem.field.x)
+        feedback, settings = self._feedback(target[:n], target[n:-n])
+        wanted = np.array(feedback) + self._pressure(target[n:-n], beyond[:n], beyond[n:-n])
         given = [*self.stage.z, problem.field.t, *problem.references, *problem.field.theta, *self._target.unknowns]
         return [*given, *self._target.constants, *self._distance, *self._matrices().flat, *settings], [*wanted, *target]
 
@@ -117,6 +118,19 @@ class LQR(Controller):
     def _feedback(self, goal: list[Node], u_goal: list[Node]) -> tuple[list[Node], list[Node]]:
         """The input for a goal, and the variables of `settings`."""
         return list(u_goal - self._matrices()[: len(u_goal)] @ self._offset(goal, u_goal)), []
+
+    def _pressure(self, u_goal: list[Node], further: np.ndarray, more: np.ndarray) -> list[Node]:
+        """For each input that the goal holds at a limit, what steering to the goal without limits would add.
+
+        Such a goal is only the best that can be held. Without this, a heater that is too weak for its load would switch
+        off, to reach the lower temperature sooner.
+        """
+        problem, gain = self.problem, self._matrices()[: len(more)]
+        added, near = more + gain @ self.stage.holding(further, more), 1e-9 * (problem.high - problem.low)
+        return [
+            where(less(high, u), apply("max", change, 0), where(less(u, low), apply("min", change, 0), 0))
+            for u, change, low, high in zip(u_goal, added, problem.low + near, problem.high - near, strict=True)
+        ]
 
     def _decide(
         self, z: np.ndarray, t: float, theta: np.ndarray, observer: Observer | None, started: float

@@ -11,6 +11,7 @@ from krl_dynamics.base.threads import one_thread
 from krl_dynamics.control.actuator import Actuator
 from krl_dynamics.control.estimating import filtering
 from krl_dynamics.control.estimating.jacobian import Jacobian
+from krl_dynamics.control.estimating.leaps import leaps
 from krl_dynamics.control.estimating.sensors import Sensors
 from krl_dynamics.control.estimating.unknowns import Unknowns
 from krl_dynamics.control.preview import Preview
@@ -20,6 +21,7 @@ from krl_dynamics.dynamics.model import Model
 from krl_dynamics.simulation.request import checked_positive
 
 QUIET = 0.01  # The share of `disturbance` that the filter assumes of a model which predicts well.
+_MEMORY = "flat", "_slopes", "_errors", "_guess", "_count", "_actuator", "_preview", "_held", "_assigned"
 
 
 class Observer:
@@ -39,7 +41,8 @@ class Observer:
         exact: Whether to compile exact Jacobians, as an export has, in place of central differences.
 
     Attributes:
-        missing, rejected: The sensors whose latest readings were absent, and those that were too wild to use.
+        missing, rejected: The latest readings that were absent, and those that were too wild to use.
+        leaps: By measured input, how far its reading may jump and be believed at once.
     """
 
     @one_thread()
@@ -77,6 +80,7 @@ class Observer:
         exact = exact and problem.model.compilable
         self._step = Jacobian(step, n, n, n + 1, moved, unknowns.sizes, exact)
         self._read = Jacobian(read, n, len(sensors.names), 0, self._sensed, unknowns.sizes, exact)
+        self.leaps = leaps(sensors)
         self.flat = np.zeros(2 + size * (size + 1) + 3 * len(sensors.names))
         self._memory, self._n, self._wraps = filtering.Memory.of(self.flat, size), n, sensors.periodic.any()
         self.reset()
@@ -126,6 +130,7 @@ class Observer:
         self._slopes, self._errors = np.eye(len(self.unknowns.sizes)), np.zeros((2, *self._memory.covariance.shape))
         self._actuator, self._preview = Actuator(self.problem), Preview(self.problem)
         self.missing = self.rejected = tuple[str, ...]()
+        self._held, self._assigned = np.zeros((2, len(self.leaps))), self.problem.theta
 
     def update(self, y: Any, u: Any = None) -> np.ndarray:
         """The state, shape (state,), given this step's readings.
@@ -134,11 +139,11 @@ class Observer:
             y: The readings, in the order of `measures` or by name. NaN marks one that is missing.
             u: The input that was commanded since the last readings; None with the first.
         """
-        problem, t, (readings, given) = self.problem, self._count * self.problem.task.dt, self.sensors.split(y)
+        problem, t = self.problem, self._count * self.problem.task.dt
         if self._count and u is None:
             raise KRLError("Give the input that was commanded since the last readings, or reset for a new episode.")
         command = checked_vector(u, "the input", problem.inputs) if self._count else problem.rest
-        problem.follow_model()
+        readings, given = self.split(y)
         self._preview.begin(t, given, None)
         self._actuator.command(command)
         references = self._preview(np.zeros(1, int))
@@ -147,9 +152,28 @@ class Observer:
         self._count += 1
         return self.x
 
+    def split(self, y: Any) -> tuple[np.ndarray, dict[str, float]]:
+        """This period's readings: the sensors', and by name those of references and measured inputs, or NaN if wild."""
+        self.problem.follow_model()
+        readings, given = self.sensors.split(y)
+        self.missing = self.rejected = ()
+        if given:
+            measured = self.problem.task.measured
+            taken = filtering.screen(self._held, [float(given.get(name, math.nan)) for name in measured], self.leaps)
+            believed = {name: abs(value) < HUGE for name, value in given.items()} | dict(
+                zip(measured, taken, strict=True)
+            )
+            self.missing = tuple(name for name, value in given.items() if math.isnan(value))
+            self.rejected = tuple(name for name in given if not believed[name] and name not in self.missing)
+            given |= dict.fromkeys(self.rejected, math.nan)
+        return readings, given
+
     def take(self, readings: np.ndarray, t: float, tape: np.ndarray, references: np.ndarray) -> None:
         """Move the estimate to the time t, after a tape of the inputs until then, and correct it."""
         problem, memory, n = self.problem, self._memory, self._n
+        if problem.theta is not self._assigned:  # A tracked parameter carries on from a value that was assigned.
+            new, old = problem.theta[self.unknowns.places], self._assigned[self.unknowns.places]
+            memory.estimate[n:], self._assigned = np.where(new == old, memory.estimate[n:], new), problem.theta
         point = np.concatenate([memory.estimate[:n], (t,), tape.ravel(), references, problem.theta])
 
         def sense(estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -174,8 +198,8 @@ class Observer:
                 memory.age[0] = memory.age[0] or self._guess is not None
                 self._errors[0], self._errors[1], self._guess = memory.covariance, 0, None
         taken = list(zip(self.sensors.names, readings.tolist(), memory.misses.tolist(), strict=True))
-        self.missing = tuple(name for name, y, _ in taken if math.isnan(y))
-        self.rejected = tuple(name for name, y, misses in taken if abs(y) >= (0 if misses else HUGE))
+        self.missing = (*(name for name, y, _ in taken if math.isnan(y)), *self.missing)
+        self.rejected = (*(name for name, y, misses in taken if abs(y) >= (0 if misses else HUGE)), *self.rejected)
 
     def covariances(self, periods: int) -> np.ndarray:
         """Shape (2, state, state): of the error of the state some periods ahead, and of its revision in a period."""
@@ -188,8 +212,7 @@ class Observer:
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = Observer, self.problem.model, self.problem.task, self._arguments
-        names = "flat", "_slopes", "_errors", "_guess", "_count", "missing", "rejected", "_actuator", "_preview"
-        return rebuild, arguments, {name: getattr(self, name) for name in names}
+        return rebuild, arguments, {name: getattr(self, name) for name in (*_MEMORY, "missing", "rejected")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.flat[:] = state["flat"]

@@ -22,7 +22,7 @@ class StepPrograms(NamedTuple):
     """Each program maps (memory, readings, references) to (memory, inputs).
 
     Run `start` while memory[0] is 0, which means that the filter has no estimate, and otherwise `step`. A reading that
-    is NaN is missing. A reference that is NaN follows the task, and a measured input that is NaN keeps its last value.
+    is NaN is missing. A reference that is NaN follows the task, and a measured input that is NaN or wild is held.
     """
 
     start: Program
@@ -61,19 +61,17 @@ class _Tracer:
         self.controller, self.problem, self.observer = controller, controller.problem, controller.observer
         self.actuator, self.design = Actuator(self.problem, controller.stage.lead), controller.first_design
         parts = [np.zeros(len(self.observer.flat)), np.zeros(1), np.zeros(len(self.problem.given))]
-        parts += [self.actuator.tape.ravel(), self.design["target"]]
+        parts += [self.actuator.tape.ravel(), self.design["target"], np.zeros(2 * len(self.observer.leaps))]
         self.first, self._ends = np.concatenate(parts), np.cumsum([len(part) for part in parts])[:-1]
 
     def program(self, starting: bool) -> Program:
         problem, stage, actuator, dt = self.problem, self.controller.stage, self.actuator, self.problem.task.dt
         memory, readings = variables("memory", len(self.first)), variables("reading", len(self.observer.sensors.names))
         told = variables("told", len(problem.given))
-        flat, (count,), shifts, old_tape, target = np.split(np.array(memory), self._ends)
-        t, known, first = (
-            count * dt,
-            [less(apply("abs", value), FINITE) for value in told],
-            len(told) - len(problem.measured),
-        )
+        flat, (count,), shifts, old_tape, target, held = np.split(np.array(memory), self._ends)
+        t, first = count * dt, len(told) - len(problem.measured)
+        known = [less(apply("abs", value), FINITE) for value in told[:first]]
+        known += filtering.on_nodes(filtering.screen)(held.reshape(2, -1), told[first:], self.observer.leaps)
         courses = [substitute(problem.scheduled, {problem.field.t: t + k * dt}) for k in range(stage.lead + 1)]
         for i in range(first, len(told)):
             shifts[i] = where(known[i], told[i] - courses[0][i], shifts[i])
@@ -99,7 +97,7 @@ class _Tracer:
         u = self._nearest(problem.limited([where(ready, a, b) for a, b in zip(wanted, last, strict=True)], last))
         tape[actuator.due :, problem.controlled] = u
         target[:] = [where(ready, a, b) for a, b in zip(moved, target, strict=True)]
-        return Program([*memory, *readings, *told], [*flat, count + 1, *shifts, *tape.flat, *target, *u])
+        return Program([*memory, *readings, *told], [*flat, count + 1, *shifts, *tape.flat, *target, *held, *u])
 
     def _filter(
         self, flat: np.ndarray, starting: bool, t: Node, tape: np.ndarray, references: list[Node], readings: list[Node]

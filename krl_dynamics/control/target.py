@@ -67,30 +67,34 @@ class Target:
         parts = inverse, inverse[:, inputs] @ stiffness, stiffness, 1 / sizes
         return point[: len(sizes)], np.concatenate(parts, axis=None)
 
-    def improved(self) -> list[Node]:
-        """The unknowns after this period's steps. A step that does not shrink the next is tried again, shorter."""
+    def improved(self) -> tuple[list[Node], np.ndarray]:
+        """The unknowns after this period's steps, and how much further they would go if the inputs had no limits.
+
+        A step that does not shrink the next is tried again, shorter.
+        """
         current, length = np.array(self.unknowns), constant(1)
-        step, size = self._step(current)
+        step, beyond, size = self._step(current)
         for _ in range(STEPS):
             trial = current + length * step
-            next_step, next_size = self._step(trial)
+            next_step, next_beyond, next_size = self._step(trial)
             better = less(next_size, size)
-            current, step = (
+            current, step, beyond = (
                 np.array([where(better, *pair) for pair in zip(*sides, strict=True)])
-                for sides in ((trial, current), (next_step, step))
+                for sides in ((trial, current), (next_step, step), (next_beyond, beyond))
             )
             size, length = where(better, next_size, size), where(better, length, length / 4)
-        return list(current)
+        return list(current), beyond
 
-    def _step(self, point: np.ndarray) -> tuple[np.ndarray, Node]:
-        """Newton's step, held within the inputs' limits, and its squared length."""
+    def _step(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray, Node]:
+        """Newton's step within the inputs' limits, what those limits took off it, and its squared length."""
         problem, size, m = self.problem, len(point), self.m
         inverse, giving, stiffness, weights = np.split(np.array(self.constants), np.cumsum([size**2, size * m, m**2]))
         step = -inverse.reshape(size, size) @ substitute(self._conditions, dict(zip(self._own, point, strict=True)))
         wanted = (point + step)[self.n : self.n + m]
         low, high = list(problem.low - wanted), list(problem.high - wanted)
-        step = step + giving.reshape(size, m) @ box_minimum(stiffness.reshape(m, m), np.full(m, constant(0)), low, high)
-        return step, (step * weights) @ (step * weights)
+        beyond = -giving.reshape(size, m) @ box_minimum(stiffness.reshape(m, m), np.full(m, constant(0)), low, high)
+        step = step - beyond
+        return step, beyond, (step * weights) @ (step * weights)
 
 
 def _differences(node: Node, inputs: list[Node], sizes: np.ndarray) -> list[Node]:

@@ -15,6 +15,7 @@ MAX_DELAY = 200
 MAX_ACTIONS = 10_000
 MAX_CONSTRAINTS = 200
 DEFAULT_STEPS = 200
+_LISTS = "constraints", "measured", "observations"  # One formula stands for a list of one.
 
 Positive = Annotated[FiniteFloat, Field(gt=0)]
 Deviation = Annotated[FiniteFloat, Field(ge=0)]
@@ -90,6 +91,7 @@ class Task:
         self, dt: float | None = None, cost: str | None = None, limits: Mapping[str, Any] | None = None, **more: Any
     ) -> None:
         fields = {key: value for key, value in {"dt": dt, "cost": cost, "limits": limits}.items() if value is not None}
+        more |= {key: [more[key]] for key in _LISTS if isinstance(more.get(key), str)}
         given = self._fields = _Fields.checked({**fields, **more}, "The task")
         self.name, self.dt, self.delay = given.name, given.dt, given.delay
         self.cost, self.terminal_cost = given.cost, given.terminal_cost

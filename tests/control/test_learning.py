@@ -7,6 +7,9 @@ import pytest
 
 import krl_dynamics as krl
 from experiments.control_gymnasium import case
+from krl_dynamics.control.bridge import Bridge
+from krl_dynamics.control.learning import collect
+from krl_dynamics.control.problem import Problem
 
 SYSTEM, TASK, VARIABLES, *_ = case("Pendulum-v1")
 
@@ -59,6 +62,15 @@ def test_an_angle_alone_is_enough_with_normalised_and_delayed_actions():
     for _ in range(150):
         observation = env.step(learned.agent.act(observation))[0]
     assert observation[0] < -0.999
+
+
+def test_a_coordinate_that_is_read_by_atan2_is_logged_without_jumps():
+    wheel = krl.Model(krl.System(inputs=["u"], rates={"q": "2 + u"}))
+    task = krl.Task(0.5, "u^2", {"u": (-1, 1)}, observations=["cos(q)", "sin(q)"], start={"q": 0})
+    env = krl_envs.ModelEnv(wheel, task)
+    bridge = Bridge(env, Problem(wheel, task), {"q": "atan2(obs[1], obs[0])"})
+    (run,), _ = collect(env, bridge, 20, np.random.default_rng(0))
+    assert np.diff(run["q"]) == pytest.approx(0.5 * (2 + run["u"][:-1]), abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -171,6 +171,41 @@ def test_a_running_controller_follows_values_that_are_assigned(make):
         controller.act([60])
 
 
+def test_a_tracked_parameter_carries_on_from_a_value_that_is_assigned():
+    model = heater()
+    controller = krl.MPC(model, HOLD, track=["K"])
+    controller.step([20])
+    model.values["K"] = 100
+    controller.step([20])
+    assert controller.observer.values["K"] == pytest.approx(100)
+
+
+def test_a_wild_measured_input_is_named_and_held_and_a_real_step_is_believed():
+    controller = krl.LQR(krl.Model(ROOM), krl.Task(0.2, "x^2", {"u": (-2, 2)}, measured="w"), R=1e-3)
+    assert controller.observer.leaps == pytest.approx([8])  # w acts as u does, whose range is 4.
+    for w in (0.7, -999, 1e30, np.inf, 0.7):
+        assert controller.step([0, w]) == pytest.approx([-0.7], abs=1e-5)
+        assert controller.status.rejected == ("w",) * (w != 0.7)
+    assert controller.step([0, -1.5]) == pytest.approx([1.5], abs=1e-5)
+    assert [controller.step([np.nan, 20])[0] < 0 for _ in range(3)] == [False, False, True]  # The gate doubles.
+
+
+@pytest.mark.parametrize("make", [krl.MPC, krl.LQR])
+def test_the_estimate_survives_a_state_at_which_the_model_has_no_slope(make):
+    tank = krl.Model(krl.System(inputs=["u"], rates={"h": "u - sqrt(h)"}))
+    controller = make(tank, krl.Task(0.1, "(h - 1)^2", {"u": (0, 2)}, start={"h": 0}, delay=1))
+    for _ in range(2):
+        assert controller.step([0]) == pytest.approx([2]) and not controller.status.blind
+
+
+@pytest.mark.parametrize("make", [krl.MPC, krl.LQR])
+@pytest.mark.parametrize("load", [3, -3])
+def test_a_load_that_is_too_large_is_resisted_at_full_force(make, load):
+    task = krl.Task(0.2, "x^2 + 0.001*u_dot^2", {"u": (-2, 2)}, measured=["w"], reference={"w": f"{load}*(t > 1)"})
+    (episode,) = krl.play(make(krl.Model(ROOM), task.replace(start={"x": 0}, steps=40)))
+    assert episode.u[7:, 1] == pytest.approx(-2 * np.sign(load))
+
+
 def test_a_measured_input_may_be_read_or_given_and_is_held():
     task = krl.Task(0.2, "x^2", {"u": (-2, 2)}, measured=["w"])
     controller = krl.LQR(krl.Model(ROOM), task, R=1e-3)

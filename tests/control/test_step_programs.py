@@ -56,6 +56,16 @@ def test_the_programs_give_what_step_does(make, model, plant, task, reference):
     assert memory[list(programs.estimates.values())] == pytest.approx(controller.observer.x)
 
 
+def test_the_programs_hold_a_wild_measured_input_as_step_does():
+    controller = krl.LQR(krl.Model(ROOM), krl.Task(0.2, "x^2", {"u": (-2, 2)}, measured=["w"]))
+    programs = step_programs(controller)
+    kernels, memory = [Kernel(programs.start), Kernel(programs.step)], programs.memory
+    for w in (0.5, -999, np.nan, 0.3, 20, 20, 20, -1):
+        kernel = kernels[bool(memory[0])]
+        *memory, u = kernel(np.r_[memory, 0.1, w][None], kernel.pack({}))[0]
+        assert [u] == pytest.approx(controller.step([0.1, w]), abs=1e-9)
+
+
 def test_what_cannot_be_exported_is_refused():
     with pytest.raises(krl.KRLError, match="tracks parameters"):
         step_programs(krl.LQR(heater(), HOLD, track=["K"]))

@@ -133,6 +133,28 @@ def start(
     memory.bias[:] = memory.scatter[:] = memory.misses[:] = 0.0
 
 
+def screen(held: np.ndarray, readings: Any, leaps: np.ndarray) -> list[Any]:
+    """For each reading of a measured input, 1 if it is believed, and else 0.
+
+    It may differ from the last by that one's own size and its leap. The gate doubles with each reading that it rejects.
+
+    Args:
+        held: Shape (2, measured), zero at first: the last reading that was believed, and the gate's narrowness.
+    """
+    believed = []
+    for i, value in enumerate(readings):
+        last, narrowness = held[:, i]
+        present = less(value * value, HUGE**2)
+        taken = present * less(narrowness * _size(value - last), leaps[i] + _size(last))
+        held[:, i] = where(taken, value, last), where(taken, 1.0, narrowness / (1 + present))
+        believed.append(taken)
+    return believed
+
+
+def _size(x: Any) -> Any:
+    return where(less(x, 0.0), -x, x)
+
+
 @jit
 def _usable(innovations: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The same arrays, with zeros for each reading that is missing or has no slope that is finite."""

@@ -36,7 +36,7 @@ class Sensors:
         self.names, self.nodes = tuple(self.measures[i] for i in self.columns), [nodes[i] for i in self.columns]
         self._order = (*measures, *(name for name in problem.task.measured if name not in measures))
         self._given = [(text, i) for i, text in enumerate(self._order) if text in problem.given]
-        self.periodic = np.array([_is_angle(text, problem.system.angles) for text in self.names], bool)
+        self.periodic = np.array([is_angle(text, problem.system.angles) for text in self.names], bool)
         self.unread_angles = [
             i for i in np.flatnonzero(problem.angles).tolist() if problem.field.x[i] not in self.nodes
         ]
@@ -69,7 +69,7 @@ class Sensors:
         if readings.shape in ((len(self.measures),), (len(self._order),)):
             return readings[self.columns], {name: readings[i] for name, i in self._given if i < len(readings)}
         if readings.shape != (len(self.names),):
-            raise KRLError(f"Expected a reading for each of {list(self.measures)}; got shape {readings.shape}.")
+            raise KRLError(f"Expected a reading for each of {list(self._order)}; got shape {readings.shape}.")
         return readings, {}
 
     def program(self) -> tuple[list[Node], list[Node]]:
@@ -106,6 +106,7 @@ def _number(name: str, value: Any) -> float:
     return array.item()
 
 
-def _is_angle(text: str, angles: Sequence[str]) -> bool:
+def is_angle(text: str, angles: Sequence[str]) -> bool:
+    """Whether a formula is one of those angles, or a function whose value wraps round."""
     expression = parse_formula(text, None, "a measure", None)
     return str(expression) in angles or getattr(expression.func, "__name__", "") in ("wrap", "atan2")
