@@ -13,7 +13,7 @@ from krl_dynamics.base.graph.derivatives import directional
 from krl_dynamics.base.graph.node import less, substitute, where
 from krl_dynamics.dynamics.contact import contacts_of
 from krl_dynamics.dynamics.equations import ZERO, Field
-from krl_dynamics.simulation.compiled.steps import explicit_step
+from krl_dynamics.simulation.jumps import step_over_jumps
 
 EARLY = 1e-7  # Of the period. Conditions are read this much early, so that an event on a sample fires just once.
 TOUCHING = 1e-4  # Of the distance that a body would fall in a step.
@@ -35,7 +35,7 @@ class Resets:
 
     def quiet(self, t: Node, x: Sequence[Node], h: Node) -> tuple[list[Node], Node]:
         """The plain step, and 0 if `step` would give the same, or else 1."""
-        after = explicit_step(self.field, t, x, self.u, h)
+        after = step_over_jumps(self.field, t, x, self.u, h)
         before = self._at(self.guards, t - self.early, x)
         touching = [less(guard, 1e-300) for guard, event in zip(before, self.field.events, strict=True) if event.push]
         return after, _most([*self._crossed(before, t + h, after, {}), *touching])
@@ -84,8 +84,10 @@ class Resets:
 
     def _flow(self, t: Node, x: Sequence[Node], h: Node, held: dict[Node, Node]) -> list[Node]:
         field = self.field
-        moving = Field(field.t, field.x, [*field.u, *held], field.theta, self.rates)
-        return explicit_step(moving, t, x, [*self.u, *held.values()], h)
+        moving = field.once(
+            "with contacts", lambda: Field(field.t, field.x, [*field.u, *held], field.theta, self.rates)
+        )
+        return step_over_jumps(moving, t, x, [*self.u, *held.values()], h)
 
     def _resting(self, t: Node, x: Sequence[Node], h: Node) -> tuple[dict[Node, Node], list[Node]]:
         """Which contacts rest, by their variables; and the state with those settled."""

@@ -10,7 +10,7 @@ from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.graph import Node, Program, apply, constant
 from krl_dynamics.base.graph.node import less, where
 from krl_dynamics.dynamics.equations import Field
-from krl_dynamics.simulation.compiled.steps import explicit_step
+from krl_dynamics.simulation.jumps import step_over_jumps
 from krl_dynamics.simulation.resets import Resets
 
 MAX_DEPTH = 10_000  # Periods of dead time.
@@ -35,7 +35,7 @@ def depth(field: Field, theta: np.ndarray, period: float) -> int:
 
 
 class SampledStep:
-    """RK4 over one period, split at events and where a delayed input changes. A dead time need not be whole periods.
+    """RK4 over one period, split at events, at jumps in time and where a delayed input changes. Dry friction sticks.
 
     Args:
         window: `window[k][i]` is input i as it was k periods ago, and `window[0]` is held now. It has 1 + `depth` rows.
@@ -106,7 +106,7 @@ class SampledStep:
     def _step(self, t: Node, x: Sequence[Node], u: Sequence[Node], h: Node) -> list[Node]:
         if self.field.events:
             return Resets(self.field, u, self.period).step(t, x, h)
-        return explicit_step(self.field, t, x, u, h)
+        return step_over_jumps(self.field, t, x, u, h)
 
 
 def _sorted(nodes: list[Node]) -> list[Node]:

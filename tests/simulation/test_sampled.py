@@ -88,3 +88,62 @@ def test_each_dose_fires_once_though_it_falls_on_a_sample():
     path, miss = periods(model, [0], np.zeros((10, 0)), 0.1)
     assert path[-1, 0] == pytest.approx(np.exp(np.array([0, 0.3, 0.3, 0.6, 0.7, 0.87]) - 1).sum(), rel=1e-5)
     assert miss < 1e-12
+
+
+def test_dry_friction_swings_sticks_and_breaks_away_as_in_closed_form():
+    block = {"inputs": ["u"], "rates": {"q": "v", "v": "u - q - 0.3*sign(v)"}}
+    u = np.repeat([0, 0.05, 0.5], [120, 30, 50])[:, None]
+    path, _ = periods(krl.Model(krl.System(**block)), [2, 0], u, 0.1, 4)
+    # Each half swing loses 0.6, so it sticks at −0.2; then a pull of 0.5 swings it about 0.2.
+    np.testing.assert_allclose(path[[100, 150, 200], 0], [-0.2, -0.2, 0.6], atol=2e-4)
+    assert np.abs(path[100:151, 1]).max() < 1e-15 and np.ptp(path[100:120, 0]) < 1e-15
+
+
+ARM = {
+    "coordinates": ["a", "b"],
+    "momenta": ["pa", "pb"],
+    "inputs": ["u"],
+    "lagrangian": "a_dot^2 + b_dot^2/2 + a_dot*b_dot*cos(a - b) + 9.81*(2*cos(a) + cos(b))",
+    "forces": {"a": "u - 6*sign(a_dot)", "b": "-1.5*sign(b_dot)"},
+}
+STOP = {"when": "a + 0.1", "direction": -1, "restitution": 0}
+JUMPING = {
+    "two joints that stick in turn": (ARM, [1.0, -0.5, 0, 0]),
+    "and a stop": ({**ARM, "events": [STOP]}, [1.2, -0.5, 0, 0]),
+    "a thermostat": ({"inputs": ["u"], "rates": {"T": "where(T < 1, 3, 0) - T + u/10"}}, [0.0]),
+    "a relay on a position": ({"inputs": ["u"], "rates": {"q": "v", "v": "u/10 - sign(q)"}}, [0.3, 0]),
+    "a belt": ({"inputs": ["u"], "rates": {"q": "v", "v": "u/5 - 9*q - 2*sign(v - 0.4)"}}, [0, 0.4]),
+}
+
+
+@pytest.mark.parametrize("name", JUMPING)
+def test_steps_over_jumps_in_the_state_converge_to_the_rollout_at_second_order(name):
+    fields, x0 = JUMPING[name]
+    model, t = krl.Model(krl.System(**fields)), np.arange(41) * 0.1
+    u = 8 * np.sin(1.5 * t[:-1, None])
+    exact = krl.rollout(model, x0, t, u).x.numpy()
+    for substeps in (4, 32):
+        path, miss = periods(model, x0, u, 0.1, substeps)
+        largest_rate = np.abs(np.diff(exact, axis=0)).max() / 0.1
+        assert np.abs(path - exact).max() < 10 * largest_rate * (0.1 / substeps) ** 2 and miss < 1e-12
+
+
+@pytest.mark.parametrize(
+    ("rate", "total"),
+    [
+        ("1e4*(0.23 < t < 0.2301)", 1),
+        ("where(abs(t - 0.57) < 5e-5, 1e4, 0)", 1),
+        ("where(mod(t, 0.25) < 1e-5, 1e5, 0)", 4),
+        ("(t >= 0.3) + (t > 0.45)", 1.25),
+        ("floor(7*t)", 3),
+    ],
+)
+def test_a_jump_in_time_cuts_the_step_however_brief_the_pulse(rate, total):
+    path, _ = periods(krl.Model(krl.System(rates={"x": rate})), [0], np.zeros((10, 0)), 0.1)
+    assert path[-1, 0] == pytest.approx(total, rel=1e-8)
+
+
+def test_a_branch_is_not_evaluated_where_it_has_no_value():
+    model = krl.Model(krl.System(rates={"x": "-1", "y": "where(x > 0, x*log(x), 0)"}))
+    path, _ = periods(model, [0.97, 0], np.zeros((20, 0)), 0.1, 4)
+    assert path[-1, 1] == pytest.approx(0.97**2 * (math.log(0.97) / 2 - 0.25), abs=1e-4)
