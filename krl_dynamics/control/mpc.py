@@ -11,6 +11,7 @@ from krl_dynamics.base.graph import depends_on
 from krl_dynamics.base.threads import one_thread
 from krl_dynamics.control.controller import Controller
 from krl_dynamics.control.equilibrium import Equilibria
+from krl_dynamics.control.estimating.unknowns import GAINS, REACTION
 from krl_dynamics.control.observer import Observer
 from krl_dynamics.control.planning.planner import Planner
 from krl_dynamics.control.planning.setup import Setup
@@ -36,6 +37,7 @@ class MPC(Controller):
         budget: The time [s] by the wall clock within which a step returns its best plan.
         margin: By how many standard deviations of the estimate `step` backs off from each constraint.
         reserve: The share of the limits that a plan leaves unused after its first interval, against model error.
+            With constraints, `step` leaves more while the inputs' gains are uncertain.
         clearance: Where a barrier begins before an ending that is to be avoided, as a share of the way to it from
             a typical start.
         filtering: `Observer`'s keywords, for `step`.
@@ -45,6 +47,7 @@ class MPC(Controller):
     """
 
     _plans_rate_limits = True
+    _memory = ("_recent",)
 
     @one_thread()
     def __init__(
@@ -74,8 +77,9 @@ class MPC(Controller):
         setup = Setup.of(self.probe, self.stage, horizon, effort, search, budget, clearance)
         self.horizon, self.search = float(setup.grid.ahead[-1] * self.task.dt), bool(setup.search.later)
         self.effort = effort or max(setup.search.later, 1)
-        self._planner = Planner(self.probe, self.stage, setup, reserve)
         problem, given = self.problem, self._given(np.zeros(1, int))[0]
+        self._limits = problem.rest + (1 - reserve) * (np.array([problem.low, problem.high]) - problem.rest)
+        self._planner = Planner(self.probe, self.stage, setup, self._limits)
         if depends_on([problem.cost], problem.field.x):
             rest = Equilibria(self.probe).cheapest(0.0, given[: len(problem.given)])
             if rest is not None:
@@ -85,6 +89,7 @@ class MPC(Controller):
     def reset(self, u: Any = None) -> None:
         super().reset(u)
         self._planner.reset(self.seed)
+        self._recent = self._actuator.last  # The running mean of the inputs.
 
     def plan(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The latest plan: times (time,) [s], states (time, state), and the inputs (time − 1, input) between them.
@@ -109,11 +114,16 @@ class MPC(Controller):
     def _decide(
         self, z: np.ndarray, t: float, theta: np.ndarray, observer: Observer | None, started: float
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        planner, constraints, covariances = self._planner, self.stage.constraints, _CERTAIN
+        planner, constraints, covariances, limits = self._planner, self.stage.constraints, _CERTAIN, self._limits
         if observer and constraints:
             covariances = self.margin**2 * observer.covariances(self.stage.lead + NOTICE)
+            # The filter has seen what the recent inputs do. A change from them is as uncertain as the gain, so a plan
+            # counts on less of it.
+            self._recent = self._recent + (self._actuator.last - self._recent) / REACTION
+            doubts = np.minimum(self.margin * observer.gain_deviations, 1 - GAINS[0])
+            limits = limits + doubts * (np.clip(self._recent, *limits) - limits)
         deadline = started + (self.budget or math.inf)
-        iterations, excesses = planner.plan(z, t, theta, self._given, covariances, deadline)
+        iterations, excesses = planner.plan(z, t, theta, limits, self._given, covariances, deadline)
         violations: dict[str, float] = {}
         if excesses is not None and constraints:
             for text, excess, size in zip(constraints.values(), excesses.tolist(), planner.setup.sizes, strict=True):

@@ -106,6 +106,13 @@ class Observer:
         return dict(zip(self.problem.inputs, (1 + self.theta[len(self.values) :]).tolist(), strict=False))
 
     @property
+    def gain_deviations(self) -> np.ndarray:
+        """Shape (input,): the standard deviation of each of `gains`, or zero if it is not estimated."""
+        variances, first = np.zeros(len(self.problem.theta)), len(self.problem.system.parameters)
+        variances[self.unknowns.places] = self._memory.covariance.diagonal()[self._n :]
+        return np.sqrt(np.maximum(variances[first : first + len(self.problem.u)], 0))
+
+    @property
     def values(self) -> dict[str, float]:
         """The parameters' values, with the tracked ones as estimated."""
         return dict(zip(self.problem.system.parameters, self.theta.tolist(), strict=False))

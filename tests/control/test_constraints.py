@@ -75,6 +75,13 @@ def test_the_margin_follows_the_noise_and_keeps_the_cart_on_its_rail():
     assert 3 * gaps[0] < gaps[1] < 0.25
 
 
+def test_a_cart_on_an_unknown_slope_stays_on_its_rail():
+    # While the input is at one limit, the slope cannot be told from a stronger motor, which would also brake better.
+    task = RAIL.replace(dt=0.1, observations=["x"], noise={"x": 0.01}, start={"x": (-0.5, 0.5)})
+    sloped = krl.Model(CART.system.replace(rates={"x": "v", "v": "u + 0.15"}))
+    assert max(episode.x[:, 0].max() for episode in krl.play(krl.MPC(CART, task), sloped, range(10))) < 1
+
+
 @pytest.mark.parametrize("gain", [0.8, 1.2])
 def test_a_limit_above_the_set_point_holds_on_a_heater_with_a_wrong_gain(gain):
     x, _, _ = loop(krl.MPC(heater(), HOLD.replace(constraints=["T <= 61"])), heater(K=80 * gain, load=-8))

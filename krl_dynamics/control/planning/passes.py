@@ -31,11 +31,11 @@ class Passes:
 
     A plan's row: z, whether the episode is still on, the input u, a step for u, and the gain on a change in z.
     A schedule's row: the time, the control periods that it lasts, whether the terminal cost falls due, the steps
-    left, the share of the limits that may be used, an extra weight on the state's cost, what the stage is given, and
+    left, whether it follows the first, an extra weight on the state's cost, what the stage is given, and
     by constraint the cushions' widths, their forces at the limit itself, and the back-offs.
-    The constants: the price of a violation and of half its square, the parameters, the typical cost of a step, the
-    weights of the barrier and of nearing a goal, the barrier's width, a step's worst likely cost, and the scale of each
-    comparison in the termination and of each constraint.
+    The constants: the price of a violation and of half its square, the parameters, the least and the greatest inputs
+    after the first row, the typical cost of a step, the weights of the barrier and of nearing a goal, the barrier's
+    width, a step's worst likely cost, and the scale of each comparison in the termination and of each constraint.
 
     Args:
         stretched: Whether rows may last more than one period.
@@ -46,8 +46,9 @@ class Passes:
         self.stage, self.substeps, self.z, m = stage, substeps, stage.z, len(problem.u)
         self.on, self.u, self.step = variable("on"), problem.u, variables("step", m)
         self.gain = np.array(variables("gain", m * len(self.z))).reshape(m, -1)
-        self.periods, self.due, self.left, self.share, self.extra = timing = variables("schedule", 5)
+        self.periods, self.due, self.left, self.later, self.extra = timing = variables("schedule", 5)
         self.span = apply("max", self.periods, 1) if stretched else 1
+        self.limits = np.array(variables("limit", 2 * m)).reshape(2, m)
         self.setting, self.price, self.stiffness = variables("setting", 3)
         self.typical, self.barrier, self.lure, self.width, self.worst = weights = variables("constant", 5)
         excesses = conditions.comparisons(problem.termination)
@@ -60,7 +61,8 @@ class Passes:
         self.steered = np.array([depends_on([excess], self.u) for excess in self.excesses], bool)
         self._shared = [
             *(problem.field.t, *timing, *stage.given, *self.cushions, *self.forces, *self.back_offs),
-            *(self.setting, self.price, self.stiffness, *problem.field.theta, *weights, *scales, *self.sizes),
+            *(self.setting, self.price, self.stiffness, *problem.field.theta, *self.limits.flat),
+            *(*weights, *scales, *self.sizes),
         ]
         self.arguments = [*self.z, self.on, *self.u, *self.step, *self.gain.flat, *self._shared]
 
@@ -176,11 +178,8 @@ class Passes:
         return self.typical * sum((self.price * s + self.stiffness / 2 * s**2 for s in slacks), constant(0))
 
     def _box(self) -> list[list[Node]]:
-        rests = self.problem.rest.tolist()
-        return [
-            [rest + self.share * (limit - rest) for limit, rest in zip(side.tolist(), rests, strict=True)]
-            for side in (self.problem.low, self.problem.high)
-        ]
+        sides = zip(self.limits, (self.problem.low, self.problem.high), strict=True)
+        return [[where(self.later, a, b) for a, b in zip(inner, outer, strict=True)] for inner, outer in sides]
 
     def _bounds(self) -> tuple[list[Node], list[Node]]:
         low, high = self._box()

@@ -27,17 +27,21 @@ _AS_THEY_ARE = np.zeros((0, 0, 0))
 class Planner:
     """Times are those of the stage.
 
+    Args:
+        limits: Shape (2, input): the least and the greatest inputs after a plan's first interval.
+
     Attributes:
         times: Shape (row,) [s]: those of the latest plan.
     """
 
-    def __init__(self, probe: Probe, stage: Stage, setup: Setup, reserve: float) -> None:
+    def __init__(self, probe: Probe, stage: Stage, setup: Setup, limits: np.ndarray) -> None:
         problem, (ahead, substeps) = stage.problem, setup.grid
-        self.problem, self.stage, self.setup, self.reserve = problem, stage, setup, reserve
+        self.problem, self.stage, self.setup = problem, stage, setup
         self.n, self.m, self._start = len(stage.z), len(problem.u), probe.starts[0]
         stretched = bool(ahead[-1] >= len(ahead))
         passes, self._programs = Passes(stage, substeps, stretched), list[Any]()
-        self._steered, constants = passes.steered, np.concatenate([[0, 0], problem.theta, setup.constants])
+        self._steered = passes.steered
+        constants = np.concatenate([[0, 0], problem.theta, limits, setup.constants], axis=None)
 
         def sweep(build: Callable[[], Pass]) -> Sweep:
             program = problem.compile((build.__name__, substeps, stretched), build)
@@ -55,8 +59,9 @@ class Planner:
             each.given[-len(constants) :] for each in (self._forward, self._backward, self._refiner.expansion)
         ]
         self._theta, self._usual = problem.theta, self._timing(ahead)
-        limits, spread = np.array([problem.low, problem.rest, problem.high]), probe.spread
-        self._guide = Guide(limits, np.zeros(0), np.where(problem.angles, -spread, spread), np.zeros(1, np.uint64))
+        self._limits = limits
+        levels, spread = np.array([problem.low, problem.rest, problem.high]), probe.spread
+        self._guide = Guide(levels, np.zeros(0), np.where(problem.angles, -spread, spread), np.zeros(1, np.uint64))
         self.reset(0)
 
     def reset(self, seed: int) -> None:
@@ -83,6 +88,7 @@ class Planner:
         z: np.ndarray,
         t: float,
         theta: np.ndarray,
+        limits: np.ndarray,
         given: Callable[[np.ndarray], np.ndarray],
         covariances: np.ndarray,
         deadline: float,
@@ -98,9 +104,10 @@ class Planner:
         search, refinement = self.setup.search, self.setup.refinement
         if self.count:
             shift(plans, self.setup.grid.ahead)
-        if theta is not self._theta:
+        if theta is not self._theta or limits is not self._limits:
+            self._theta, self._limits, values = theta, limits, np.concatenate([theta, limits], axis=None)
             for constants in self._constants:
-                constants[2 : 2 + len(theta)], self._theta = theta[:, None], theta
+                constants[2 : 2 + len(values)] = values[:, None]
         schedule, first = self._schedule(t, given), np.concatenate([(0.0, FAR, 1.0), z, np.full(soft, -np.inf)])
         rounds, iterations = (each.later if self.count else each.first for each in (search, refinement))
         kept = plans[:, :, self.best].copy() if rounds and soft and self.count else None
@@ -195,7 +202,7 @@ class Planner:
         schedule[:-1, 1] = ahead[1:] - ahead[:-1]
         schedule[ahead.argmax(), 2] = 1
         schedule[:, 3] = max(self.problem.task.steps, ahead[-1]) - ahead
-        schedule[:, 4], schedule[0, 4] = 1 - self.reserve, 1
+        schedule[1:, 4] = 1
         # The trapezoid rule: a state stands for half of the interval on each side of it.
         schedule[1:, 5] = np.minimum(schedule[:-1, 1] - schedule[1:, 1], 0) / 2
         # The first row's state is past changing, and the last row has no input.
