@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from krl_dynamics.base.errors import KRLError
 from krl_dynamics.base.graph import Weight
 from krl_dynamics.dynamics.tensors import as_array, named_tensors, standing_in
 from krl_dynamics.simulation import methods
@@ -55,6 +56,11 @@ class _Path(torch.autograd.Function):
         tensors, (batch, _, on_torch, names) = context.saved_tensors, context.made
         if torch.is_grad_enabled():
             return None, *_differentiable(batch.job, on_torch, names, tensors, seeds[0])
+        if torch._C._functorch.is_legacy_batchedtensor(seeds[0]):
+            raise KRLError(
+                "A rollout's gradient takes one direction at a time. Leave out vectorize and is_grads_batched, or use "
+                "krl.transition_matrix."
+            )
         weights = [Weight(name, tuple(tensor.shape)) for name, tensor in zip(names, tensors[3:], strict=True)]
         found = pull_back(batch, as_array(seeds[0]), weights)
         return None, *map(torch.from_numpy, [*found[:3], *found.weights])

@@ -10,7 +10,7 @@ import torch
 
 from krl_dynamics.base.arrays import to_numpy
 from krl_dynamics.base.errors import KRLError, RolloutError, check_choice
-from krl_dynamics.dynamics.tensors import Array, as_array, as_tensor, to_array, to_tensor
+from krl_dynamics.dynamics.tensors import Array, as_array, as_tensor, has_derivative, to_array, to_tensor
 from krl_dynamics.physics.system import System
 
 MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**34  # Bytes.
@@ -18,6 +18,11 @@ MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os,
 
 def checked_times(t: Any) -> np.ndarray:
     """The output times, shape (time,): all increasing, or all decreasing."""
+    if isinstance(t, torch.Tensor) and has_derivative(t):
+        raise KRLError(
+            "A rollout has no derivative by its output times. Pass t.detach(); to learn a duration, multiply the "
+            "rates by a parameter."
+        )
     times = to_numpy(t, "t")
     if times.ndim != 1 or not len(times):
         raise KRLError(f"t has shape {times.shape}. Give the output times as one list, such as [0, 0.1, 0.2].")

@@ -14,6 +14,7 @@ from krl_dynamics.simulation.status import FINISHED
 # a window at a time, since no step makes a long chaotic run converge. A low order would crawl at a tight tolerance.
 WINDOWS = {1: (512, 1e-3), 2: (512, 1e-4), 3: (512, 1e-5), 4: (512, 1e-6), 16: (16, 1e-11)}
 PEAK_SHARE = 1e-2  # A state is judged against at least this share of the largest size that it ever has.
+MISSED = 1e-2  # Of each state. The survey is far more accurate than this.
 
 
 def surveyed(job: Job) -> Outcome:
@@ -65,4 +66,9 @@ def _check(window: Job, tolerance: float, peaks: np.ndarray, most: int) -> tuple
         runs.append(runs[0] if parts == 1 else solve(window.but(parts=parts)))
         return as_array(runs[-1].x)
 
-    return fewest_steps(advance, tolerance * scale[:, None], most), runs[-1]
+    parts = fewest_steps(advance, tolerance * scale[:, None], most)
+    if parts and is_compilable(window.field) and switched(window)[1].kinked:
+        # Both runs may have stepped over a pulse between two corners, which an adaptive run finds.
+        missed = np.abs(as_array(runs[-1].x) - as_array(surveyed(window).x)) > (MISSED + tolerance) * scale[:, None]
+        parts = None if missed.any() else parts
+    return parts, runs[-1]

@@ -19,8 +19,9 @@ from krl_dynamics.physics.elimination import dot
 from krl_dynamics.physics.events import Event
 from krl_dynamics.simulation.sliding import ZERO, Sliding, Surface, jump_across, sliding
 
-# A kink, of abs, min or max, is only stepped onto. A side is a comparison or a sign, and a slide is a side that can
-# hold the state. The last three are events: one that resets the state, an impact, and one that ends the row.
+# A kink, of abs, min or max, is only stepped onto; so is the peak of a Gaussian, which a long step could miss. A side
+# is a comparison or a sign, and a slide is a side that can hold the state. The last three are events: one that resets
+# the state, an impact, and one that ends the row.
 KINK, SIDE, SLIDE, FLOOR, RESET, CONTACT, STOP = range(7)
 HELD = 2  # The mode of a slide that sticks, or a contact at rest. The others are −1, 0 and 1, or a floor's value.
 MAX_SLIDING_WORK = 500_000  # Graph nodes. Beyond that, dry friction chatters instead.
@@ -60,12 +61,13 @@ class Hybrid:
     Attributes:
         free: The field with its modes frozen, while nothing is held.
         jumps: Whether any switch is more than a kink.
+        kinked: Whether `free` has corners, which are not frozen.
         timed: Whether time enters the field other than through a switch.
         reads_inputs: Whether a guard or a reset depends on an input.
     """
 
     def __init__(self, field: Field, stop: Stop | None, input_rates: Sequence[Node]) -> None:
-        self.field, self.switches = field, list[Switch]()
+        self.field, self.switches, self.kinked = field, list[Switch](), False
         self.clock = {field.t: constant(1), **dict(zip(field.u, input_rates, strict=False))}
         events: list[Event | Stop] = [*field.events, *([stop] if stop else [])]
         frozen = self._freeze([*field.rates, *(event.condition for event in events)])
@@ -115,6 +117,10 @@ class Hybrid:
                 continue
             if node in watched and not node.size and op in ("abs", "min", "max"):
                 side(args[1] if op != "abs" else ZERO, args[0], KINK)
+                self.kinked = True
+            if node in watched and op == "exp" and (centre := _squared(args[0], varying)):
+                side(ZERO, centre, KINK)
+                self.kinked = True
             varying.add(new[node])
         return [new[node] for node in outputs]
 
@@ -242,6 +248,18 @@ class Hybrid:
             x = [where(on, new, node) for new, node in zip(at(event.reset, x), x, strict=True)]
         x = at(self._held.settled, x)
         return [node - rate * late for node, rate in zip(x, at(self.rates, x), strict=True)]
+
+
+def _squared(node: Node, varying: set[Node]) -> Node | None:
+    """What the node is a multiple of the square of, if it is."""
+    while node.op in ("neg", "mul", "div", "where"):
+        moving = [arg for arg in node.args[node.op == "where" :] if arg in varying]
+        if node.op == "mul" and node.args[0] is node.args[1]:
+            return node.args[0]
+        if len(moving) != 1 or (node.op == "div" and moving[0] is node.args[1]):
+            break
+        node = moving[0]
+    return None
 
 
 def is_safeguard(node: Node) -> bool:

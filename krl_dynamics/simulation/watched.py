@@ -123,7 +123,7 @@ class WatchedField:
         """Count a step, and say if a second period running has just ended at a pace that cannot reach the end."""
         rows, job = self.rows, self.job
         rows.steps += 1
-        if rows.steps % period:
+        if rows.steps % period or not rows.alive.any():
             return False
         covered, rows.milestone = t - rows.milestone, t
         rows.needed = rows.steps + (job.t[-1] - t) * period / max(covered, 1e-300)

@@ -226,3 +226,10 @@ def test_the_graph_differentiates_through_an_own_module_to_any_order(structure, 
     curvature = [node for row in jacobian(gradient(rate, names), names) for node in row]
     expected = torch.autograd.functional.hessian(lambda state: model(0.0, state)[-1], x)
     torch.testing.assert_close(model.compute(curvature, 0.0, x, None, None), expected.ravel())
+
+
+def test_derivatives_by_the_times_and_in_several_directions_at_once_are_refused():
+    with pytest.raises(krl.KRLError, match="no derivative by its output times"):
+        krl.rollout(DECAY, [1.0], leaf([0.0, 1.0]))
+    with pytest.raises(krl.KRLError, match="one direction at a time"):
+        torch.autograd.functional.jacobian(lambda x: krl.rollout(DECAY, x, [0, 1]).x, leaf([1.0]), vectorize=True)

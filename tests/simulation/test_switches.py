@@ -219,3 +219,26 @@ def test_a_joint_with_dry_friction_rests_on_its_stop_while_the_next_swings_on():
     path = krl.rollout(arm, [1.2, 0.6, 0, 0], np.linspace(0, 60, 61), max_steps=20_000)
     assert (path["a"][3:] - 0.7).abs().max() < 1e-8 and path["b_dot"][3:10].abs().max() > 0.1
     assert abs(path["b_dot"][-1]) < 1e-9 and abs(path["3*sin(b)"][-1]) <= 0.11
+
+
+@pytest.mark.parametrize(
+    ("rate", "area"),
+    [
+        ("max(0, 1 - abs(t - 3.33)/1e-3)", 1e-3),
+        ("max(0, 1 - abs(x - 3.33)/1e-3)", 1e-3),
+        ("bump(t)", 1e-3),
+        ("exp(-(t - 3.33)^2/(2*2e-4^2))", 2e-4 * math.sqrt(math.tau)),
+        ("exp(-((x - 3.33)/1e-3)^2)", 1e-3 * math.sqrt(math.pi)),
+    ],
+)
+@pytest.mark.parametrize(("method", "error"), [("auto", 1e-7), ("radau", 1e-7), ("rk4", 1e-2)])
+def test_a_brief_pulse_with_no_jump_is_not_missed(rate, area, method, error):
+    bump = {"at": [0, 3.329, 3.33, 3.331, 10], "values": [0, 0, 1, 0, 0]}
+    model = krl.Model(krl.System(rates={"x": "1", "y": rate}, functions={"bump(s)": bump}))
+    assert float(krl.rollout(model, [0, 0], [0, 10], method=method).x[-1, 1]) == pytest.approx(area, rel=error)
+
+
+@pytest.mark.parametrize("friction", ["-0.3*v/abs(v)", "-v/abs(v)*0.3", "-0.3*abs(v)/v"])
+def test_friction_that_is_written_as_a_quotient_sticks(friction):
+    model = krl.Model(krl.System(rates={"q": "v", "v": f"-q + {friction}"}))
+    np.testing.assert_allclose(krl.rollout(model, [2, 0], [0, 30]).x[-1], [-0.2, 0], atol=1e-8)

@@ -161,6 +161,23 @@ class Evaluator:
             return node ** int(exponent)
         return _power(_harmless(node, used), _harmless(self.walk(exponent, used), used), node in self.floored)
 
+    def _product(self, factors: Sequence[sympy.Expr], used: Node) -> Node:
+        parts = []
+        for factor in factors:
+            divides = factor.is_Pow and factor.exp is sympy.S.NegativeOne
+            parts.append((self.walk(factor.base if divides else factor, used), divides))
+        for i, (size, divides) in enumerate(parts):  # v/abs(v) is sign(v), which has a value at zero, and can stick.
+            for j, (node, under) in enumerate(parts if size.op == "abs" else ()):
+                if under != divides and size.args[0] in (node, -node):
+                    parts[i], parts[j] = (ALWAYS, False), (apply("sign", node), False)
+                    break
+        product = constant(1)
+        for node, divides in parts:
+            if divides and node.equals(0):
+                raise FormulaError("A formula divides by a constant that is zero. Correct the divisor.")
+            product = product / _harmless(node, used) if divides else product * node
+        return product
+
     def _build(self, item: sympy.Expr, used: Node) -> Node:
         if item.is_Symbol:
             return self.symbol(item.name, used)
@@ -170,15 +187,7 @@ class Evaluator:
             terms = [self.walk(term, used) for term in item.args]
             return reduce(lambda total, term: total - term.args[0] if term.op == "neg" else total + term, terms)
         if item.is_Mul:
-            product = constant(1)
-            for factor in item.args:
-                if not (factor.is_Pow and factor.exp is sympy.S.NegativeOne):
-                    product = product * self.walk(factor, used)
-                elif (divisor := _harmless(self.walk(factor.base, used), used)).equals(0):
-                    raise FormulaError("A formula divides by a constant that is zero. Correct the divisor.")
-                else:
-                    product = product / divisor
-            return product
+            return self._product(item.args, used)
         if item.is_Pow:
             return self._power(item.base, item.exp, used)
         return self.call(function_name(item), item.args, used)

@@ -68,7 +68,7 @@ def _begin(s: Workspace) -> None:
         if not s.peak[i] < HUGE:
             s.status = DIVERGED
     s.t = s.end = s.milestone = s.detail = 0.0
-    s.steps = s.judged = s.changing = s.slow = s.rejected = s.evidence = s.forced = s.interval = 0
+    s.steps = s.judged = s.changing = s.slow = s.rejected = s.evidence = s.forced = s.interval = s.short = 0
     s.stiff, s.patience = 0 if s.attempt else 1, PATIENCE
     s.wish, s.limit = s.first * s.times[min(1, s.count - 1)], math.inf
     _emit(s)
@@ -185,14 +185,17 @@ def _reject(s: Workspace) -> None:
 @inner
 def _accept(s: Workspace) -> None:
     """Find any crossing in the step, give the outputs up to there, and move on."""
-    s.crossed, s.share, s.limit, s.rejected = 0, 1.0, math.inf, 0
+    aimed, s.crossed, s.share, s.limit, s.rejected = s.limit < math.inf, 0, 1.0, math.inf, 0
     if s.switches or s.times[s.output] < s.reached:
         run(s.stiff_interpolant if s.stiff else s.interpolant, s)
     if s.switches:
         run(s.locate, s)
-        if s.fixed and NEAR_END < s.share < 1 - NEAR_END and s.t < s.t + s.share * s.h < s.reached:
-            s.limit = s.share * s.h
+        # Past a kink the stages have left the field that holds before it, and may have passed a whole pulse.
+        sound = (s.share < NEAR_END and s.short) or s.share > 1 - NEAR_END or not s.kinked
+        if (NEAR_END < s.share < 1 - NEAR_END if s.fixed else not sound) and s.t < s.t + s.share * s.h < s.reached:
+            s.limit, s.fresh = s.share * s.h, 1
             return
+        s.short = aimed and not s.crossed
     if s.share < 1:
         s.reached = min(s.t + s.share * s.h, s.reached)
         interpolate(s, s.share, s.after)

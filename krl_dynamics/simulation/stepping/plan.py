@@ -75,6 +75,7 @@ class Plan:
             timed = [not depends_on([guard], field.x) for guard in hybrid.guards]
             kinds = np.array([hybrid.kinds, [one.directed for one in hybrid.switches], timed], np.int64).T.copy()
             settings |= {"kinds": kinds, "first_event": hybrid.first_event, "events": len(field.events)}
+            settings["kinked"] = hybrid.kinked
             settings |= {"locate": entry(crossings.locate).address, "settle": entry(modes.settle).address}
             self.outputs["free_margins"] = [*hybrid.free_margins, *hybrid.guards]
             self.outputs |= {"facts": hybrid.facts} if hybrid.jumps else {}

@@ -141,6 +141,8 @@ class Workspace:
     switches: int
     first_event: int
     events: int
+    kinked: int
+    short: int  # Whether the last step was aimed at a crossing, and fell just short of it.
     locate: int
     settle: int
     kinds: Integers  # For each switch: its kind, whether it has a direction, and whether it depends on time alone.
