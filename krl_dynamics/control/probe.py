@@ -6,11 +6,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from krl_dynamics.base.errors import KRLError
+from krl_dynamics.base.graph import depends_on
 from krl_dynamics.control.problem import Problem
 from krl_dynamics.simulation.doubling import fewest_steps
 
 ROWS, STEPS, HELD = 32, 24, 6
 MAX_SUBSTEPS = 4096
+MAX_TIMES = 10_000  # The periods of an episode at which rates that depend on time are tried.
 HUGE = 1e12  # A state this large has diverged.
 
 
@@ -51,18 +53,29 @@ class Probe:
     def substeps(self, tolerance: float, share: float, steps: int = 1, most: int = MAX_SUBSTEPS) -> int:
         """The fewest RK4 steps over some control periods that leave a share of the states within a tolerance.
 
-        The tolerance is relative to `spread`.
+        The tolerance is relative to `spread`. Rates that depend on time must also meet it all through an episode, from
+        one state. It is `most` if that many are not seen to do.
         """
-        x, u = self.x[:: max(1, len(self.x) // 128)], self.u[:: max(1, len(self.x) // 128)]
-        advance = partial(self.problem.advance, x, 0.0, u, steps=steps)
-        return fewest_steps(advance, tolerance * self.spread, most // 2, share) or most
+        problem, task, stride = self.problem, self.problem.task, max(1, len(self.x) // 128)
+        advance = partial(problem.advance, self.x[::stride], 0.0, self.u[::stride], steps=steps)
+        count = fewest_steps(advance, tolerance * self.spread, most // 2, share)
+        if count and depends_on(problem.field.rates, [problem.field.t]):
+            times = task.dt * np.arange(0, min(task.steps, MAX_TIMES * steps), steps)[:, None]
+            advance = partial(problem.advance, self.x[:1], times, self.u[:1], steps=steps)
+            count = fewest_steps(advance, tolerance * self.spread, most // 2, least=count)
+        return count or most
 
     @cached_property
     def accurate(self) -> int:
         """The substeps with which an episode is simulated."""
         fitted = self.problem.model.dt
-        # A kink, such as dry friction's, converges too slowly to wait for. Past 16, a looser tolerance has to do.
+        # A kink converges too slowly to wait for. Past 16, a looser tolerance has to do.
         needed = max(self.substeps(1e-5, 0.98, most=16), self.substeps(1e-3, 0.8))
+        if needed == MAX_SUBSTEPS:
+            raise KRLError(
+                f"The model is too stiff, or diverges at once: a control period takes over {MAX_SUBSTEPS // 2:,} "
+                "integration steps. Shorten dt, or replace the fastest state by its value at rest."
+            )
         return max(needed, min(math.ceil(self.problem.task.dt / fitted - 1e-6), 16) if fitted else 1)
 
     @cached_property

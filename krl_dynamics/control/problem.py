@@ -196,9 +196,12 @@ class Problem:
 
         return Compiled(self.model, ("sampled", rows, self.task.dt * (rows > 1), *durations), build, lanes)
 
-    def advance(self, x: np.ndarray, t: float, u: np.ndarray, substeps: int, steps: int = 1) -> np.ndarray:
-        """The states, shape (rows, state), some control periods later under steady inputs, shape (rows, input)."""
-        n, inputs = x.shape[-1], self.row(list(u.T[:, :, None]), self.reference_at(np.array([t]))[0])
+    def advance(self, x: np.ndarray, t: Any, u: np.ndarray, substeps: int, steps: int = 1) -> np.ndarray:
+        """The states, shape (rows, state), some control periods later under steady inputs, shape (rows, input).
+
+        The time is a number, or has shape (rows, 1).
+        """
+        n, inputs = x.shape[-1], self.row(list(u.T[:, :, None]), list(self.reference_at(np.ravel(t)).T[:, :, None]))
         settings = self.theta, substeps, self.task.dt * steps
         return self._held(x, 0.0, t, *inputs, *settings, times=substeps, carried=n + 2)[:, :n]
 

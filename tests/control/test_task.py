@@ -37,7 +37,7 @@ def test_each_built_in_task_fits_its_system(name):
         ({"cost": "q**"}, "syntax is wrong"),
         ({"delay": 10**6}, "delay: Input should be less than or equal to 200"),
         ({"constraints": ["q <"]}, "syntax is wrong"),
-        ({"constraints": "q < 1"}, "constraints: Input should be a valid tuple"),
+        ({"constraints": 3}, "constraints: Input should be a valid tuple"),
         ({"measured": ["u"]}, "Remove its limits"),
         ({"step": 5}, "Did you mean 'steps'"),
         ({"start": {"q": (1, 0)}}, "start.q is"),

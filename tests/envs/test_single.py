@@ -133,6 +133,18 @@ def test_diverging_never_pays_better_than_carrying_on(cost):
     assert math.isfinite(total) and total < min(run_out(env, [u])[1] for u in (0, -1))
 
 
+def test_a_brief_push_later_in_the_episode_is_resolved():
+    system = krl.System(inputs=["u"], rates={"x": "u + 100*exp(-((t - 2.03)/0.005)^2)"})
+    env = ModelEnv(system, krl.Task(0.1, "x^2", {"u": (-1, 1)}, start={"x": 0}, steps=30))
+    run_out(env, [0])
+    assert env.state == pytest.approx([0.5 * math.sqrt(math.pi)], rel=1e-3)
+
+
+def test_a_model_that_is_too_stiff_to_step_is_refused():
+    with pytest.raises(krl.KRLError, match="too stiff"):
+        ModelEnv(krl.System(inputs=["u"], rates={"x": "1e7*(u - x)"}), krl.Task(0.1, "x^2", {"u": (-1, 1)}))
+
+
 def test_a_turn_changes_no_observation_or_reward():
     env = ModelEnv("pendulum", PLAIN)
     results = [(env.reset(options={"state": [q, 1]}), env.step([0.3]))[1] for q in (1, 1 + math.tau)]
