@@ -20,6 +20,7 @@ from krl_dynamics.control.target import Target
 from krl_dynamics.dynamics.model import Model
 
 REDESIGN = 0.02  # The share by which a parameter must change before the gain is worked out again.
+SLIGHT = 1e-6  # A smaller decay in a period is round-off.
 
 
 class LQR(Controller):
@@ -145,29 +146,48 @@ class LQR(Controller):
 
     def _design(self, x: np.ndarray, u: np.ndarray, t: float, references: np.ndarray, theta: np.ndarray) -> None:
         """Work out the gain, and what the target needs, at a state of rest."""
-        self.gain, self.value, self.poles = _solve(*self._linear(x, u, t, references, theta), self._costs)
+        at_rest, in_motion = self._slopes(x, u, t, references, theta)
+        design = _solve(*self._sampled(at_rest), self._costs)
+        if (in_motion != at_rest).any():  # A gain that needs dry friction as damping would set off a limit cycle.
+            A, B = self._sampled(in_motion)
+            if np.abs(np.linalg.eigvals(A - B @ design[0])).max() >= 1:
+                design = _solve(A, B, self._costs)
+        self.gain, self.value, self.poles = design
         self.target, chord = self._target.design(x, u, np.concatenate([[t], references, theta, self._nearness]))
         self.constants = np.concatenate([chord, self._nearness, self.gain, self.value], axis=None)
         self._designed = theta[: len(self.problem.system.parameters)].copy()
 
-    def _linear(
+    def _slopes(
         self, x: np.ndarray, u: np.ndarray, t: float, references: np.ndarray, theta: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A and B of the stage, exactly sampled from the slopes of the rates."""
+        """Those of the rates by the state and the inputs, at rest and in motion.
+
+        They differ for a state whose own damping at rest is over twice that to either side, as under dry friction.
+        """
         problem, n, sources = self.problem, len(x), self.problem.equations.sources
         spans = np.where(problem.high > problem.low, problem.high - problem.low, 1.0)
         inputs, sizes = (
             np.array(problem.row(a, b))[sources] for a, b in ((u, references), (spans, 1 + 0 * references))
         )
-        point = np.concatenate([x, inputs, [t], theta])
-        _, slopes = self._rates.slopes(point, np.arange(n + len(inputs)), np.concatenate([self.probe.spread, sizes]))
+        point, sizes = np.concatenate([x, inputs, [t], theta]), np.concatenate([self.probe.spread, sizes])
+        _, slopes = self._rates.slopes(point, places := np.arange(len(sizes)), sizes)
         if not np.isfinite(slopes).all():
             raise KRLError(f"The model has no finite derivative at the goal {x}. Choose another goal.")
-        generator, table = np.pad(slopes, ((0, len(inputs)), (0, 0))), np.eye(n, len(self.stage.z) + len(u))
+        moving = slopes.copy()
+        for i, shift in enumerate(np.eye(n, len(point)) * sizes[:n, None] / 2):
+            sides = np.array([self._rates.slopes(point + side, places, sizes)[1][i] for side in (shift, -shift)])
+            if (slopes[i, i] * self.task.dt < 2 * np.minimum(sides[:, i] * self.task.dt, -SLIGHT)).all():
+                moving[i] = sides.mean(0)
+        return slopes, moving
+
+    def _sampled(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A and B of the stage, exactly sampled from the slopes of the rates."""
+        problem, (n, size), m = self.problem, slopes.shape, len(self.problem.u)
+        generator, table = np.pad(slopes, ((0, size - n), (0, 0))), np.eye(n, len(self.stage.z) + m)
         for share, selection in self.stage.pieces():
             table = expm(share * self.task.dt * generator)[:n] @ np.vstack([table, selection])
         table = np.vstack([table, self.stage.shifting()])
-        return table[:, : -len(u)], table[:, -len(u) :] * (problem.high > problem.low)
+        return table[:, :-m], table[:, -m:] * (problem.high > problem.low)
 
     def _find_goal(self, goal: Any, references: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         equilibria, n = Equilibria(self.probe), len(self.problem.field.x)

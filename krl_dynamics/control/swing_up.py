@@ -115,7 +115,9 @@ class SwingUp(LQR):
         (ends,) = substitute(
             problem.steady([problem.termination]), {**dict(zip(field.x, z, strict=False)), problem.u[0]: u}
         )
-        miss = 1 - apply("less", self._value(goal, [u_goal]), near) + apply("where", ends, 100, 0)
+        # Under dry friction the regulator holds the goal, but hunts about it. That counts as half.
+        held = [apply("less", self._value(goal, [u_goal]), level) for level in (near, 100 * near)]
+        miss = 1 - (held[0] + held[1]) / 2 + apply("where", ends, 100, 0)
         fixed = [*goal, u_goal, *self._matrices().flat, *field.theta, near]
         outputs = problem.on_schedule(problem.steady([missed + miss, *z, field.t + problem.task.dt]))
         return [missed, *self.stage.z, field.t, *gains, *fixed], outputs

@@ -258,3 +258,15 @@ def test_an_agent_reads_its_reference_from_the_observation():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(krl.KRLError, match=message):
         krl.MPC(heater(), HOLD, **options)
+
+
+@pytest.mark.parametrize("friction", ["sign(v)", "tanh(v/0.01)"])
+def test_a_regulator_does_not_count_on_dry_friction_as_damping(friction):
+    rough, smooth = (
+        krl.Model(krl.System(inputs=["u"], rates={"x": "v", "v": f"u - v - {size}*{friction}"})) for size in (0.5, 0)
+    )
+    task = krl.Task(0.05, "(x - 1)^2 + 1e-5*u_dot^2", {"u": (-3, 3)}, start={"x": 0}, steps=150)
+    controller = krl.LQR(rough, task)
+    assert controller.gain == pytest.approx(krl.LQR(smooth, task).gain, rel=1e-6)
+    band = 0.5 / controller.gain[0, 0] * (1 + controller.gain[0, 2])  # Within it, the input cannot overcome friction.
+    assert np.abs(krl.play(controller)[0].x[100:, 0] - 1).max() < 2 * band
