@@ -53,6 +53,24 @@ def test_tanh_sin_and_cos_are_within_a_few_ulps(wide):
 
 @pytest.mark.usefixtures("processor")
 @pytest.mark.parametrize("wide", [False, True])
+def test_exp_is_within_a_few_ulps_from_underflow_to_overflow(wide):
+    x = np.r_[np.random.default_rng(0).uniform(-750, 709.78, 20_000), np.geomspace(1e-300, 1, 500), 709.782712893384]
+    found = run(Program([A], [apply("exp", A)]), x[:, None], wide)[:, 0]
+    assert (np.abs(found - np.exp(x)) / np.spacing(np.nextafter(np.exp(x), 0))).max() <= 4
+
+
+@pytest.mark.usefixtures("processor")
+def test_calls_that_are_gathered_into_vectors_keep_their_values():
+    rng, nodes = np.random.default_rng(0), [A, B, C]
+    for name in rng.choice(["sin", "cos", "tanh", "exp"], 80):
+        first, second = rng.choice(len(nodes), 2)
+        nodes.append(0.3 * apply(name, nodes[first] - 0.5 * nodes[second]))
+    program, rows = Program([A, B, C], nodes), rng.uniform(-1, 1, (20, 3))
+    np.testing.assert_allclose(run(program, rows, False), program(*rows.T), atol=1e-14)
+
+
+@pytest.mark.usefixtures("processor")
+@pytest.mark.parametrize("wide", [False, True])
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_layers_tanh_is_within_round_off_of_one(wide, shared):
     """A layer whose sum has a second reader cannot have the gain of tanh folded into its weights."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
@@ -55,3 +56,17 @@ def test_a_smooth_system_stays_with_the_explicit_method():
 def test_an_explicit_method_refuses_a_stiff_system_with_an_estimate(engine, message):
     with pytest.raises(krl.RolloutError, match=message):
         krl.rollout(ROBERTSON, [1, 0, 0], [0, 1e10], method="dopri5", engine=engine)
+
+
+@pytest.mark.parametrize("reach", [0, 1, 3, 20])
+def test_a_shuffled_banded_system_and_its_gradient_follow_the_matrix_exponential(reach):
+    rng, n = np.random.default_rng(reach), 24
+    skew = np.tril(np.triu(rng.normal(0, 30, (n, n)), 1), reach)  # Larger than much of the diagonal, so rows exchange.
+    order = rng.permutation(n)
+    matrix = (skew - skew.T - np.diag(10 ** rng.uniform(0, 6, n)))[np.ix_(order, order)]
+    rates = {f"x{i}": " + ".join(f"{a}*x{j}" for j, a in enumerate(row) if a) for i, row in enumerate(matrix)}
+    x0, mix = torch.tensor(rng.normal(size=n), requires_grad=True), rng.normal(size=n)
+    end = krl.rollout(krl.Model(krl.System(rates=rates)), x0, [0, 0.5], method="radau").x[-1]
+    end.backward(torch.tensor(mix))
+    np.testing.assert_allclose(end.detach(), expm(0.5 * matrix) @ x0.detach().numpy(), atol=1e-8)
+    np.testing.assert_allclose(x0.grad, mix @ expm(0.5 * matrix), atol=1e-6)

@@ -1,4 +1,4 @@
-"""The graph's elementwise operations on LLVM vectors, with branch-free tanh, sin and cos good to round-off."""
+"""The graph's elementwise operations on LLVM vectors, with branch-free exp, tanh, sin and cos good to round-off."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from krl_dynamics.simulation.compiled.assembly import Assembly, literal, real
 
 _ROUNDER = 1.5 * 2**52  # Adding this rounds to a whole number, and leaves that number in the low bits.
 _HALF_PI = (1.5707963267948966, 6.123233995736766e-17)  # π/2 as a sum, to twice the precision of a double.
+_LN2 = (0.6931471803691238, 1.9082149292705877e-10)  # As a sum, whose first part multiplies exactly.
 # tanh(r)/r as a ratio of quadratics in r², interpolated at Chebyshev points: within 1e-17 for |r| ≤ ln(2)/4.
 _TANH_ODD = (945.6457456839566, 105.06149298473329, 1.0)
 _TANH_EVEN = (945.6457456839566, 420.27674154604944, 15.006147758714262)
@@ -41,6 +42,8 @@ class VectorMath:
                 return code.choose(code.compare("une", a, literal(0), width), args[1], b, width)
             case "tanh":
                 return self.tanh(a)
+            case "exp":
+                return self.exp(a)
             case "sin" | "cos":
                 return self.sine(a, quarter_turns=int(op == "cos"))
         return self.library(op, args)
@@ -83,6 +86,18 @@ class VectorMath:
         shifted = self.fma(x, literal(factor), literal(_ROUNDER + bias))
         whole = self.cast(shifted, self.real, self.whole)
         return self.code.emit(f"fsub {self.real} {shifted}, {literal(_ROUNDER + bias)}"), whole
+
+    def exp(self, x: str) -> str:
+        """2ⁿ·eʳ with x = n·ln(2) + r. The power comes as two factors, which reach from underflow to overflow."""
+        x = self.limit(self.limit(x, "ogt", 710), "olt", -746)
+        n, _ = self.nearest(x, 1 / math.log(2))
+        r = self.fma(n, literal(-_LN2[1]), self.fma(n, literal(-_LN2[0]), x))
+        value = self.fma(self.polynomial(r, [1 / math.factorial(k) for k in range(1, 14)]), r, literal(1))
+        half, first = self.nearest(n, 0.5, 1023)
+        for exponent in (first, self.nearest(self.apply("sub", [n, half]), 1, 1023)[1]):
+            power = self.cast(self.bits("shl", exponent, 52), self.whole, self.real)
+            value = self.code.emit(f"fmul {self.real} {value}, {power}")
+        return value
 
     def tanh(self, x: str) -> str:
         """With x = r + n·ln(2)/2 and tanh r = odd/even, it is (k + odd)/(k + even) for k = (2ⁿ − 1)(odd + even)/2."""

@@ -1,11 +1,12 @@
 """What the driver needs for a field and a method, whatever the job: the workspace's layout, and the programs."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from krl_dynamics.base.graph import Node, Program, Weight, depends_on, ordered, variables
+from krl_dynamics.base.graph import Node, Program, Weight, depends_on, jacobian, ordered, variables
 from krl_dynamics.base.graph.derivatives import ZERO, pullback
 from krl_dynamics.base.graph.node import pack, stored
 from krl_dynamics.physics.elimination import dot
@@ -14,6 +15,7 @@ from krl_dynamics.simulation.compiled.codegen import address_of
 from krl_dynamics.simulation.compiled.kernel import Kernel
 from krl_dynamics.simulation.compiled.machine import entry
 from krl_dynamics.simulation.stepping import crossings, dormand_prince, fixed, modes
+from krl_dynamics.simulation.stepping.band import Band, band_of
 from krl_dynamics.simulation.stepping.primitives import PACK
 from krl_dynamics.simulation.stepping.workspace import FIELDS, TRAILER, Structure
 from krl_dynamics.simulation.switches import Hybrid
@@ -89,6 +91,11 @@ class Plan:
         # The most that the driver writes between two looks at the room that is left.
         self.tape_slack = (MOST_STAGES + 2) * (width + keep) + (count + 4) * (width + 4 * count + 1 + TRAILER)
         self._code: dict[Hashable, tuple[Program, Kernel | None]] = {}
+
+    @cached_property
+    def band(self) -> Band:
+        """The field's Jacobian."""
+        return band_of(jacobian(self.hybrid.rates, self.hybrid.field.x))
 
     def code(self, key: Hashable, outputs: Callable[[], Sequence[Node]]) -> tuple[Program, Kernel | None]:
         """A program of the workspace's `z`, and its kernel unless it holds a user's module."""

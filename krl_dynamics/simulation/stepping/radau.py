@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from krl_dynamics.base.jit import Complexes, Doubles, Integers, inner
+from krl_dynamics.base.jit import Complexes, Doubles, inner
 from krl_dynamics.simulation.collocation import lagrange, radau
 from krl_dynamics.simulation.stepping.primitives import at, copy, invoke, mix
 from krl_dynamics.simulation.stepping.workspace import Workspace, evaluate, largest, place
@@ -50,27 +50,28 @@ def tableau() -> dict[str, Any]:
 @inner
 def factor(s: Workspace, down: int, across: int) -> None:
     """Factor each λ/h − J, with rows exchanged for pivots. `down` and `across` are the strides that J is read with."""
-    n = s.n
+    n, reach, stride = s.n, s.reach, s.row_stride
     for system in range(SYSTEMS):
-        lu, pivots = at(s.factors, system * n * n), at(s.pivots, system * n)
+        lu, pivots = at(s.factors, system * n * (stride + 1)), at(s.pivots, system * n)
         for i in range(n):
-            for j in range(n):
-                lu[i * n + j] = -s.slopes[i * down + j * across]
-            lu[i * n + i] += s.spectrum[system] * (1 / s.h)
+            for j in range(max(i - reach, 0), min(i + 2 * reach + 1, n)):
+                lu[i * stride + j] = -s.slopes[i * down + j * across] if j <= i + reach else 0.0
+            lu[i * stride + i] += s.spectrum[system] * (1 / s.h)
         for j in range(n):
-            best, size = j, 0.0
-            for i in range(j, n):
-                if abs(lu[i * n + j].real) + abs(lu[i * n + j].imag) > size:
-                    best, size = i, abs(lu[i * n + j].real) + abs(lu[i * n + j].imag)
-            pivots[j], top, used = best, at(lu, j * n), j + 1
-            for k in range(j, n):
-                top[k], lu[best * n + k] = lu[best * n + k], top[k]
+            best, size, below = j, 0.0, min(j + reach + 1, n)
+            for i in range(j, below):
+                own = abs(lu[i * stride + j].real) + abs(lu[i * stride + j].imag)
+                if own > size:
+                    best, size = i, own
+            pivots[j], top, used = best, at(lu, j * stride), j + 1
+            for k in range(j, min(j + 2 * reach + 1, n)):
+                top[k], lu[best * stride + k] = lu[best * stride + k], top[k]
                 used = k + 1 if top[k] != 0 else used
             scaled = top[j] * (1 / size)
             top[j] = scaled.conjugate() * (1 / (size * (scaled.real**2 + scaled.imag**2)))
-            for i in range(j + 1, n):
-                row = at(lu, i * n)
-                if row[j] != 0:  # With `used`, this makes a banded matrix cheap.
+            for i in range(j + 1, below):
+                row = at(lu, i * stride)
+                if row[j] != 0:
                     row[j] *= top[j]
                     for k in range(j + 1, used):
                         row[k] -= row[j] * top[k]
@@ -78,18 +79,21 @@ def factor(s: Workspace, down: int, across: int) -> None:
 
 
 @inner
-def _solve(n: int, lu: Complexes, pivots: Integers, b: Complexes) -> None:
+def _solve(s: Workspace, system: int) -> None:
+    """Solve one of the systems in its part of `solved`, whose states are in the band's order."""
+    n, reach, stride = s.n, s.reach, s.row_stride
+    lu, pivots, b = at(s.factors, system * n * (stride + 1)), at(s.pivots, system * n), at(s.solved, system * n)
     for j in range(n):
         value, b[pivots[j]] = b[pivots[j]], b[j]
         b[j] = value
-        for i in range(j + 1, n):
-            b[i] -= lu[i * n + j] * value
+        for i in range(j + 1, min(j + reach + 1, n)):
+            b[i] -= lu[i * stride + j] * value
     for back in range(n):
         j = n - 1 - back
         value = b[j]
-        for k in range(j + 1, n):
-            value -= lu[j * n + k] * b[k]
-        b[j] = value * lu[j * n + j]
+        for k in range(j + 1, min(j + 2 * reach + 1, n)):
+            value -= lu[j * stride + k] * b[k]
+        b[j] = value * lu[j * stride + j]
 
 
 @inner
@@ -101,17 +105,17 @@ def correct(s: Workspace, left: Complexes, right: Complexes, unknowns: Doubles) 
         for i in range(n):
             real = imag = 0.0
             for j in range(STAGES):
-                real += left[system * STAGES + j].real * s.residuals[j * width + i]
-                imag += left[system * STAGES + j].imag * s.residuals[j * width + i]
+                real += left[system * STAGES + j].real * s.residuals[j * width + s.order[i]]
+                imag += left[system * STAGES + j].imag * s.residuals[j * width + s.order[i]]
             b[i] = complex(real, imag)
-        _solve(n, at(s.factors, system * n * n), at(s.pivots, system * n), b)
+        _solve(s, system)
     for i in range(n):
         for j in range(STAGES):
             total = 0.0
             for system in range(SYSTEMS):
                 total += (right[system * STAGES + j] * s.solved[system * n + i]).real
-            s.residuals[j * width + i] = total
-            unknowns[j * width + i] += total
+            s.residuals[j * width + s.order[i]] = total
+            unknowns[j * width + s.order[i]] += total
 
 
 @inner
@@ -158,7 +162,7 @@ def attempt(s: Workspace) -> None:
         invoke(s.jacobian, s.z, s.slopes)
         s.aged, s.factored = 0, 0.0
     if not abs(s.h - s.factored) < 1e-6 * s.h:
-        factor(s, n, 1)
+        factor(s, s.row_stride, 1)
     _guess(s)
     copy(s.next_rate, last, n)
     iterations, change = 0, 0.0
@@ -174,10 +178,10 @@ def attempt(s: Workspace) -> None:
             return
     mix(s.spare, s.rate, -1 / s.h, at(s.collocation, SLOPE), STAGES, s.stages, width)
     for i in range(n):
-        s.solved[i] = s.spare[i]
-    _solve(n, s.factors, s.pivots, s.solved)
+        s.solved[i] = s.spare[s.order[i]]
+    _solve(s, 0)
     for i in range(n):
-        s.spare[i] = s.solved[i].real
+        s.spare[s.order[i]] = s.solved[i].real
     s.error = largest(s, s.spare)
     if not s.fresh and (s.switches or s.times[s.output] < s.t + s.h):
         # A stiff state is right at a step's end however long the step is, but not on the way there. The miss of

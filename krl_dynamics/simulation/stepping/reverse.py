@@ -142,7 +142,7 @@ def stiff_reverse(s: Workspace) -> None:
         s.state[i] = x[i] + x[(1 + STAGES // 2) * width + i]
     place(s, s.t + s.collocation[STAGES // 2] * s.h)
     invoke(s.jacobian, s.z, s.slopes)
-    factor(s, 1, n)
+    factor(s, 1, s.row_stride)
     for j in range(STAGES):
         copy(at(s.stages, j * width), s.zero, n)
     for _ in range(MAX_ITERATIONS):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from krl_dynamics.base.graph import Node, jacobian
+from krl_dynamics.base.graph import Node
 from krl_dynamics.base.threads import cores, spread
 from krl_dynamics.dynamics.tensors import as_array
 from krl_dynamics.simulation import methods
@@ -153,9 +153,11 @@ class Runner:
 
     def enable_radau(self) -> None:
         """Compile the stiff stepper and the Jacobian, and give them their room."""
-        hybrid, n, systems = self.plan.hybrid, self.s.n, radau.SYSTEMS
-        self.bind("jacobian", "jacobian", lambda: [a for row in jacobian(hybrid.rates, hybrid.field.x) for a in row])
-        sizes = {"slopes": n * n, "factors": 2 * systems * n * n, "pivots": systems * n, "solved": 2 * systems * n}
+        band, n, systems = self.plan.band, self.s.n, radau.SYSTEMS
+        self.bind("jacobian", "jacobian", lambda: band.entries)
+        assign(self.s, {"order": band.order, "reach": band.reach, "row_stride": band.stride})
+        room = n * (band.stride + 1)
+        sizes = {"slopes": room, "factors": 2 * systems * room, "pivots": systems * n, "solved": 2 * systems * n}
         sizes["residuals"] = radau.STAGES * self.s.width
         if self.stiff is None:
             self.stiff = np.zeros(sum(sizes.values()))
@@ -165,7 +167,7 @@ class Runner:
             place += 8 * size
         assign(self.s, radau.tableau())
         self.s.stiff_attempt, self.s.stiff_interpolant = entry(radau.attempt).address, entry(radau.interpolant).address
-        self.budget = max(1, min(self.budget, int(100 * PAUSE / (n**3 + 4000))))
+        self.budget = max(1, min(self.budget, int(100 * PAUSE / (n * (band.reach + 10) ** 2 + 4000))))
 
     def pauses(self, to_the_end: bool = True) -> Iterator[int]:
         """Run the rows, or only until the tape is full. It yields a count whenever it has come back to Python."""

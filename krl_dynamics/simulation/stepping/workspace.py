@@ -128,6 +128,9 @@ class Workspace:
     nodes: int
     collocation: Doubles
     spectrum: Complexes
+    order: Integers  # These three describe the `Band` that `slopes` and each of the `factors` lie in.
+    reach: int
+    row_stride: int
     slopes: Doubles
     factors: Complexes
     pivots: Integers
