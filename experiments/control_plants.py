@@ -18,16 +18,14 @@ TIMED = True
 # Each heater's time constant, dead time and sensor's lag [s], its sensor's noise [K], and the control period [s].
 HEATERS = [(150, 10, 15, 0.05, 1), (100, 20, 10, 0.1, 2), (300, 30, 40, 0.1, 5)]
 GAIN, SET_POINT, LOAD = 80, 60, -8  # [K] at full power, [°C], and [K] of steady temperature.
+CARTS = [(1.0, 0.0), (1.2, 0.0), (1.0, 0.5)]  # The true mass [kg], and a force [N] towards the end of the rail.
 RAIL_EPISODES, RAIL_NOISE = 100, 0.01
 
 
 def jobs(quick: bool) -> list[Row]:
     heaters = [{"plant": "heater", "heater": i} for i in range(1 if quick else len(HEATERS))]
-    return [
-        *heaters,
-        {"plant": "cart", "mass": 1.0},
-        *([] if quick else [{"plant": "cart", "mass": 1.2}, {"plant": "arm"}]),
-    ]
+    carts = [{"plant": "cart", "mass": mass, "force": force} for mass, force in CARTS[: 1 if quick else None]]
+    return [*heaters, *carts, *([] if quick else [{"plant": "arm"}])]
 
 
 def run(job: Row, quick: bool) -> Row:
@@ -98,7 +96,7 @@ def _episode(plant: krl.Model, task: krl.Task, step: Callable[[np.ndarray], np.n
 
 def _cart(job: Row, quick: bool) -> Row:
     cart = krl.System(
-        coordinates=["x"], inputs=["u"], lagrangian="m*x_dot**2/2", forces={"x": "u"}, parameters={"m": 1}
+        coordinates=["x"], inputs=["u"], lagrangian="m*x_dot**2/2", forces={"x": "u + d"}, parameters={"m": 1, "d": 0}
     )
     task = krl.Task(
         0.05,
@@ -108,11 +106,12 @@ def _cart(job: Row, quick: bool) -> Row:
         observations=["x"],
         noise={"x": RAIL_NOISE},
         start={"x": (-0.5, 0.5), "x_dot": (-0.5, 0.5)},
+        steps=120,
     )
-    plant = krl.Model(cart.with_values({"m": job["mass"]}))
+    plant = krl.Model(cart.with_values({"m": job["mass"], "d": job["force"]}))
     episodes = krl.play(krl.MPC(krl.Model(cart), task), plant, range(1 if quick else RAIL_EPISODES))
     x = np.array([episode.x[:, 0] for episode in episodes])
-    return {"kept": int((np.abs(x).max(1) <= 1).sum()), "episodes": len(x), "gap": 1 - x[:, 100:].mean()}
+    return {"kept": int((np.abs(x).max(1) <= 1).sum()), "episodes": len(x), "gap": 1 - x[:, 60:].mean()}
 
 
 def _arm(job: Row, quick: bool) -> Row:
@@ -167,11 +166,23 @@ def render(rows: list[Row]) -> str:
         "integrated absolute error over the PI loop's; over the whole run, most of it is the climb at full power.\n\n"
         + table([*header, "after the load", "whole run"], lines)
     )
-    carts = [[row["mass"], f"{row['kept']} of {row['episodes']}", row["gap"]] for row in rows if row["plant"] == "cart"]
+    carts = [
+        [row["mass"], row["force"], f"{row['kept']} of {row['episodes']}", row["gap"]]
+        for row in rows
+        if row["plant"] == "cart"
+    ]
     text += (
         f"\n\n**A cart** is sent to 1.5 m on a rail that ends at 1 m. Only its position is read, with noise of "
-        f"{RAIL_NOISE} m, and the model's mass is 1 kg.\n\n"
-        + table(["true mass [kg]", "episodes on the rail", "mean distance from the end, once there [m]"], carts)
+        f"{RAIL_NOISE} m. The model has a mass of 1 kg, and no force but the input, of up to 3 N. An episode lasts 6 s.\n\n"
+        + table(
+            [
+                "true mass [kg]",
+                "unknown force [N]",
+                "episodes on the rail",
+                "mean distance from the end, once there [m]",
+            ],
+            carts,
+        )
     )
     for row in (row for row in rows if row["plant"] == "arm"):
         text += (

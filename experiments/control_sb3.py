@@ -29,7 +29,8 @@ def run(job: Row, quick: bool) -> Row:
     options = {"residual": "timing"} if quick else {}
     learned = krl.learn(gymnasium.make("Pendulum-v1"), system, task, variables, 200, 1, job["seed"], **options)
     task = task.replace(start={"q": (-math.pi, math.pi), "q_dot": (-1, 1)})
-    inside = VecNormalize(SB3VecEnv(krl_envs.ModelVectorEnv(learned.fit.model, task, ENVS)), norm_obs=False, gamma=0.97)
+    copies = krl_envs.ModelVectorEnv(learned.fit.model, task, ENVS, uncertainty=True)
+    inside = VecNormalize(SB3VecEnv(copies), norm_obs=False, gamma=0.97)
     agent = PPO("MlpPolicy", inside, 2e-3, n_steps=64, batch_size=512, gamma=0.97, seed=job["seed"], device="cpu")
     started = time.process_time()
     agent.learn(1 if quick else STEPS)
@@ -70,7 +71,8 @@ def render(rows: list[Row]) -> str:
         for row in rows
     ]
     return (
-        f"A model is fitted to 200 random steps of Pendulum-v1. PPO is trained on {ENVS} copies of it, and never sees "
-        "the real environment until it is scored there on reset seeds 0 to 99. The model's episodes have other starts "
-        "from the same distribution. ± is the standard error over episodes.\n\n" + table(header, lines)
+        f"A model is fitted to 200 random steps of Pendulum-v1. PPO is trained on {ENVS} copies of it with "
+        "`uncertainty=True`, and never sees the real environment until it is scored there on reset seeds 0 to 99. "
+        "The model's episodes have other starts from the same distribution. ± is the standard error over episodes.\n\n"
+        + table(header, lines)
     )

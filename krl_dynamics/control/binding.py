@@ -44,15 +44,21 @@ def course(model: Model, task: Task, name: str) -> Node:
     return evaluate(expression, {"t": model.equations.t})
 
 
-def known_only_as_read(model: Model) -> list[str]:
-    """The channels for which a task's formulas mean the reading, since even at rest it depends on the inputs.
+def known_only_as_read(model: Model) -> dict[str, Node]:
+    """For each channel whose reading depends on the inputs even at rest, that reading without the sensor's own lag.
 
-    Such a sensor holds a part of the plant's response, and a log cannot tell how that is shared with the state.
+    Such a sensor holds a part of the plant's response, and a log cannot tell how that is shared with the state. So a
+    task's formulas mean the sum.
     """
     eq, system = model.equations, model.system
     resting = dict(zip(eq.x, eq.completed(range(system.essential)), strict=True))
-    direct = {name: depends_on([eq.signal(name)], eq.u) for name in system.readings}
-    return [name for name in direct if not direct[name] and depends_on(substitute([eq.reading(name)], resting), eq.u)]
+    lags = {state: value for state, value in resting.items() if not depends_on([value], eq.u)}
+    readings = {name: eq.reading(name) for name in system.readings if not depends_on([eq.signal(name)], eq.u)}
+    return {
+        name: substitute([node], lags)[0]
+        for name, node in readings.items()
+        if depends_on(substitute([node], resting), eq.u)
+    }
 
 
 def usual_observations(system: System) -> list[str]:

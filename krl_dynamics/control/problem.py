@@ -111,7 +111,7 @@ class Problem:
         scope |= {"energy": eq.energy} if eq.energy is not None else {}
         scope = {name: node for name, node in scope.items() if name not in eq.names}
         scope |= zip([f"{name}_dot" for name in self.system.state[first:]], self.field.rates[first:], strict=True)
-        scope |= {name: eq.reading(name) for name in self._as_read}
+        scope |= self._as_read
         return eq.formula(text, where, scope | dict(zip(self.given, self.references, strict=True)) | dict(extra or {}))
 
     def reading(self, text: str, noise: Mapping[str, Node] | None = None) -> Node:

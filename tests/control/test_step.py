@@ -63,6 +63,13 @@ def test_a_set_point_is_on_the_reading_where_the_sensor_holds_part_of_the_respon
     assert abs(x[-50:, 0].mean() - 60) < 0.05
 
 
+def test_a_limit_looks_through_the_lag_of_a_sensor_that_also_holds_a_part_of_the_input():
+    rates = {**HEATER.to_dict()["rates"], "slow": "(u - slow)/30"}
+    system = HEATER.replace(rates=rates, rest={"S": "T", "slow": "u"}, sensors={"T": "S + 0.1*slow"})
+    x, _, _ = loop(krl.MPC(krl.Model(system), HOLD.replace(constraints=["T <= 61"], steps=100)), heater())
+    assert 59.9 < x[:, 0].max() < 61
+
+
 def test_with_known_noise_and_a_right_model_the_filter_is_the_kalman_filter():
     task = krl.Task(0.1, "x^2", {"u": (-1, 1)}, noise={"x": 0.2}, process_noise={"x": 0.5})
     observer = krl.Observer(
