@@ -173,7 +173,8 @@ def render(rows: list[Row]) -> str:
     ]
     text += (
         f"\n\n**A cart** is sent to 1.5 m on a rail that ends at 1 m. Only its position is read, with noise of "
-        f"{RAIL_NOISE} m. The model has a mass of 1 kg, and no force but the input, of up to 3 N. An episode lasts 6 s.\n\n"
+        f"{RAIL_NOISE} m. The model has a mass of 1 kg, and no force but the input, of up to 3 N. "
+        "An episode lasts 6 s.\n\n"
         + table(
             [
                 "true mass [kg]",
