@@ -17,7 +17,8 @@ from experiments.registry import Row
 
 TITLE = "Tables beside four peers"
 SEEDS = {10: 8, 30: 5, 100: 2, 300: 1, 2000: 1}  # By the number of rows.
-LONG = ("eight columns", "stairs on a curve", *list(UNSEEN)[1::2])  # The laws that are also run on 2,000 rows.
+# The laws that are also run on 2,000 rows.
+LONG = ("eight columns", "stairs on a curve", "solar panel", "dry friction", "inverted law", "night shift")
 PEERS = ("formula + forest", "formula + GP", "GP", "XGBoost")
 TESTS = ("within", "beyond")
 TUNING_ROWS = 300  # The peers' Gaussian process takes its hyperparameters from this many rows, and then uses all.

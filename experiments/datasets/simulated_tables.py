@@ -109,10 +109,6 @@ DEVELOPMENT = {
     "fixed wrong law": Law(
         "everything", "3*cos(3*x) + z", {}, {"x": (-1, 1), **_unit("z", "w")}, lambda d: 2 * d.x + d.z * d.w, 0.1
     ),
-}  # fmt: skip
-
-# These were first run once the learner was settled.
-UNSEEN = {
     "beam with shear": Law(
         "smooth", "F*L^3/(E*b*h^3)", {"E": 1}, {"L": (1, 3), "F": (1, 5), "b": (0.5, 1), "h": (0.5, 1)},
         lambda d: d.F * d.L**3 / (4 * d.b * d.h**3) + 1.5 * d.F * d.L / (d.b * d.h), -0.03,
@@ -137,6 +133,34 @@ UNSEEN = {
     "inverted law": Law(
         "everything", "a/x + b*z^3", {"a": 1, "b": 1}, {"x": (1, 4), "z": (-1, 1), "u": (0, 1)},
         lambda d: log(d.x) + abs(d.z), 0.05,
+    ),
+}  # fmt: skip
+
+# These were first run once the learner was settled.
+UNSEEN = {
+    "warming resistor": Law(
+        "smooth", "R*i", {"R": 1}, {"i": (0, 2), "air": (0, 1), "u": (0, 1)},
+        lambda d: 5 * d.i * (1 + 0.06 * d.i**2 + 0.1 * d.air), 0.1,
+    ),
+    "flow over a weir": Law(
+        "smooth", "c*b*h^1.5", {"c": 1}, {"h": (0.1, 1), "b": (1, 3), "sill": (0.5, 1.5)},
+        lambda d: (1.8 + 0.25 * d.h / d.sill) * (d.b - 0.2 * d.h) * d.h**1.5, -0.02,
+    ),
+    "stalling wing": Law(
+        "smooth", "a*angle + b", {"a": 0.1, "b": 0}, {"angle": (0, 14), **_unit("flap", "u", "w")},
+        lambda d: 0.2 + 0.11 * d.angle / (1 + (d.angle / 17) ** 6) + 0.3 * d.flap, 0.03,
+    ),
+    "relief valve": Law(
+        "stepped", "c*sqrt(p)", {"c": 1}, {"p": (1, 9), **_unit("heat", "u")},
+        lambda d: 2 * sqrt(d.p) * (1 + 0.1 * d.heat) + 1.5 * (d.p > 6), 0.15,
+    ),
+    "night shift": Law(
+        "stepped", "a*load + b", {"a": 1, "b": 1}, _unit("load", "hour", "cold", "u", "w"),
+        lambda d: 2 + 3 * d.load + (d.hour > 0.65) * (0.5 + d.cold), 0.15,
+    ),
+    "mistaken power": Law(
+        "everything", "a*x^2*z", {"a": 1}, {"x": (0.5, 3), "z": (1, 2), "u": (0, 1)},
+        lambda d: 3 * sqrt(d.x) / d.z, 0.08,
     ),
 }  # fmt: skip
 LAWS = DEVELOPMENT | UNSEEN

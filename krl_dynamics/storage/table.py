@@ -135,12 +135,13 @@ def _read_learners(contents: Contents, correction: Correction, outputs: int) -> 
     hidden, encoder = contents.description["hidden"], correction.encoder
     axes = correction.positions(np.zeros((1, len(encoder.columns)))).shape[1]
     for i, first in enumerate(contents.description["kernels"]):
-        steps, powers = _finite(contents, f"kernel.{i}.steps", None, 3), _finite(contents, f"kernel.{i}.powers", None)
+        steps = _finite(contents, f"kernel.{i}.steps", None, 2, 3)
+        powers = _finite(contents, f"kernel.{i}.powers", None)
         centres = _finite(contents, f"kernel.{i}.centres", None, axes)
         width = len(centres) + len(steps) + encoder.width + 1 + correction.directions.width
         shapes = {"rates": (2, len(steps) + axes), "amplitudes": (2,), "matrix": (width, None)}
         arrays = {name: _finite(contents, f"kernel.{i}.{name}", len(powers), *shape) for name, shape in shapes.items()}
-        placed = np.isin(steps[:, 0], range(axes)).all() and (steps[:, 2] > 0).all()
+        placed = np.isin(steps[..., 0], range(axes)).all() and steps[..., 2].all()
         if not (placed and len(centres) and first in range(outputs - arrays["matrix"].shape[-1] + 1)):
             raise StorageError("its kernels do not match its columns and outputs")
         correction.kernels.append((int(first), Kernel(steps, powers=powers, centres=centres, **arrays)))

@@ -18,7 +18,7 @@ def from_format_1(old: Contents) -> Contents:
         raise StorageError("its kernels or its training region do not match its outputs")
     for name in (f"kernel.{i}." for i in range(kernels)):
         arrays |= {name + part: arrays[name + part][None] for part in ("rates", "amplitudes", "matrix")}
-        arrays |= {name + "steps": np.zeros((0, 3)), name + "powers": np.zeros(1)}
+        arrays |= {name + "steps": np.zeros((0, 2, 3)), name + "powers": np.zeros(1)}
     distances = np.sqrt(cdist(points, points, "sqeuclidean"))
     np.fill_diagonal(distances, np.inf)
     radius = max(1.5 * float(np.quantile(distances.min(axis=1), 0.99, method="higher")), LEAST_RADIUS)

@@ -1,4 +1,4 @@
-"""The hybrid's kernel and the kernel alone, averaged by their evidence; and the labels that neither needs."""
+"""The hybrid's kernel and the kernel alone, averaged by evidence and held-out errors; and the labels that neither needs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,14 +7,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from krl_dynamics.tabular.residual.blending import weight_against
+from krl_dynamics.residual.selection import advantage
+from krl_dynamics.tabular.residual.blending import fold_losses, weight_against
 from krl_dynamics.tabular.residual.evidence import Evidence
 from krl_dynamics.tabular.residual.hyperparameters import Mode
-from krl_dynamics.tabular.residual.kernel import Kernel, Posterior
+from krl_dynamics.tabular.residual.kernel import Kernel, Posterior, Regression
 from krl_dynamics.tabular.residual.losses import Squared
 from krl_dynamics.tabular.residual.steps import SCANNING_CENTRES
 
-TEMPER = 0.5  # Evidence is overconfident where neither model is right, so only this power of it counts.
+DECISIVE = 16.0  # With a larger log Bayes factor, the other model is not even solved.
+TEMPER = 0.5  # Likelihoods are overconfident where neither model is right, so only this power of them counts.
+# Evidence goes on crediting the formula for the first few rows after both models predict alike. So of evidence in the
+# formula's favour, only this share counts.
+CREDIT = 0.25
 NEGLIGIBLE = 0.02  # A model with less weight is left out.
 
 
@@ -41,15 +46,20 @@ def with_learner_alone(hybrid: Mode, scores: np.ndarray, blind_to: tuple[int, ..
     layout = replace(evidence.layout, unseen=blind_to, knowledge=False)
     alone = Mode.of(Evidence(evidence.problem._replace(targets=targets - mean), layout, evidence.steps), hybrid)
     # Each was scored on as many rows, which may be fewer than there are.
-    weight = float(expit(TEMPER * (hybrid.cost - alone.cost) * targets.size / evidence.count))
-    weight = weight if NEGLIGIBLE < weight < 1 - NEGLIGIBLE else float(round(weight))
-    kernels, unseen = [], np.zeros_like(targets)
-    for mode, share in ((hybrid, 1 - weight), (alone, weight)):
-        if share:
-            kernel, own = mode.solved(centres)
-            kernels.append(replace(kernel, matrix=share * kernel.matrix))
-            unseen += share * own
-    return Averaged(-weight, weight * mean, kernels, unseen)
+    support = (hybrid.cost - alone.cost) * targets.size / evidence.count
+    modes = {0: hybrid, 1: alone} if abs(support) < DECISIVE else {1: alone} if support > 0 else {0: hybrid}
+    solved, weight = {i: mode.solved(centres) for i, mode in modes.items()}, float(support > 0)
+    if len(solved) == 2:
+        losses = [_losses(modes[i].evidence.problem, solved[i][1]) for i in (1, 0)]
+        weight = float(expit(TEMPER * (max(support, CREDIT * support) + len(targets) * advantage(*losses)[0])))
+        weight = weight if NEGLIGIBLE < weight < 1 - NEGLIGIBLE else float(round(weight))
+    kept = [(share, *solved[i]) for i, share in enumerate((1 - weight, weight)) if share]
+    kernels = [replace(kernel, matrix=share * kernel.matrix) for share, kernel, _ in kept]
+    return Averaged(-weight, weight * mean, kernels, np.sum([share * own for share, _, own in kept], axis=0))
+
+
+def _losses(problem: Regression, unseen: np.ndarray) -> np.ndarray:
+    return fold_losses(Squared(np.ones(1)), unseen, problem.targets, problem.weights)
 
 
 def idle_columns(modes: Sequence[Mode], columns: Sequence[int]) -> list[int]:

@@ -11,13 +11,15 @@ from krl_dynamics.tabular.residual.kernel import Inputs, Prior, Regression, corr
 
 ONE_BLOCK = 400  # More rows than this are scored as independent blocks, which bounds the cost.
 BLOCK, NEAR_BLOCKS, RANDOM_BLOCKS = 200, 5, 3
-FREE_SIZE = 3.0  # The prior size of a coefficient that is left free, against targets of size 1.
+# The prior size of a coefficient that is left free, against targets of size 1. Calibration has absorbed much of what
+# the formula lacks, so a parameter may have to move by many times what is left.
+FREE_SIZE = 15.0
 _LEAST_NOISE = 3e-4
 _FARTHEST = 6.0  # Standard deviations of the hyperparameters' prior.
 # That prior is normal in the logarithms. These are its standard deviations, and then its medians.
 _WIDTHS = {"overall": 2.0, "power": 0.5, "column": 1.5, "term": 0.7, "kind": 2.0, "group": 1.0}
 # What a formula lacks is more often a broad trend, of which the rows show a small part, than a rough one.
-_RATES, _AMPLITUDES, _NOISE = np.array([[0.5], [0.35]]), np.array([0.25, 1.5]), 0.37
+_RATES, _AMPLITUDES, _NOISE = np.array([[0.5], [0.25]]), np.array([0.25, 4.0]), 0.37
 _OVERALL = 5  # So many numbers are those.
 
 

@@ -1,4 +1,4 @@
-"""A kernel's hyperparameters: the most probable ones, draws from their posterior, or the modes of several folds."""
+"""A kernel's hyperparameters: the most probable ones, or draws from their posterior."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,6 @@ from krl_dynamics.tabular.residual.evidence import ONE_BLOCK, Evidence
 from krl_dynamics.tabular.residual.kernel import Kernel, Prior, solve
 
 FEW_ROWS = 60  # On more, short chains no longer reach the posterior.
-FOLDS = 5
 CHAINS, TRAJECTORIES, LEAPS = 12, 12, 5
 ACCEPTANCE = 0.7
 
@@ -54,20 +53,21 @@ class Mode:
         return float(self.point @ self.point) * (len(self.evidence.problem.targets) > ONE_BLOCK)
 
     def solved(self, centres: np.ndarray) -> tuple[Kernel, np.ndarray]:
-        """The kernel to predict with, and its held-out value for each row. It averages as far as the rows call for it.
+        """The kernel to predict with, and its held-out value for each row.
 
-        Few rows cannot tell noise from structure, so draws keep several explanations. On more, a mode that picks
-        among many columns still fits the noise, so there is one for each fold, which judges the rows it has not seen.
+        Few rows cannot tell noise from structure, so draws keep several explanations. On more, the mode predicts.
+        It picks among many columns and so fits some noise, which is why each half is judged by the other's mode.
         """
         evidence, rows = self.evidence, len(self.evidence.problem.targets)
-        if rows > ONE_BLOCK:
-            return solve(self.prior(), evidence.problem, centres)
         if rows <= FEW_ROWS:
             return solve(evidence.prior(draws(evidence, self.point)), evidence.problem, centres)
-        fold = np.arange(rows) % FOLDS
-        parts = (evidence.problem.take(np.flatnonzero(fold != number)) for number in range(FOLDS))
-        points = np.array([Mode.of(Evidence(part, evidence.layout, evidence.steps)).point for part in parts])
-        return solve(evidence.prior(points), evidence.problem, centres, fold)
+        kernel, unseen = solve(self.prior(), evidence.problem, centres)
+        if rows > ONE_BLOCK:
+            return kernel, unseen
+        half = np.arange(rows) % 2
+        others = (evidence.problem.take(np.flatnonzero(half != number)) for number in range(2))
+        points = np.array([Mode.of(Evidence(other, evidence.layout, evidence.steps)).point for other in others])
+        return kernel, solve(evidence.prior(points), evidence.problem, centres, half)[1]
 
 
 def draws(evidence: Evidence, mode: np.ndarray) -> np.ndarray:

@@ -45,8 +45,13 @@ class Regression(NamedTuple):
 
 
 def _sides(positions: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """A ramp from -1 to 1 for each step, which is an axis, a place on it and a half-width."""
-    axes, middles, halves = steps.T
+    """The input that each step makes: its own ramp, on one side of its gate, and 0 on the other."""
+    return ramps(positions, steps[:, 0]) * (1 + ramps(positions, steps[:, 1])) / 2
+
+
+def ramps(positions: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """A ramp from -1 to 1 for each edge, which is an axis, a place on it and a half-width. A negative one falls."""
+    axes, middles, halves = edges.T
     return np.clip((positions[:, axes.astype(int)] - middles) / halves, -1, 1)
 
 
@@ -84,7 +89,7 @@ class Prior:
     """How large and how smooth the residual is thought to be, for one or more draws of the hyperparameters."""
 
     size: float  # The unit of the other fields, in the targets' units.
-    steps: np.ndarray  # (steps, 3)
+    steps: np.ndarray  # (steps, 2, 3) each step's own edge, and that of its gate
     rates: np.ndarray  # (draws, 2, steps + axes) one over each length scale
     amplitudes: np.ndarray  # (draws, 2) of the rough and the smooth term
     spreads: np.ndarray  # (draws, steps + features + plain) the standard deviation of each coefficient
@@ -104,7 +109,7 @@ class Prior:
 class Kernel:
     """The fitted residual, a sum over draws. G is the covariance with each inducing point, and the features."""
 
-    steps: np.ndarray  # (steps, 3)
+    steps: np.ndarray  # (steps, 2, 3) each step's own edge, and that of its gate
     rates: np.ndarray  # (draws, 2, steps + axes)
     amplitudes: np.ndarray  # (draws, 2)
     powers: np.ndarray  # (draws,)
