@@ -1,4 +1,4 @@
-"""The hybrid's kernel and the kernel alone, averaged by evidence and held-out errors; and the labels that neither needs."""
+"""The average of the hybrid and the learner alone, and the labels that neither needs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
