@@ -1,14 +1,14 @@
 """What boards and serial monitors print around their values: time stamps, brackets, and labels as in "t:0.5, x:12"."""
 
-import re
-from collections import Counter
+from functools import reduce
+from operator import add
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krl_dynamics.data.cells import UNIT_IN_CELL, literal, matches
-from krl_dynamics.data.grid import ROWS
+from krl_dynamics.data.cells import UNIT_IN_CELL, matches
 
 RECEIVED = "received"  # The column of a monitor's stamps.
 _TIME = r"(?:\d{4}-\d\d-\d\d[ T])?\d\d:\d\d:\d\d(?:[.,:]\d+)?"
@@ -16,8 +16,7 @@ _STAMP = rf"^(?:(?P<arrow>{_TIME}) ->|\[(?P<bracket>{_TIME})\]) ?"
 _BARE = r"[-+\d.eE\s]*"  # Numbers and white space.
 _LIST = r"[-+\d.eE ]+(?:,[-+\d.eE ]+)+,?"
 _VALUE = rf"(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|inf|ovf)(?:{UNIT_IN_CELL})?"
-_PAIR = re.compile(rf"[\s,;|>]*([^\W\d][^:=,;|\t]{{0,40}}?) ?[:=]\s*(?:{_VALUE})(?![^\s,;|])(?!\s*[:=])")
-_SAMPLE = 100  # Lines.
+_PAIR = rf"[\s>]*([\pL_][^:=,;|\t]{{0,40}}?) ?[:=]\s*({_VALUE})(?:[\s,;|]+|$)"
 
 
 def without_stamps(lines: pa.Array) -> tuple[pa.Array, pa.Array | None]:
@@ -55,50 +54,21 @@ def labelled_rows(lines: pa.Array) -> tuple[pa.Array, np.ndarray] | None:
 
     Other lines stay whole, so that they are reported as skipped.
     """
-    forms = _usual_forms(lines)
-    if not forms:
+    if not _most(_sample(lines), f"({_PAIR})+"):
         return None
-    found = [pc.extract_regex(lines, _pattern(names)) for names in forms]
-    form = np.full(len(lines), -1)
-    for i, values in enumerate(found):
-        form[values.is_valid().to_numpy(zero_copy_only=False)] = i
-    labelled = np.flatnonzero(form >= 0)
-    if 2 * len(labelled) <= np.count_nonzero(pc.binary_length(lines).to_numpy()):
+    at = np.flatnonzero(matches(lines, f"({_PAIR})+"))
+    pairs = pc.replace_substring_regex(lines.take(at), " ?[:=]", ":")  # Or V would be a unit in "t = 5 V = 3".
+    names, values = (pc.replace_substring_regex(pairs, _PAIR, f"\\{group}\t").to_pandas() for group in (1, 2))
+    counts = names.value_counts(sort=False)
+    forms = counts.index[2 * counts > counts.max()]  # The names on each kind of line that keeps coming back.
+    if counts.max() < 2 and (len(forms) > 1 or forms[0].count("\t") < 2):
         return None
+    found = pd.DataFrame({"line": at, "form": forms.get_indexer(names), "cells": values})[names.isin(forms)]
+    others = lines.to_pandas().drop(found["line"]).str.replace("\t", " ")
     # A sample may take several lines. The next begins when the forms come round again.
-    begins = np.diff(form[labelled], prepend=len(forms)) <= 0
-    owner, firsts = np.cumsum(begins) - 1, labelled[begins]
-    cells = []
-    for i, values in enumerate(found):
-        source = np.full(len(firsts), -1)
-        source[owner[form[labelled] == i]] = labelled[form[labelled] == i]
-        cells += [column.fill_null("") for column in values.take(pa.array(source, mask=source < 0)).flatten()]
-    others = np.flatnonzero(form < 0)
-    header = pa.array(["\t".join(name for names in forms for name in names)], lines.type)
-    samples = pc.binary_join_element_wise(*cells, pa.scalar("\t", lines.type))
-    texts = pa.concat_arrays([header, samples, pc.replace_substring(lines.take(others), "\t", " ")])
-    starts = np.concatenate([firsts[:1], firsts, others])
-    order = np.argsort(starts, kind="stable")
-    return pc.split_pattern(texts.take(order), "\t").cast(ROWS), starts[order] + 1
-
-
-def _usual_forms(lines: pa.Array) -> list[tuple[str, ...]]:
-    """The names on each kind of line that keeps coming back, in the order in which a sample has them."""
-    middle = max(len(lines) // 2 - _SAMPLE // 2, 0)
-    counts = Counter(_forms(lines[middle : middle + _SAMPLE]))
-    most = max(counts.values(), default=0)
-    usual = [names for names, count in counts.items() if 2 * count > most]
-    if most < 2 and (len(usual) != 1 or len(usual[0]) < 2):
-        return []
-    opening = [names for names in _forms(lines[:_SAMPLE]) if names in usual]
-    return list(dict.fromkeys(opening + usual))
-
-
-def _forms(lines: pa.Array) -> list[tuple[str, ...]]:
-    texts = [line for line in lines.to_pylist() if len(line) <= 2000 and (":" in line or "=" in line)]
-    return [tuple(_PAIR.findall(text)) for text in texts if not _PAIR.sub("", text).strip(" \t,;|")]
-
-
-def _pattern(names: tuple[str, ...]) -> str:
-    pairs = [rf"{literal(name)} ?[:=]\s*(?P<n{i}>{_VALUE})" for i, name in enumerate(names)]
-    return r"^[\s>]*" + r"[\s,;|]+".join(pairs) + r"[\s,;|]*$"
+    found["line"] = found["line"].mask(found["form"].diff() > 0).ffill().astype(int)
+    parts = found.pivot(index="line", columns="form", values="cells")
+    samples = reduce(add, (parts[i].fillna("\t" * form.count("\t")) for i, form in enumerate(forms)))
+    header = pd.Series(["".join(forms)], samples.index[:1])
+    texts = pd.concat([header, samples, others]).sort_index(kind="stable").str.removesuffix("\t")
+    return pc.split_pattern(pa.array(texts.to_numpy(), lines.type), "\t"), texts.index.to_numpy() + 1

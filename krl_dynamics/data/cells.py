@@ -52,6 +52,11 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$").to_numpy(zero_copy_only=False)
 
 
+def matches_all(cells: pa.Array, pattern: str) -> bool:
+    """Whether there are cells, and all match. The first few settle most columns."""
+    return len(cells) > 0 and all(matches(some, pattern).all() for some in (cells[:20], cells))
+
+
 def is_missing(cells: pa.Array, extra: Iterable[str] = ()) -> np.ndarray:
     """Whether each cell stands for no value. In the `extra` spellings a * matches anything."""
     found = pc.is_in(pc.ascii_lower(cells), _MISSING).to_numpy(zero_copy_only=False)
@@ -95,12 +100,9 @@ class NumberColumn:
                 self.strangers |= ~np.any([self.absent, *self.units.values()], axis=0)
 
     def marks(self) -> set[str]:
-        """The decimal marks that some cell proves to be in use."""
-        marks = {","} if (~self._point & ~self.strangers).any() else set()
-        for size in (100, len(self.text)):
-            if not matches(self.text[:size].filter(self._point[:size]), _WITH_COMMA).all():
-                return marks | {"."}
-        return marks
+        """The decimal marks that some cell proves to be in use. There must be no strangers."""
+        point = self._point.any() and not matches_all(self.text.filter(self._point), _WITH_COMMA)
+        return {mark for mark, proven in ((".", point), (",", not self._point.all())) if proven}
 
     def doubtful(self) -> np.ndarray:
         """The cells whose value depends on the decimal mark."""
@@ -108,9 +110,8 @@ class NumberColumn:
 
     def are_codes(self) -> bool:
         """Whether the cells are identifiers that a number would alter: 007, 12E4 or +4915112345678."""
-        if self.units or not all(matches(self.text[:size], r"\d+(E\d+)?|\+\d+").all() for size in (20, len(self.text))):
-            return False
-        return bool(matches(self.text, r"0\d+|\d+E\d+|\+\d{8,}").any())
+        digits = not self.units and matches_all(self.text, r"\d+(E\d+)?|\+\d+")
+        return digits and matches(self.text, r"0\d+|\d+E\d+|\+\d{8,}").any()
 
     def values(self, decimal: str) -> np.ndarray:
         """Shape (rows,): integers if all are whole, otherwise floats; 0 where absent. There must be no strangers."""

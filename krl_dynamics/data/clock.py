@@ -9,7 +9,7 @@ from krl_dynamics.base.errors import RATE, DataError, listing, option
 from krl_dynamics.base.units import Unit, folded, remark, split_header
 from krl_dynamics.data.columns import pattern_for, typed_column
 from krl_dynamics.data.dates import ANY_DATE
-from krl_dynamics.data.selection import TIME_KEYS, Quantity, Selector, Spec, conversion
+from krl_dynamics.data.selection import TIME_KEYS, Quantity, Selector, Spec
 
 _DAY = 86_400
 _NAMES = re.compile(
@@ -17,27 +17,24 @@ _NAMES = re.compile(
 )
 # tout is Simulink's, and x_value LabVIEW's.
 _HINTS = re.compile(r"time|elapsed|stamp|(^|[ _.])(t([ _.\d]|$)|sec(ond)?s?$|ticks?$)|^(tout|x_value)$")
-_STAMPS = {"s": 1, "ms": 10**3, "µs": 10**6, "ns": 10**9}  # Ticks in a second.
+_STAMPS = {"s": 1, "ms": 10**3, "μs": 10**6, "ns": 10**9}  # Ticks in a second.
 _SIZES = {"min": 60, "h": 3600} | {text: 1 / ticks for text, ticks in _STAMPS.items()}
-_FRACTION = re.compile(r"(?:^|[ _.])(?:(?P<ms>m|milli)|(?P<us>u|micro)|(?P<ns>n|nano))_?s(?:ec(?:ond)?s?)?$")
+_FRACTION = re.compile(r"(?:^|[ _.])(?:(?P<ms>m|milli)|(?P<μs>u|micro)|(?P<ns>n|nano))_?s(?:ec(?:ond)?s?)?$")
 
 
 def find_clock(frame: pd.DataFrame) -> str | None:
     """The one column that is plainly the time, None if none is, or an error if several are."""
-    parts = {name: split_header(name) for name in frame.columns}
-    fractions = {pair[0] for name in frame.columns if (pair := _fraction(frame, name))}
+    partners = {partner.name for name in frame.columns if (partner := _partner(frame, name)) is not None}
+    parts = {name: split_header(name) for name in frame.columns if name not in partners}
     timed = {name: bare for name, (bare, unit) in parts.items() if not unit or unit.si == "s"}
-    timed = {name: bare for name, bare in timed.items() if name not in fractions}
     named = [name for name, bare in timed.items() if _NAMES.fullmatch(folded(bare)) and frame[name].notna().any()]
     hinted = [name for name in timed if (parts[name][1] or _HINTS.search(folded(timed[name]))) and _rises(frame[name])]
     found = (
         [name for name in named if timed[name] != "T"]  # Beside another time, T is a temperature.
         or [name for name in named if _rises(frame[name])]
-        or [name for name in frame.columns if frame[name].dtype.kind in "mM"]
+        or [name for name in parts if frame[name].dtype.kind in "mM"]
         or hinted
     )
-    if len(found) == 2 and _time_of_day(frame, found[0]) == found[1]:
-        found = found[:1]
     walls = [wall for name in found if (wall := _wall_clock(frame, name))]
     if walls and not pattern_for(found):
         wall = max(walls, key=lambda wall: len(np.unique(wall.values)))
@@ -54,16 +51,6 @@ def find_clock(frame: pd.DataFrame) -> str | None:
             f"Choose one, as in {option('time', finest)}{side_by_side}."
         )
     return found[0] if found else None
-
-
-def no_clock(frame: pd.DataFrame) -> DataError:
-    """The error for a table with no plain time. It offers no column: one that rises may count samples, or metres."""
-    steps = [name for name in frame.columns if folded(name) in ("ts", "dt", "fs") and frame[name].nunique() == 1]
-    rate = option("rate", steps[0] if folded(steps[0]) == "fs" else f"1/{steps[0]}") if steps else RATE
-    return DataError(
-        f"No column is plainly the time. If one is, name it with time=COLUMN (--time COLUMN). If not, give samples "
-        f"per second with {rate}. The columns are {listing(frame.columns)}."
-    )
 
 
 def read_clock(selector: Selector, spec: Spec, trusted: bool = True) -> Quantity:
@@ -84,38 +71,70 @@ def read_clock(selector: Selector, spec: Spec, trusted: bool = True) -> Quantity
                 f"Times such as {column.dropna().iloc[0]!r} in {name!r} may end in seconds or in minutes. "
                 f"Say which: {option('units', {'time': 's'})} or 'min'."
             )
-        return _from_durations(pairs * unit.size, name)
-    found = _absolute(frame, name, column, unit)
+        column = pd.to_timedelta(pairs * unit.size, "s")
+    if found := _absolute(frame, column, unit):
+        return found
     written = unit.text if unit else "" if own or not trusted else frame.attrs.get("units", {}).get(name, remark(name))
-    if not found and written and (not unit or unit.si != "s"):
+    if written and (not unit or unit.si != "s"):
         raise DataError(
             f"The time column {name!r} is in {written}, which is not a time of known length. Choose another, give "
             f"its unit with {option('units', {'time': 'UNIT'})}, or if it counts samples, give {RATE}."
         )
-    if not found:
-        found = selector.quantity(name, key)
-        found = _unlabelled(frame, found, name) if unit is None and not own and trusted else found
-    if fraction := _fraction(frame, name):
-        found.values = found.values + frame[fraction[0]].to_numpy(float, na_value=np.nan) * fraction[1]
-        found.sources.append(fraction[0])
-        found.notes.append(f"Added {fraction[0]!r} to the whole seconds of {name!r}.")
-    return found
+    found = selector.quantity(name, key)
+    return _completed(frame, _unlabelled(frame, found, name) if unit is None and not own and trusted else found)
 
 
-def _absolute(frame: pd.DataFrame, name: str, column: pd.Series, unit: Unit | None) -> Quantity | None:
+def _absolute(frame: pd.DataFrame, column: pd.Series, unit: Unit | None) -> Quantity | None:
     """Dates, times of day or Unix stamps in seconds; None for anything else."""
+    name = str(column.name)
     if column.dtype.kind == "M":
-        return _from_dates(frame, name, column)
+        partner = _partner(frame, name)
+        dates = column if partner is None else column + pd.to_timedelta(partner.fillna(0), "s")
+        sources = [name] if partner is None else [name, str(partner.name)]
+        notes = [f"Converted {' and '.join(map(repr, sources))} to seconds since {dates.min()}."]
+        if partner is not None and (lacking := (partner.isna() & column.notna()).sum()):
+            notes.append(
+                f"Where {partner.name!r} is empty ({lacking:,} of the rows), the time is the start of the day."
+            )
+        return Quantity((dates - dates.min()).dt.total_seconds().to_numpy(), sources, notes)
     if column.dtype.kind == "m":
-        return _from_durations(column.dt.total_seconds().to_numpy(), name)
-    return _from_stamps(column, name, unit) if column.dtype.kind in "iuf" else None
+        t = column.dt.total_seconds()
+        if t.max() < _DAY:  # A time of day falls back at midnight.
+            t += _DAY * (t.ffill().diff() < -_DAY / 2).cumsum()
+        note = f"Converted {name!r} to seconds since its start."
+        return _completed(frame, Quantity((t - t.min()).to_numpy(), [name], [note]))
+    stamps = _from_stamps(column, name, unit) if column.dtype.kind in "iuf" else None
+    return stamps and _completed(frame, stamps)
+
+
+def _completed(frame: pd.DataFrame, whole: Quantity) -> Quantity:
+    if (partner := _partner(frame, name := whole.sources[0])) is None:
+        return whole
+    note = f"Added {partner.name!r} to the whole seconds of {name!r}."
+    return Quantity(whole.values + partner.to_numpy(), [name, str(partner.name)], [*whole.notes, note])
+
+
+def _partner(frame: pd.DataFrame, name: str) -> pd.Series | None:
+    """The next column [s], if it completes this one: a time of day after dates, or ROS's nsecs after whole seconds."""
+    own, after = frame[name], frame.iloc[:, min(frame.columns.get_loc(name) + 1, frame.shape[1] - 1)]
+    if own.dtype.kind == "M" and after.dtype.kind in "mO" and own.equals(own.dt.normalize()):
+        minutes = after.dt.total_seconds() / 60 if after.dtype.kind == "m" else _sixtieths(after)
+        return 60 * minutes if minutes is not None and minutes.max() < 1440 else None
+    found = _FRACTION.search(folded(str(after.name)))
+    if not found or after.dtype.kind not in "iu" or own.dtype.kind not in "iumM":
+        return None
+    fraction = after.astype(float) / _STAMPS[str(found.lastgroup)]
+    falls = fraction.diff() < 0
+    return (
+        fraction if fraction.between(0, 1, "left").all() and falls.any() and (own != own.shift())[falls].all() else None
+    )
 
 
 def _wall_clock(frame: pd.DataFrame, name: str) -> Quantity | None:
     """A column as a wall clock. One that needs an option to be read, such as 08:10, has no values."""
     if frame[name].dtype.kind == "O" and re.fullmatch(ANY_DATE, str(frame[name].iloc[0])):
-        return Quantity(np.full(len(frame), np.nan), None, [name])
-    return _absolute(frame, name, frame[name], split_header(name)[1])
+        return Quantity(np.full(len(frame), np.nan), [name])
+    return _absolute(frame, frame[name], split_header(name)[1])
 
 
 def _is_finer(frame: pd.DataFrame, name: str, wall: Quantity) -> bool:
@@ -134,17 +153,6 @@ def _keeps_time(frame: pd.DataFrame, name: str, wall: Quantity) -> list[str]:
     return [text for text, size in sizes.items() if abs(size * steps[going].sum() - seconds[going].sum()) <= slack]
 
 
-def _fraction(frame: pd.DataFrame, name: str) -> tuple[str, float] | None:
-    """The column after one of whole seconds that has their fractions, as ROS's nsecs does, and its size [s]."""
-    after = frame.columns[min(frame.columns.get_loc(name) + 1, frame.shape[1] - 1)]
-    found = _FRACTION.search(folded(after))
-    if not found or frame[after].dtype.kind not in "iu" or frame[name].dtype.kind not in "iumM":
-        return None
-    ticks, same = _STAMPS[str(found.lastgroup).replace("u", "µ")], frame[name] == frame[name].shift()
-    fits = frame[after].between(0, ticks - 1).all() and (frame[after].diff() < 0).any()
-    return (after, 1 / ticks) if fits and (frame[after].diff()[same] >= 0).all() else None
-
-
 def _within_one_day(frame: pd.DataFrame, name: str) -> pd.Series:
     """A column in its own type. If its dates are in doubt but all the same, only its times of day matter."""
     if name in frame.attrs.get("problems", {}):
@@ -155,50 +163,16 @@ def _within_one_day(frame: pd.DataFrame, name: str) -> pd.Series:
 
 
 def _rises(column: pd.Series) -> bool:
-    if column.dtype.kind not in "iuf":
-        return False
-    values = column.to_numpy(float, na_value=np.nan)
-    steps = np.diff(values[np.isfinite(values)])
+    steps = np.diff(column.dropna().to_numpy(float) if column.dtype.kind in "iuf" else [])
     return bool((steps > 0).sum() > 5 * (steps < 0).sum())
 
 
-def _sixtieths(column: pd.Series) -> np.ndarray | None:
+def _sixtieths(column: pd.Series) -> pd.Series | None:
     """Times such as 08:10, in units of their last field; None for anything else."""
     if column.dtype.kind != "O" or not column.dropna().astype(str).str.fullmatch(r"\d+:[0-5]\d").all():
         return None
-    fields = column.str.split(":", expand=True).astype(float)
-    return (60 * fields[0] + fields[1]).to_numpy()
-
-
-def _time_of_day(frame: pd.DataFrame, name: str) -> str | None:
-    """The column after a column of whole dates, if it has the time of day."""
-    dates, after = frame[name], list(frame.columns).index(name) + 1
-    if dates.dtype.kind != "M" or after == frame.shape[1] or (dates.dropna() != dates.dropna().dt.normalize()).any():
-        return None
-    times = frame.iloc[:, after]
-    fits = (times.dropna() < pd.Timedelta(days=1)).all() if times.dtype.kind == "m" else _sixtieths(times) is not None
-    return frame.columns[after] if fits and times.notna().any() else None
-
-
-def _from_dates(frame: pd.DataFrame, name: str, dates: pd.Series) -> Quantity:
-    sources, notes = [name], []
-    if partner := _time_of_day(frame, name):
-        times = frame[partner]
-        times = times if times.dtype.kind == "m" else pd.to_timedelta(pd.Series(_sixtieths(times), times.index), "min")
-        sources.append(partner)
-        if lacking := int((times.isna() & dates.notna()).sum()):
-            notes.append(f"Where {partner!r} is empty ({lacking:,} of the rows), the time is the start of the day.")
-        dates = dates + times.fillna(pd.Timedelta(0))
-    notes.insert(0, f"Converted {' and '.join(map(repr, sources))} to seconds since {dates.min()}.")
-    return Quantity((dates - dates.min()).dt.total_seconds().to_numpy(), Unit("date", "s"), sources, notes)
-
-
-def _from_durations(seconds: np.ndarray, name: str) -> Quantity:
-    seconds, seen = seconds.copy(), ~np.isnan(seconds)
-    if np.nanmax(seconds, initial=0) < _DAY:  # A time of day falls back at midnight.
-        seconds[seen] += _DAY * np.cumsum(np.diff(seconds[seen], prepend=0) < -_DAY / 2)
-    start = np.min(seconds[seen], initial=np.inf)
-    return Quantity(seconds - start, Unit("date", "s"), [name], [f"Converted {name!r} to seconds since its start."])
+    fields = column.astype(str).str.extract(r"(\d+):(\d+)").astype(float)
+    return (60 * fields[0] + fields[1]).rename(column.name)
 
 
 def _from_stamps(column: pd.Series, name: str, unit: Unit | None) -> Quantity | None:
@@ -212,7 +186,7 @@ def _from_stamps(column: pd.Series, name: str, unit: Unit | None) -> Quantity | 
             seconds = (finite - start).to_numpy(float, na_value=np.nan) / ticks
             if column.dtype.kind == "f":  # A float stamp is good to a quarter of a microsecond.
                 seconds = seconds.round(6)
-            return Quantity(seconds, Unit("date", "s"), [name], [note])
+            return Quantity(seconds, [name], [note])
     return None
 
 
@@ -230,14 +204,14 @@ def _unlabelled(frame: pd.DataFrame, found: Quantity, name: str) -> Quantity:
         timed = frame[other].dtype.kind in "mM" or _NAMES.fullmatch(folded(other))
         if timed and (wall := _wall_clock(frame, other)) and len(fitting := _keeps_time(frame, name, wall)) == 1:
             note = f"{name!r} has no unit. By {other!r}, it is in {fitting[0]}."
-            return Quantity(found.values * _SIZES[fitting[0]], Unit(fitting[0], "s"), [name], [note])
+            return Quantity(found.values * _SIZES[fitting[0]], [name], [note])
     seen = found.values[~np.isnan(found.values)]
     steps = np.diff(seen)
     step = np.median(steps) if len(steps) else 0
     dated = len(seen) and seen.min() > 20_000 and seen.max() < 80_000
     if dated and ("date" in folded(name) or _counts_days(step, name)):
-        days = Unit("a spreadsheet's days", "s", _DAY)
-        return Quantity((found.values - seen.min()) * _DAY, days, [name], [conversion(repr(name), days)])
+        note = f"Converted {name!r} from a spreadsheet's days to s."
+        return Quantity((found.values - seen.min()) * _DAY, [name], [note])
     if step >= (5 if _NAMES.fullmatch(folded(name)) else 1) and (seen == seen.round()).all():
         jitter = (steps != step) & (abs(steps - step) <= step / 4)
         if len(steps) >= 30 and jitter.mean() > 0.1:

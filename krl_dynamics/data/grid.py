@@ -31,6 +31,8 @@ class Grid:
         self.starts = rows.offsets.to_numpy().astype(np.int64)
         self.widths = np.diff(self.starts)
         check_shape(1, int(self.widths.max(initial=0)))
+        self.owners = np.repeat(np.arange(len(self), dtype=np.int32), self.widths)  # The row of each cell.
+        self.positions = (np.arange(len(self.owners)) - self.starts[self.owners]).astype(np.int16)  # Its column.
         self.cells = pc.utf8_trim(rows.flatten(), " \t\r\n\0\x1a\xa0\u3000\ufeff\u200b")
         self._typed = self.objects is not None and np.array([not isinstance(cell, str) for cell in self.objects], bool)
 
@@ -54,19 +56,11 @@ class Grid:
 
     def per_row(self, mask: np.ndarray) -> np.ndarray:
         """How many cells of each row the mask holds for."""
-        totals = np.zeros(len(mask) + 1, np.int32)
-        np.cumsum(mask, out=totals[1:])
-        return np.diff(totals[self.starts])
+        return np.bincount(self.owners[mask], minlength=len(self))
 
     def leading(self, mask: np.ndarray) -> np.ndarray:
         """Whether the mask holds for the first cell of each row."""
-        return np.append(mask, False)[self.starts[:-1]] & (self.widths > 0)
-
-    @cached_property
-    def positions(self) -> np.ndarray:
-        """The column of each cell."""
-        firsts = np.repeat(self.starts[:-1].astype(np.int32), self.widths)
-        return (np.arange(len(self.cells), dtype=np.int32) - firsts).astype(np.int16)
+        return self.per_row(mask & (self.positions == 0)) > 0
 
     @cached_property
     def filled(self) -> np.ndarray:
@@ -88,8 +82,9 @@ class Grid:
     @cached_property
     def extents(self) -> np.ndarray:
         """The length of each row without the empty cells at its end."""
-        ends = np.append((self.positions + 1) * self.filled, np.int16(0))
-        return np.where(self.widths > 0, np.maximum.reduceat(ends, self.starts[:-1]), 0).astype(np.int64)
+        ends = np.zeros(len(self), np.int16)
+        np.maximum.at(ends, self.owners, (self.positions + 1) * self.filled)
+        return ends
 
     @cached_property
     def comments(self) -> np.ndarray:

@@ -37,7 +37,7 @@ def find_layout(grid: Grid, header: int | str | None) -> tuple[list[str], np.nda
 
 def _own_columns(grid: Grid, body: np.ndarray, names: list[str], width: int) -> tuple[list[str], np.ndarray, list[str]]:
     """The table's names and rows. Past its usual width, it ends at the first column with no name and no cell."""
-    inside = grid.filled & np.repeat(np.isin(np.arange(len(grid)), body), grid.widths)
+    inside = grid.filled & np.isin(grid.owners, body)
     used = {*np.flatnonzero(np.bincount(grid.positions[inside])).tolist(), *(i for i, name in enumerate(names) if name)}
     while width in used or (grid.separator and width < max(len(names), max(used) + 1)):
         width += 1
@@ -94,14 +94,9 @@ def _spanning(grid: Grid) -> list[str]:
 def _skipped(grid: Grid, body: np.ndarray, head: Header) -> list[str]:
     left = grid.extents > 0
     left[body] = left[head.rows] = False
-    rows = np.flatnonzero(left)
-    places = {
-        "above": rows[rows < body[0]],
-        "within": rows[(rows > body[0]) & (rows < body[-1])],
-        "below": rows[rows > body[-1]],
-    }
+    sides = np.searchsorted(body[[0, -1]], rows := np.flatnonzero(left))
     return [
         f"Skipped {count(len(found), 'line')} {place} the table ({at_lines(grid.lines[found])})."
-        for place, found in places.items()
-        if len(found)
+        for side, place in enumerate(("above", "within", "below"))
+        if len(found := rows[sides == side])
     ]

@@ -1,6 +1,5 @@
 """The variables of a MATLAB, NumPy, HDF5 or TDMS file as columns."""
 
-import io
 import math
 import warnings
 from collections.abc import Iterator, Mapping
@@ -10,43 +9,30 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from krl_dynamics.base.errors import DataError, KRLError, listing
+from krl_dynamics.base.errors import DataError, listing
 from krl_dynamics.base.extras import import_extra
 from krl_dynamics.data.limits import check_bytes, check_shape
 
 
-def read_arrays(raw: bytes, form: str) -> pd.DataFrame:
-    """The variables of a file in one of the `FORMS`."""
-    units: dict[str, str] = {}
-    try:
-        variables = FORMS[form](io.BytesIO(raw), units)
-    except KRLError:
-        raise
-    except Exception as error:  # On a damaged file these libraries raise nearly anything, down to bare Exception.
-        raise DataError(f"It cannot be read as {form} ({error}). Save it again, as plain arrays of numbers.") from None
-    frame = variables_frame(variables)
-    frame.attrs["units"] = {name: unit for name, unit in units.items() if unit and name in frame.columns}
-    return frame
-
-
-def _mat(file: IO[bytes], units: dict[str, str]) -> dict[str, Any]:
+def _read_mat(file: IO[bytes]) -> pd.DataFrame:
     from scipy.io import matlab  # Slow to import, and seldom needed.
 
     with suppress(TypeError):  # An object, such as a timeseries, has no shape to list.
         check_shape(sum(math.prod(shape) for _, shape, _ in matlab.whosmat(file)), 1)
     with warnings.catch_warnings(action="ignore"):  # SciPy names every object None, and warns of the duplicates.
         variables = matlab.loadmat(file, simplify_cells=True)
-    return {"objects" if name == "None" else name: value for name, value in variables.items() if name[:2] != "__"}
+    return variables_frame({"objects" if k == "None" else k: value for k, value in variables.items() if k[:2] != "__"})
 
 
-def _numpy(file: IO[bytes], units: dict[str, str]) -> dict[str, Any]:
+def read_numpy(file: IO[bytes]) -> pd.DataFrame:
+    """An npy or npz file."""
     loaded = np.load(file, allow_pickle=False)  # Loading a pickle runs code.
-    return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    return variables_frame({"": loaded} if isinstance(loaded, np.ndarray) else loaded)
 
 
-def _hdf5(file: IO[bytes], units: dict[str, str]) -> dict[str, Any]:
+def _read_hdf5(file: IO[bytes]) -> pd.DataFrame:
     """Groups as structs. A MAT-file of version 7.3 is HDF5, with its arrays transposed and its cells as references."""
-    h5py, size = import_extra("h5py", "hdf5", "Reading HDF5 and MAT-files of version 7.3"), 0
+    h5py, size, units = import_extra("h5py", "hdf5", "Reading HDF5 and MAT-files of version 7.3"), 0, {}
 
     def value(node: Any) -> Any:
         nonlocal size
@@ -66,13 +52,13 @@ def _hdf5(file: IO[bytes], units: dict[str, str]) -> dict[str, Any]:
         return array
 
     with h5py.File(file) as root:
-        return value(root)
+        return variables_frame(value(root), units)
 
 
-def _tdms(file: IO[bytes], units: dict[str, str]) -> dict[str, Any]:
+def _read_tdms(file: IO[bytes]) -> pd.DataFrame:
     """Channels, under their group's name if there are several. Waveforms gain their times, once if they share them."""
     tdms = import_extra("nptdms", "tdms", "Reading TDMS").TdmsFile.read(file)
-    variables: dict[str, Any] = {}
+    variables, units = dict[str, Any](), dict[str, str]()
     for group in (groups := [group for group in tdms.groups() if len(group)]):
         lead = f"{group.name}." if len(groups) > 1 else ""
         waves = {
@@ -82,13 +68,13 @@ def _tdms(file: IO[bytes], units: dict[str, str]) -> dict[str, Any]:
         variables |= {lead + ("time" if shared else f"{name} time"): times for name, times in waves.items()}
         variables |= {lead + channel.name: channel[:] for channel in group.channels()}
         units |= {lead + channel.name: channel.properties.get("unit_string", "") for channel in group.channels()}
-    return variables
+    return variables_frame(variables, units)
 
 
-FORMS = {"a MAT-file": _mat, "NumPy's format": _numpy, "HDF5": _hdf5, "TDMS": _tdms}
+READERS = {"a MAT-file": _read_mat, "NumPy's format": read_numpy, "HDF5": _read_hdf5, "TDMS": _read_tdms}
 
 
-def variables_frame(variables: Mapping[str, Any]) -> pd.DataFrame:
+def variables_frame(variables: Mapping[str, Any], units: Mapping[str, str] | None = None) -> pd.DataFrame:
     """Named arrays as columns: `x`, `matrix_2`, `struct.field`, `cell{3}`. A single number fills its column.
 
     Short columns end in NaN. `attrs["lengths"]` keeps each one's own length, so that they are not paired by mistake.
@@ -103,6 +89,7 @@ def variables_frame(variables: Mapping[str, Any]) -> pd.DataFrame:
         {name: pd.Series(np.repeat(v, rows) if len(v) == 1 else v) for name, v in columns.items()}, index=range(rows)
     )
     frame.attrs["lengths"] = {name: len(values) for name, values in columns.items()}
+    frame.attrs["units"] = {name: unit for name, unit in (units or {}).items() if unit and name in columns}
     if skipped := [name for name, values in found if values is None]:
         frame.attrs["notes"] = (f"Left out what is not a vector or matrix of real numbers: {listing(skipped)}.",)
     return frame

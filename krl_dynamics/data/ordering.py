@@ -5,25 +5,23 @@ import numpy as np
 from krl_dynamics.base.errors import DataError, at_lines, count, option
 
 _GAP = 1.9  # A tick that is this many times longer than both its neighbours has lost at least one whole tick.
+Stretches = tuple[list[np.ndarray], list[str]]  # The rows of each, and notes on what it took to get them.
 
 
-def stretches(t: np.ndarray, lines: np.ndarray, keep_strays: bool = False) -> tuple[list[np.ndarray], list[str]]:
-    """The rows of each stretch over which the time never falls, and notes on what it took to get them.
+def stretches(rows: np.ndarray, t: np.ndarray, lines: np.ndarray, keep_strays: bool = False) -> Stretches:
+    """These rows, with their finite times `t`, cut into stretches over which the time never falls.
 
-    Args:
-        t: Shape (rows,), finite.
-        lines: Shape (rows,); each row's line in the file.
-        keep_strays: Keep a row whose time alone is wrong, for a caller that will replace the times.
+    A row whose time alone is wrong is a stray. `lines` has the line in the file of every row of the table.
     """
-    rows, notes = np.arange(len(t)), []
+    notes = []
     steps = np.diff(t)
     if (steps < 0).sum() > 3 * (steps > 0).sum():
-        rows, steps = rows[::-1], -steps[::-1]
+        rows, t, steps = rows[::-1], t[::-1], -steps[::-1]
         notes.append("The newest row came first, so the order was reversed.")
     if not (steps < 0).any():
         return [rows], notes
     if _merely_shuffled(t, steps):
-        return [np.argsort(t, kind="stable")], ["Some rows were out of order, so they were sorted by time."]
+        return [rows[np.argsort(t, kind="stable")]], ["Some rows were out of order, so they were sorted by time."]
     if (falls := int((steps < 0).sum())) > max(1, (steps != 0).sum() / 3):
         line = lines[rows[np.argmax(steps < 0) + 1]]
         raise DataError(
@@ -31,12 +29,12 @@ def stretches(t: np.ndarray, lines: np.ndarray, keep_strays: bool = False) -> tu
             f"Check that it is the right column, sort the rows, or name the column that tells runs apart, as in "
             f"{option('run', 'trial')}."
         )
-    stray = _strays(t[rows])
+    stray = _strays(t)
     if stray.any() and not keep_strays:
         notes.append(f"Skipped {at_lines(lines[rows[stray]])}, where a single time is out of step with its neighbours.")
-        rows, stray = rows[~stray], stray[~stray]
+        rows, t, stray = rows[~stray], t[~stray], stray[~stray]
     sound = np.flatnonzero(~stray)
-    starts = sound[1:][np.diff(t[rows[sound]]) < 0]
+    starts = sound[1:][np.diff(t[sound]) < 0]
     if len(starts):
         notes.append(f"The clock goes back on {at_lines(lines[rows[starts]])}, so a new run starts there.")
     return np.split(rows, starts), notes
@@ -58,11 +56,9 @@ def _strays(t: np.ndarray) -> np.ndarray:
     """Single times without which the clock would go on rising, such as a garbled line leaves."""
     stray = np.zeros(len(t), bool)
     for i in np.flatnonzero(np.diff(t) < 0):
-        if i + 2 < len(t) and t[i + 2] > t[i]:
-            stray[i + 1] = True
-        elif i == 0 or t[i + 1] > t[i - 1]:
+        if (i == 0 or t[i + 1] > t[i - 1]) and not (t[i + 2 : i + 3] > t[i]).any():
             stray[i] = True
-        elif i + 2 == len(t):
+        elif (t[i + 2 : i + 3] > t[i]).all():
             stray[i + 1] = True
     return stray
 
@@ -78,12 +74,8 @@ def settle_repeats(t: np.ndarray, values: np.ndarray, lines: np.ndarray) -> tupl
     if not any(_moves_within_ticks(channel, starts) for channel in values.T):
         return t, values, [f"Rows that share a time are replicates (from {at_lines(lines[starts[clash]])})."]
     t = _spread(t, starts)
-    rate = 1 / np.median(np.diff(t))
-    return (
-        t,
-        values,
-        [f"The clock is too coarse for the rows, so their times were interpolated: about {rate:.4g} a second."],
-    )
+    rate = f"about {1 / np.median(np.diff(t)):.4g} a second"
+    return t, values, [f"The clock is too coarse for the rows, so their times were interpolated: {rate}."]
 
 
 def _moves_within_ticks(x: np.ndarray, starts: np.ndarray) -> bool:

@@ -48,7 +48,7 @@ class Rows:
         grid = self.grid
 
         def tally(rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
-            return np.bincount(grid.positions[np.repeat(rows, grid.widths) & cells], minlength=grid.widths.max())
+            return np.bincount(grid.positions[rows[grid.owners] & cells], minlength=grid.widths.max())
 
         values = tally(self.main, grid.values)
         numeric = (values > 0) & (values >= tally(self.main, grid.words))

@@ -9,7 +9,6 @@ from functools import cache, partial
 
 import numpy as np
 import pandas as pd
-import sympy
 
 from krl_dynamics.base.errors import DataError, FormulaError, at_lines, option
 from krl_dynamics.base.formula import names_in, parse_formula
@@ -27,9 +26,9 @@ class Quantity:
     """Values for each row of a table, in SI if their unit was stated."""
 
     values: np.ndarray
-    unit: Unit | None
     sources: list[str]  # The columns that they came from.
     notes: list[str] = field(default_factory=list)
+    unit: Unit | None = None
 
 
 def wildcard_values(frame: pd.DataFrame, spec: Spec) -> list[str]:
@@ -91,8 +90,7 @@ class Selector:
         return found
 
     def _given(self, key: str) -> Unit | None:
-        text = self.units[key]
-        if not text:
+        if not (text := self.units[key]):
             return None
         if not isinstance(text, str) or not (unit := parse_unit(text)):
             raise DataError(
@@ -108,9 +106,9 @@ class Selector:
         doubt = unit.doubt if unit else f"{written} is not a known unit" if written and not own else ""
         if doubt and not (key in TIME_KEYS and unit and unit.si == "s"):
             kept = unit if unit and unit.size == 1 and unit.si == unit.text else None
-            return Quantity(values, kept, [name], [f"{name!r} is used as it is written: {doubt}."])
+            return Quantity(values, [name], [f"{name!r} is used as it is written: {doubt}."], kept)
         if unit is None or unit.size == 1:
-            return Quantity(values, unit, [name])
+            return Quantity(values, [name], [], unit)
         if not own and unit.si == "rad" and math.isclose(unit.size, math.pi / 180) and _like_radians(values):
             subject = key if keys else split_header(name)[0]
             raise DataError(
@@ -118,7 +116,7 @@ class Selector:
                 f"{np.nanmax(values):.3g}, as radians would. Say which it is: "
                 f"{option('units', {subject: 'rad'})} or 'deg'."
             )
-        return Quantity(values * unit.size, unit, [name], [conversion(repr(name), unit)])
+        return Quantity(values * unit.size, [name], [_conversion(repr(name), unit)], unit)
 
     def _formula(self, text: str, key: str) -> Quantity:
         try:
@@ -130,39 +128,30 @@ class Selector:
             if pattern_matches(self.frame, text):
                 raise DataError(f"No column matches {text!r} where * is {self.star!r}. Name each run's.") from None
             raise DataError(f"{no_such_column(self.frame, text)} Nor is it a formula. {error}") from None
-        names = {symbol: self.column(symbol) for symbol in sorted(names_in(expression))}
-        for symbol, name in names.items():
-            if name is None:
+        scope, sources = {symbol: variable(symbol) for symbol in sorted(names_in(expression))}, []
+        for symbol in scope:
+            if (name := self.column(symbol)) is None:
                 raise no_such_column(self.frame, symbol.replace("*", self.star or "*"))
-        sources = [name for name in names.values() if name]
-        program = _program(expression, list(names))
+            sources.append(name)
+        program = Program(list(scope.values()), [evaluate(expression, scope)])
         if key in self.units:  # The user has said what the result is in, so the columns go in as they are written.
-            parts = [Quantity(numbers(self.frame, name), None, [name]) for name in sources]
+            parts = [Quantity(numbers(self.frame, name), [name]) for name in sources]
         else:
             parts = [self._column(name, key, []) for name in sources]
             _refuse_second_conversion(program, parts, text, key)
-        values = np.broadcast_to(program(*(part.values for part in parts))[..., 0], len(self.frame))
-        notes = [note for part in parts for note in part.notes]
-        undefined = np.isnan(values)
-        for part in parts:
-            undefined &= ~np.isnan(part.values)
-            values = np.where(np.isnan(part.values), np.nan, values)  # Comparisons would hide a missing value.
-        if undefined.any():
+        inputs = np.reshape([part.values for part in parts], (-1, len(self.frame)))
+        lacking = np.isnan(inputs).any(axis=0)  # Comparisons would hide a missing value.
+        values, notes = np.where(lacking, np.nan, program(*inputs)[..., 0]), [n for part in parts for n in part.notes]
+        if (undefined := np.isnan(values) & ~lacking).any():
             notes.append(f"{key} = {text} has no value on {at_lines(lines(self.frame)[undefined])}.")
         unit = self._given(key) if key in self.units else None
         if unit and unit.size != 1:
-            values, notes = values * unit.size, [*notes, conversion(key, unit)]
-        return Quantity(values, unit, sources, notes)
+            values, notes = values * unit.size, [*notes, _conversion(key, unit)]
+        return Quantity(values, sources, notes, unit)
 
 
-def conversion(what: str, unit: Unit) -> str:
-    """The note for a change of unit."""
+def _conversion(what: str, unit: Unit) -> str:
     return f"Converted {what} from {unit.text} to {unit.si}."
-
-
-def _program(expression: sympy.Expr, names: list[str]) -> Program:
-    scope = {name: variable(name) for name in names}
-    return Program(list(scope.values()), [evaluate(expression, scope)])
 
 
 def _like_radians(values: np.ndarray) -> bool:

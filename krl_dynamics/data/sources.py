@@ -10,18 +10,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from krl_dynamics.base.errors import DataError
+from krl_dynamics.base.errors import DataError, KRLError
 from krl_dynamics.base.text import decode, read_bytes
-from krl_dynamics.data import limits
+from krl_dynamics.data import limits, matrices
 from krl_dynamics.data.delimited import text_grid
 from krl_dynamics.data.grid import Grid
-from krl_dynamics.data.matrices import read_arrays, variables_frame
 from krl_dynamics.data.options import Options
 from krl_dynamics.data.typed import native
-from krl_dynamics.data.workbook import sheet_grid
+from krl_dynamics.data.workbook import sheet_grid, without_strays
 
+_SIGNATURES = {
+    "a zip archive": rb"PK\x03\x04",
+    "a workbook": rb"\xd0\xcf\x11\xe0",
+    "Parquet": rb"PAR1[^\0]*\0",
+    "NumPy's format": rb"\x93NUMPY",
+    "HDF5": rb"(.{512})?\x89HDF\r\n",  # MATLAB puts 512 bytes of its own in front.
+    "TDMS": rb"TDSm",
+    "a MAT-file": rb"MATLAB.{,121}\0|.{12}[\0\1]\0\0\0[^\0]\0\0\0|\0\0[\3\4].{9}\0\0\0",  # Version 4 has only sizes.
+}
 _MARKUP = re.compile(r'(?s)\s*(\{\s*["}]|\[\s*\{|\[\s*\[[^\n]*\],|<[?!]|<[A-Za-z].*?(</|/>))')
 
 
@@ -37,19 +44,21 @@ def open_source(source: Any, options: Options) -> Grid | pd.DataFrame:
     """Cells that still need a layout and types, or a frame that has them. A file's first bytes say what it is."""
     if isinstance(source, pd.DataFrame):
         return source
-    if isinstance(source, np.ndarray):
-        return variables_frame({"": source})
-    if isinstance(source, Mapping):
-        return variables_frame({name: np.asarray(values) for name, values in source.items()})
+    if isinstance(source, np.ndarray | Mapping):
+        named = source if isinstance(source, Mapping) else {"": source}
+        return matrices.variables_frame({name: np.asarray(values) for name, values in named.items()})
     raw = _contents(source)
     if isinstance(raw, bytes):
-        archive = _archive(raw) if raw.startswith(b"PK\x03\x04") else None
-        if form := _array_form(raw, archive, source_name(source)):
-            return read_arrays(raw, form)
-        if raw.startswith(b"PAR1") and b"\0" in raw:
-            return _read_parquet(raw)
-        if archive or raw.startswith(b"\xd0\xcf\x11\xe0"):
-            return sheet_grid(raw, archive, options)
+        for form in (form for form, signature in _SIGNATURES.items() if re.match(signature, raw, re.DOTALL)):
+            try:
+                return _read_binary(io.BytesIO(raw), form, options)
+            except KRLError:
+                raise
+            except Exception as error:  # On a damaged file these libraries raise nearly anything.
+                raise DataError(
+                    f"It cannot be read as {form} ({str(error)[:120]}). Save it again: as plain arrays of numbers, or "
+                    "as a workbook with no password and no stray cells."
+                ) from None
         if raw.startswith((b"\x1f\x8b", b"%PDF", b"\x89PNG", b"\xff\xd8\xff", b"BZh9", b"\xfd7zXZ")):
             raise DataError("It is compressed, or not a table. Unpack it, or export the data as CSV.")
         raw = decode(raw, options.encoding)
@@ -58,14 +67,16 @@ def open_source(source: Any, options: Options) -> Grid | pd.DataFrame:
     return text_grid(raw, options)
 
 
-def _array_form(raw: bytes, archive: zipfile.ZipFile | None, name: str) -> str | None:
-    if raw.startswith(b"\x93NUMPY") or (archive and all(member.endswith(".npy") for member in archive.namelist())):
-        return "NumPy's format"
-    if b"\x89HDF\r\n" in (raw[:6], raw[512:518]):  # MATLAB puts 512 bytes of its own in front.
-        return "HDF5"
-    if raw.startswith(b"TDSm"):
-        return "TDMS"
-    return "a MAT-file" if b"\0" in raw[:128] and (raw.startswith(b"MATLAB") or name.lower().endswith(".mat")) else None
+def _read_binary(file: io.BytesIO, form: str, options: Options) -> Grid | pd.DataFrame:
+    if form == "a workbook":
+        return sheet_grid(file, [], options)
+    if form != "a zip archive":
+        return (matrices.READERS | {"Parquet": _read_parquet})[form](file)
+    archive = zipfile.ZipFile(io.BytesIO(file.getvalue()))
+    limits.check_bytes(sum(member.file_size for member in archive.infolist()))
+    if all(member.endswith(".npy") for member in archive.namelist()):
+        return matrices.read_numpy(file)
+    return sheet_grid(*without_strays(archive), options)
 
 
 def _contents(source: Any) -> bytes | str:
@@ -77,25 +88,13 @@ def _contents(source: Any) -> bytes | str:
     return raw
 
 
-def _archive(raw: bytes) -> zipfile.ZipFile:
-    try:
-        archive = zipfile.ZipFile(io.BytesIO(raw))
-    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
-        raise DataError("It is damaged or cut short. Save or copy it again.") from None
-    limits.check_bytes(sum(member.file_size for member in archive.infolist()))
-    return archive
-
-
-def _read_parquet(raw: bytes) -> pd.DataFrame:
+def _read_parquet(file: io.BytesIO) -> pd.DataFrame:
     from pyarrow import parquet  # Slow to import, and seldom needed.
 
-    try:
-        file = parquet.ParquetFile(io.BytesIO(raw))
-        limits.check_shape(file.metadata.num_rows, file.metadata.num_columns)
-        limits.check_bytes(sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)))
-        frame = file.read().to_pandas()
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(f"It cannot be read as Parquet ({str(error)[:120]}). Save it again.") from None
+    sizes = parquet.read_metadata(file)
+    limits.check_shape(sizes.num_rows, sizes.num_columns)
+    limits.check_bytes(sum(sizes.row_group(i).total_byte_size for i in range(sizes.num_row_groups)))
+    frame = parquet.ParquetFile(file).read().to_pandas()
     for name in frame.columns[frame.dtypes == np.dtype(object)]:  # Dates, times of day and decimals.
         if (held := native(frame[name].to_numpy())) is not None:
             frame[name] = held.reindex(range(len(frame))).set_axis(frame.index)

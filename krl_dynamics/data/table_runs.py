@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from krl_dynamics.base.errors import DataError, listing, suggestion
+from krl_dynamics.base.errors import RATE, DataError, listing, suggestion
 from krl_dynamics.base.units import remark, split_header
 from krl_dynamics.data.assembly import assemble, join
-from krl_dynamics.data.clock import find_clock, no_clock
+from krl_dynamics.data.clock import find_clock
 from krl_dynamics.data.columns import beside, find_column, look_up, typed_column
 from krl_dynamics.data.dates import ANY_DATE
 from krl_dynamics.data.run import Run
@@ -34,7 +34,10 @@ def table_runs(
     if rate is None and stated and (time is None or counts):
         rate, frame.attrs["notes"] = stated, (*frame.attrs["notes"], "The lines above the table state its rate.")
     if time is None and rate is None:
-        raise no_clock(frame)
+        raise DataError(  # It offers no column: one that rises may count samples, or metres.
+            f"No column is plainly the time. If one is, name it with time=COLUMN (--time COLUMN). If not, give samples "
+            f"per second with {RATE}. The columns are {listing(frame.columns)}."
+        )
     clocks = dict(time) if isinstance(time, Mapping) else {}
     if clocks and (columns is None or clocks.keys() != columns.keys()):
         raise DataError(f"With a time column for each channel, columns must name the same ones: {listing(clocks)}.")

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from krl_dynamics.base.errors import DataError, at_lines, count, option, quoted
-from krl_dynamics.data.cells import NumberColumn, is_marked, is_missing, matches
+from krl_dynamics.data.cells import NumberColumn, is_marked, is_missing, matches, matches_all
 from krl_dynamics.data.dates import ANY_DATE, parse_dates
 from krl_dynamics.data.options import Options
 
@@ -141,10 +141,7 @@ def _text(cells: pa.Array, missing: tuple[str, ...]) -> pd.Series:
 
 
 def _dates_or_truths(cells: pa.Array, absent: np.ndarray, order: str | None) -> Any:
-    present = cells.filter(~absent)
-    if not len(present):
-        return None
-    if matches(present[:1], "(?i)true|false")[0] and matches(present, "(?i)true|false").all():
+    if matches_all(present := cells.filter(~absent), "(?i)true|false"):
         truths = matches(cells, "(?i)true")
         return np.where(absent, np.nan, truths) if absent.any() else truths
     dates = parse_dates(present, order)
@@ -175,7 +172,7 @@ def native(cells: np.ndarray, missing: Iterable[str] = ()) -> pd.Series | None:
         zones = {getattr(cell, "tzinfo", None) for cell in held}
         return None if None in zones and len(zones) > 1 else pd.to_datetime(held, utc=len(zones) > 1, errors="coerce")
     if len(held) and all(isinstance(cell, datetime.time | datetime.timedelta) for cell in held):
-        return pd.to_timedelta(held.map(_since_midnight))
+        return pd.to_timedelta(held.map(lambda cell: str(cell.replace(tzinfo=None)) if hasattr(cell, "hour") else cell))
     return (held.astype(bool) if len(held) == len(cells) else held.astype(float)) if kind == "boolean" else None
 
 
@@ -187,8 +184,3 @@ def as_text(cells: Iterable[object], spell: bool = True) -> pa.Array:
 
 def _spelt(cell: object) -> str:
     return "" if pd.isna(cell) is True else str(cell).removesuffix(".0")
-
-
-def _since_midnight(cell: datetime.time | datetime.timedelta) -> datetime.timedelta:
-    start = datetime.datetime.min
-    return datetime.datetime.combine(start, cell, None) - start if isinstance(cell, datetime.time) else cell

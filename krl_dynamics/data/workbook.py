@@ -3,15 +3,15 @@
 import io
 import re
 import zipfile
-import zlib
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from krl_dynamics.base.errors import DataError, listing, option, suggestion
+from krl_dynamics.base.units import folded
 from krl_dynamics.data.delimited import text_grid
 from krl_dynamics.data.grid import Grid
 from krl_dynamics.data.limits import check_shape
@@ -29,16 +29,10 @@ _GAPS = {
 }
 
 
-def sheet_grid(raw: bytes, archive: zipfile.ZipFile | None, options: Options) -> Grid:
+def sheet_grid(file: io.BytesIO, notes: list[str], options: Options) -> Grid:
     """The cells of the sheet that the options name, or of the only sheet that has a table."""
-    raw, notes = _without_strays(archive) if archive else (raw, [])
-    try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
-        name = None if options.sheet is None else _find_sheet(book.sheet_names, options.sheet)
-        grid = _only_table(book, options.missing) if name is None else _grid(book, name, options.missing)
-    except CalamineError as error:
-        remedy = "Delete any stray cells far from the table" if "limit" in str(error) else "Save it again as xlsx"
-        raise DataError(f"It cannot be opened as a workbook ({error}). {remedy}.") from None
+    book, missing = CalamineWorkbook.from_filelike(file), options.missing
+    grid = _only_table(book, missing) if options.sheet is None else _grid(book, _named(book, options.sheet), missing)
     grid.notes = notes
     return grid if (text := _unsplit_text(grid)) is None else text_grid(text, options)
 
@@ -84,34 +78,29 @@ def _only_table(book: CalamineWorkbook, missing: tuple[str, ...]) -> Grid:
     return found.popitem()[1]
 
 
-def _find_sheet(names: list[str], sheet: str | int) -> str:
-    wanted = str(sheet)
-    for name in names:
-        if name.strip().casefold() == wanted.strip().casefold():
-            return name
-    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
-        return names[int(wanted) - 1]
-    raise DataError(f"There is no sheet {sheet!r}; positions start at 1. {suggestion(sheet, names)}")
+def _named(book: CalamineWorkbook, sheet: str | int) -> str:
+    names = {str(i): name for i, name in enumerate(book.sheet_names, 1)} | {folded(n): n for n in book.sheet_names}
+    if folded(str(sheet)) not in names:
+        raise DataError(f"There is no sheet {sheet!r}; positions start at 1. {suggestion(sheet, book.sheet_names)}")
+    return names[folded(str(sheet))]
 
 
-def _without_strays(archive: zipfile.ZipFile) -> tuple[bytes, list[str]]:
+def without_strays(archive: zipfile.ZipFile) -> tuple[io.BytesIO, list[str]]:
     """The workbook, and a note on any cells taken out: calamine fills a sheet's whole rectangle, at 32 bytes a cell."""
     if not {"[Content_Types].xml", "mimetype"} & {*(names := dict.fromkeys(archive.namelist()))}:
         raise DataError(f"It is a zip archive of {listing(names, 4)}. Unpack it, and give the file that has the table.")
     packed, strays = io.BytesIO(), []
     with zipfile.ZipFile(packed, "w") as copy:
         for name in names:
-            try:
-                xml = archive.read(name)
-            except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
-                raise DataError("It is damaged or has a password. Save it again.") from None
+            xml = archive.read(name)
             for pattern, shorter in _GAPS.items() if name == "content.xml" else ():
                 xml = re.sub(pattern, shorter, xml)
             if far := name.startswith("xl/worksheets/") and _far_cells(xml):
                 xml = re.sub(rb'(?s)<((?:\w+:)?c) [^>]*?\br="(?:%b)".*?</\1>' % b"|".join(far), b"", xml)
                 strays += [cell.decode() for cell in far]
             copy.writestr(name, xml)
-    return packed.getvalue(), [f"Skipped the workbook's stray cells at {listing(strays, 3)}."] * bool(strays)
+    packed.seek(0)
+    return packed, [f"Skipped the workbook's stray cells at {listing(strays, 3)}."] * bool(strays)
 
 
 def _far_cells(xml: bytes) -> list[bytes]:

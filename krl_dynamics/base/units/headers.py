@@ -20,6 +20,7 @@ _KINDS = {
     "V": r"(?i)^[uv]|volt|bat",
     "A": r"(?i)^i|curr|bat",
     "J": r"(?i)energ|heat|work",
+    "Pa": r"(?i)press|stress",
 }
 # Without brackets, only these are taken for units. Others are subscripts or words: v_m, flow_in, theta_d, wheel_fl.
 _SUFFIX = re.compile(
@@ -27,7 +28,7 @@ _SUFFIX = re.compile(
     r"|rp[ms]|[kmd]p[hs]|kmp?h|hrs?|[μµum]?se[ckg]\w*|(min|minute|hour|day|week|year|meter|metre|amp|rev|turn)s"
     r"|m?(deg|rad|revol|mill?i|micro|nano|[cz]enti|kilo|inch|feet|volt|ampere|watt|newton|joule|lit|gra)\w*)"
 )
-_WEAK_SUFFIX = re.compile(r"us|[np]s|[dn]m")  # Units only where the name is of their kind.
+_WEAK_SUFFIX = re.compile(r"us|[np]s|[dn]m|psi|bar")  # Units only where the name is of their kind.
 _WHOLE_NAMES = re.compile(r"(?i)rpm|deg|degrees|rad|radians|[cm]m|ms|millis|micros|(milli)?seconds")
 
 _BRACKETS = re.compile(r"\((?:[^()]|\([^()]*\))*\)|\[[^\[\]]*\]|(?<= )(?:\{[^{}]*\}|<[^<>]*>)")
@@ -65,7 +66,7 @@ def plain_name(header: str) -> str:
 def remark(header: str) -> str:
     """What a header has in its last brackets, unless that ends in a number, as the label of a run does."""
     found = [match[1:-1].strip() for match in _BRACKETS.findall(header[:200])]
-    return found[-1] if found and not re.search(r"(^|[\s#])\d*$", found[-1]) else ""
+    return found[-1] if found and not re.search(r"(^|(?<!\s[x×*/])[\s#])\d*$", found[-1]) else ""
 
 
 def _without_latex(text: str) -> str:
