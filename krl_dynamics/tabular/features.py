@@ -15,12 +15,16 @@ from krl_dynamics.tabular.rows import need
 # What pandas, Arrow and R call a column that had no header.
 _INDEX = re.compile(r"Unnamed: \d+(\.\d+)*(_level_\d+)?|level_\d+|__index_level_\d+__|\.\.\.\d+|row\.?names?|")
 _NUMBER = r"(id|idx|index|key|n[or]|num|number|n[°º]|#)"
-_IDENTIFIER = re.compile(
-    rf"(?i:(row|line|rank|record|entry|item|obs|observation|case|sample|specimen|test|run|serial|s|sl|sr)"
-    rf"[ _./-]*{_NUMBER}\.?|{_NUMBER}\.?|row|rank|record|entry|obs|observation|case|sample|specimen|serial"
-    r"|.*[ _.-]id|id[ _.-].*|.*phone[ _]?(n[or]|number)?|tel\.?|mobile)|.*[a-z]I[Dd]"
+# What gets numbered. With any other word, as in "Reynolds number", a number is a measurement.
+_NUMBERED = (
+    "row|line|rank|record|entry|item|obs|observation|case|sample|specimen|test|run|serial|s|sl|sr"
+    "|patient|subject|participant|student|customer|user|account|order|invoice|part"
 )
-_TIME = re.compile(r"(?i)^t\b|time|date|second|minute|hour|day|week|month|year|age|cycle|step|epoch|frame")
+_IDENTIFIER = re.compile(
+    rf"(?i:({_NUMBERED})[ _./-]*{_NUMBER}\.?|{_NUMBER}\.?|row|rank|record|entry|obs|observation|case|sample|specimen"
+    r"|serial|g?uu?id|.*[ _.-]id|id[ _.-].*|.*phone[ _]?(n[or]|number)?|tel\.?|mobile)|.*[a-z]I[Dd]"
+)
+_TIME = re.compile(r"(?i)^t\b|time|date|second|minute|hour|day|week|month|year|(?<![a-z])age|cycle|step|epoch|frame")
 
 
 def named_features(given: Any, frame: pd.DataFrame) -> list[str]:
@@ -75,7 +79,8 @@ def _labels_rows(column: pd.Series, unnamed: bool, targets: Iterable[pd.Series])
     if unnamed or (_IDENTIFIER.fullmatch(name) and distinct >= max(len(values) / 2, 3)):
         return True
     # Under any other name, the rows' numbers are told from a count of days by the target being sorted along them.
-    counts = len(column) == distinct == np.ptp(values) + 1 and not _TIME.search(name)
+    # They count by one, except where rows were deleted.
+    counts = len(column) == distinct > 1 and np.median(np.diff(np.sort(values))) == 1 and not _TIME.search(name)
     return counts and any(_is_sorted(target.iloc[np.argsort(values)]) for target in targets)
 
 
