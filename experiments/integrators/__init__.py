@@ -4,14 +4,19 @@ from statistics import median
 from typing import Any
 
 from experiments import markdown
-from experiments.integrators import default_call, hamiltonians, networks
+from experiments.integrators import default_call, hamiltonians, networks, stiff_fit
 from experiments.registry import Row
 from krl_dynamics.simulation.compiled.machine import host
 
 TITLE = "Integrators beside the fastest peers"
 TIMED = True
 
-_PARTS: dict[str, Any] = {"hamiltonians": hamiltonians, "default_call": default_call, "networks": networks}
+_PARTS: dict[str, Any] = {
+    "hamiltonians": hamiltonians,
+    "default_call": default_call,
+    "networks": networks,
+    "stiff_fit": stiff_fit,
+}
 
 
 def jobs(quick: bool) -> list[Row]:
@@ -33,9 +38,11 @@ def render(rows: list[Row]) -> str:
         races = [(row["case"], race) for row in rows if row["part"] == part for race in row["races"]]
         lines = []
         for case, race in races:
-            own, peers = race["seconds"]["krl"], {name: time for name, time in race["seconds"].items() if name != "krl"}
-            others = ", ".join(f"{name} {1e3 * time:.3g}" for name, time in peers.items()) or "none reached it"
-            lines.append((case, race["error"], 1e3 * own, others, min(peers.values()) / own if peers else None))
+            peers = {name: 1e3 * time for name, time in race["seconds"].items()}
+            own = peers.pop("krl", None)
+            others = ", ".join(f"{name} {time:.3g}" for name, time in peers.items()) or "none reached it"
+            ratio = min(peers.values()) / own if peers and own else None
+            lines.append((case, race["error"], own or "did not reach it", others, ratio))
         typical = median([line[-1] for line in lines if line[-1]] or [float("nan")])
         parts.append(f"{module.DESCRIPTION} The median ratio is {typical:.1f}.")
         parts.append(markdown.table(["case", "error", "krl [ms]", "peers [ms]", "fastest peer ÷ krl"], lines))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from krl_dynamics.base.graph import Node, constant, gradient, variables
+from krl_dynamics.base.graph.derivatives import directional
 from krl_dynamics.base.graph.node import substitute, where
 from krl_dynamics.dynamics.equations import Field
 from krl_dynamics.physics.elimination import dot, solve
@@ -41,25 +42,40 @@ def _contacts(field: Field, found: list[int]) -> Contacts:
     variables_, flow = [field.t, *field.x], [constant(1), *field.rates]
     normals = [gradient(gap, variables_) for gap in gaps]
     speeds = [dot(normal, flow) for normal in normals]
-    slopes = [gradient(speed, variables_) for speed in speeds]
-    free = [dot(slope, flow) for slope in slopes]
-    coupling = [[dot(slope[1:], push) for push in pushes] for slope in slopes]
+    # A joint's two stops face each other and never hold at once, so they share one row of the equations.
+    rows: dict[tuple[Node, ...], list[tuple[int, int]]] = {}  # Each row's contacts, with their signs.
+    for i, key in enumerate((speed, *push) for speed, push in zip(speeds, pushes, strict=True)):
+        if len(facing := rows.get(tuple(-node for node in key), [])) == 1:
+            facing.append((i, -1))
+        else:
+            rows[key if key not in rows else (*key, held[i])] = [(i, 1)]
+    groups, firsts = list(rows.values()), [group[0][0] for group in rows.values()]
+    on = [sum((held[i] for i, _ in group), ZERO) for group in groups]
+    moving, directions = [speeds[i] for i in firsts], [pushes[i] for i in firsts]
+    free = directional(moving, variables_, flow)
+    coupling = list(zip(*(directional(moving, field.x, push) for push in directions), strict=True))
 
     def cancelling(matrix: Sequence[Sequence[Node]], errors: Sequence[Node]) -> list[Node]:
         """How much of each held column takes the held rows' errors to zero."""
         masked = [
-            [where(held[i] * held[j] if i != j else held[i], entry, float(i == j)) for j, entry in enumerate(row)]
+            [where(on[i] * on[j] if i != j else on[i], entry, float(i == j)) for j, entry in enumerate(row)]
             for i, row in enumerate(matrix)
         ]
-        return solve(masked, [where(on, -error, 0) for on, error in zip(held, errors, strict=True)])
+        return solve(masked, [where(own, -error, 0) for own, error in zip(on, errors, strict=True)])
 
     def moved(base: Sequence[Node], directions: Sequence[Sequence[Node]], amounts: Sequence[Node]) -> list[Node]:
         return [node + dot(row, amounts) for node, row in zip(base, zip(*directions, strict=True), strict=True)]
 
-    forces = cancelling(coupling, free)
-    pulls = [pull + dot(row, forces) for pull, row in zip(free, coupling, strict=True)]
-    across = [normal[1:] for normal in normals]
-    touching = moved(field.x, across, cancelling([[dot(a, b) for b in across] for a in across], gaps))
-    stopped = moved(field.x, pushes, cancelling(coupling, speeds))
+    def by_contact(values: Sequence[Node]) -> list[Node]:
+        signed = {i: sign * value for group, value in zip(groups, values, strict=True) for i, sign in group}
+        return [signed[i] for i in range(len(found))]
+
+    amounts = cancelling(coupling, free)
+    forces = [where(own, force, 0) for own, force in zip(held, by_contact(amounts), strict=True)]
+    pulls = by_contact([pull + dot(row, amounts) for pull, row in zip(free, coupling, strict=True)])
+    across = [normals[i][1:] for i in firsts]
+    misses = [sum((where(held[i], sign * gaps[i], 0) for i, sign in group), ZERO) for group in groups]
+    touching = moved(field.x, across, cancelling([[dot(a, b) for b in across] for a in across], misses))
+    stopped = moved(field.x, directions, cancelling(coupling, moving))
     settled = substitute(stopped, dict(zip(field.x, touching, strict=True)))
-    return Contacts(found, held, gaps, speeds, moved(field.rates, pushes, forces), forces, pulls, settled)
+    return Contacts(found, held, gaps, speeds, moved(field.rates, directions, amounts), forces, pulls, settled)

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from krl_dynamics.base.graph import Node, apply, constant, gradient
+from krl_dynamics.base.graph.derivatives import directional
 from krl_dynamics.base.graph.node import less, substitute, where
 from krl_dynamics.physics.elimination import dot
 
@@ -43,20 +44,20 @@ def jump_across(rates: Sequence[Node], surface: Surface) -> list[Node]:
 
 
 def sliding(
-    free: Sequence[Node], rates: Sequence[Node], clock: dict[Node, Node], x: Sequence[Node], surfaces: Sequence[Surface]
+    free: Sequence[Node], held: Sequence[Node], clock: dict[Node, Node], x: Sequence[Node], surfaces: Sequence[Surface]
 ) -> Sliding:
     """The field that slides on whichever surfaces are held.
 
     Args:
-        free: The field with no contact at rest; `rates` is that with any.
+        free: The field with no contact at rest.
+        held: The field with any, and then further nodes that follow the blend as it does, such as contacts' forces.
         clock: The rate of the time and of each input that moves.
     """
-    count = len(surfaces)
-    slopes = [gradient(surface.guard, [*x, *clock]) for surface in surfaces]
-    normals, jumps = [slope[: len(x)] for slope in slopes], [jump_across(rates, surface) for surface in surfaces]
+    count, rates = len(surfaces), held[: len(x)]
+    normals, jumps = [gradient(one.guard, x) for one in surfaces], [jump_across(held, one) for one in surfaces]
     grips = [dot(normal, jump_across(free, one)) for normal, one in zip(normals, surfaces, strict=True)]
-    matrix = [[dot(normal, jump) for jump in jumps] for normal in normals]
-    drifts = [-dot(slope, [*rates, *clock.values()]) for slope in slopes]
+    matrix = [[dot(normal, jump[: len(x)]) for jump in jumps] for normal in normals]
+    drifts = [-rate for rate in directional([one.guard for one in surfaces], [*x, *clock], [*rates, *clock.values()])]
     misses = [-surface.guard for surface in surfaces]
 
     # Elimination, in which a surface that is not held, or repels, or adds nothing to the others, drops out.
@@ -84,4 +85,4 @@ def sliding(
     for surface, share, grip, holds in zip(surfaces, blend, grips, usable, strict=True):
         margins.append(where(holds, share * (1 - share), where(less(0, grip), 1, -1)))
         exits.append(where(holds, where(less(share, 0.5), 1, -1), apply("sign", surface.guard)))
-    return Sliding(moved(rates, blend), moved(x, solved(misses)), margins, exits)
+    return Sliding(moved(held, blend), moved(x, solved(misses)), margins, exits)

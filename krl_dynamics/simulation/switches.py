@@ -153,29 +153,32 @@ class Hybrid:
     @cached_property
     def _held(self) -> Sliding:
         """The field under any modes, with a margin and an exit for each switch. A contact's exit is its pull."""
-        field, count = self.field, len(self.switches)
+        field, count, n = self.field, len(self.switches), len(self.field.x)
         frozen = Field(field.t, field.x, field.u, [*field.theta, *self.modes], self.free)
         frozen.events = tuple(e._replace(condition=c) for e, c in zip(field.events, self._conditions, strict=True))
-        rates, settled, margins, exits = self.free, field.x, list(self.free_margins), [ZERO] * count
+        resting, settled, margins, exits, places = self.free, field.x, list(self.free_margins), [ZERO] * count, []
         if contacts := contacts_of(frozen):
             places = [self.first_event + i for i in contacts.events]
             held = {node: self._surface(k).held for node, k in zip(contacts.held, places, strict=True)}
-            rates, settled, forces, pulls = (
-                substitute(nodes, held) for nodes in (contacts.rates, contacts.settled, contacts.forces, contacts.pulls)
-            )
-            for k, force, pull in zip(places, forces, pulls, strict=True):
-                margins[k], exits[k] = where(self._surface(k).held, force, margins[k]), pull
+            resting = substitute([*contacts.rates, *contacts.forces, *contacts.pulls], held)
+            settled = substitute(contacts.settled, held)
         slides = [k for k, kind in enumerate(self.kinds) if kind == SLIDE]
-        slid = sliding(self.free, rates, self.clock, field.x, [self._surface(k) for k in slides])
+        slid = sliding(self.free, resting, self.clock, field.x, [self._surface(k) for k in slides])
+        for k, force, pull in zip(places, slid.rates[n:], slid.rates[n + len(places) :], strict=False):
+            margins[k], exits[k] = where(self._surface(k).held, force, margins[k]), pull
         for k, margin, side in zip(slides, slid.margins, slid.exits, strict=True):
             margins[k], exits[k] = where(self._surface(k).held, margin, margins[k]), side
         settled = substitute(slid.settled, dict(zip(field.x, settled, strict=True)))
-        return Sliding(slid.rates, settled, margins, exits)
+        return Sliding(slid.rates[:n], settled, margins, exits)
 
     @property
     def rates(self) -> list[Node]:
         """The field under any modes."""
         return self._held.rates if self.holds else self.free
+
+    def without_contacts(self, nodes: Sequence[Node]) -> list[Node]:
+        """The nodes while no contact rests, which costs much less."""
+        return substitute(nodes, {self._surface(k).held: ZERO for k, kind in enumerate(self.kinds) if kind == CONTACT})
 
     @cached_property
     def free_margins(self) -> list[Node]:

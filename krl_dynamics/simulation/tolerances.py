@@ -12,6 +12,7 @@ from krl_dynamics.base.graph import ordered
 from krl_dynamics.dynamics.equations import Field
 from krl_dynamics.dynamics.tensors import as_array
 from krl_dynamics.simulation.job import Job, Outcome
+from krl_dynamics.simulation.switches import hybrid_of
 
 FLOOR = 1e-4  # atol is this times rtol times the scale.
 SLACK = 100  # A run stands if each atol is within this many times rtol of its state's largest size.
@@ -56,6 +57,7 @@ def with_own_scales(job: Job, solve: Callable[[Job], Outcome]) -> Outcome:
             break
         # Following round-off would never end, so a state that may be no more than that gets a limited try.
         doubtful = (loose & (peaks < ROUND_OFF * peaks.max(-1, keepdims=True))).any(-1)
+        doubtful |= hybrid_of(job.field, None).holds  # The forces on a state that is held cancel only to round-off.
         tighter, steps = np.where(loose, peaks, scale), 0 if outcome.steps is None else outcome.steps[again].max()
         limit = min(job.max_steps, int(10 * steps + 1000)) if doubtful[again].all() else job.max_steps
         better = solve(job.but(atol=FLOOR * job.rtol * tighter + 1e-300, relative=True, max_steps=limit).rows(again))

@@ -242,3 +242,16 @@ def test_a_brief_pulse_with_no_jump_is_not_missed(rate, area, method, error):
 def test_friction_that_is_written_as_a_quotient_sticks(friction):
     model = krl.Model(krl.System(rates={"q": "v", "v": f"-q + {friction}"}))
     np.testing.assert_allclose(krl.rollout(model, [2, 0], [0, 30]).x[-1], [-0.2, 0], atol=1e-8)
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "rk4", "dt": 0.01}])
+def test_a_joint_rests_on_its_stop_while_friction_holds_its_neighbour(options):
+    """The stop carries 0.5. With the neighbour's friction at its full value, it would seem to pull."""
+    arm = krl.System(
+        coordinates=["a", "b"],
+        lagrangian="a_dot^2 + b_dot^2/2 + a_dot*b_dot - 0.5*a",
+        forces={"b": "-5*sign(b_dot) + 0.3*sin(t)"},
+        events=[{"when": "a", "direction": -1, "restitution": 0}],
+    )
+    path = krl.rollout(krl.Model(arm), [0, 0, 0, 0], np.linspace(0, 5, 11), max_steps=2000, **options)
+    np.testing.assert_allclose(path.x, 0, atol=1e-12)

@@ -74,7 +74,7 @@ def locate(s: Workspace) -> None:
         s.crossed, s.touched = _sample(s, 1.0, s.margin), s.reached
         s.forced = CALM_STEPS if s.crossed else s.forced - 1
         return
-    if s.fixed or s.kinked:  # The driver may come back to take a shorter step.
+    if s.aimed:  # The margins are still those of the crossing that a longer step found.
         copy(s.state, s.x, s.n)
         place(s, s.t)
         invoke(s.margins, s.z, s.margin)

@@ -26,6 +26,7 @@ from krl_dynamics.simulation.stepping.workspace import (
 DWELL = 1e-6  # Of the span. Where a switch chatters, its crossings are no longer located, and steps are this long.
 PACE_STEPS = 1 << 16  # An adaptive method's pace is judged over this many steps.
 NEAR_END = 1e-5  # Within this share of a step's end, a cubic is as good as a step.
+JUST_SHORT = 1e-2  # Likewise, after a step that fell short of a crossing. Another might move less than round-off.
 
 
 def march(s: Workspace) -> None:
@@ -185,17 +186,17 @@ def _reject(s: Workspace) -> None:
 @inner
 def _accept(s: Workspace) -> None:
     """Find any crossing in the step, give the outputs up to there, and move on."""
-    aimed, s.crossed, s.share, s.limit, s.rejected = s.limit < math.inf, 0, 1.0, math.inf, 0
+    s.aimed, s.crossed, s.share, s.limit, s.rejected = s.limit < math.inf, 0, 1.0, math.inf, 0
     if s.switches or s.times[s.output] < s.reached:
         run(s.stiff_interpolant if s.stiff else s.interpolant, s)
     if s.switches:
         run(s.locate, s)
-        # Past a kink the stages have left the field that holds before it, and may have passed a whole pulse.
-        sound = (s.share < NEAR_END and s.short) or s.share > 1 - NEAR_END or not s.kinked
-        if (NEAR_END < s.share < 1 - NEAR_END if s.fixed else not sound) and s.t < s.t + s.share * s.h < s.reached:
+        # A fixed step's interpolant is rough. So is any that passed a kink, where its stages may have missed a pulse.
+        near = JUST_SHORT if s.short else NEAR_END if s.fixed else 0.0
+        if (s.fixed or s.kinked) and near < s.share < 1 - NEAR_END and s.t < s.t + s.share * s.h < s.reached:
             s.limit, s.fresh = s.share * s.h, 1
             return
-        s.short = aimed and not s.crossed
+        s.short = s.aimed and not s.crossed
     if s.share < 1:
         s.reached = min(s.t + s.share * s.h, s.reached)
         interpolate(s, s.share, s.after)

@@ -35,11 +35,12 @@ def _sign(value: float) -> float:
 @inner
 def _look(s: Workspace) -> None:
     """Choose the kernels for the present modes, and bring the margins up to date."""
-    held = False
+    slides = rests = False
     for k in range(s.switches):
-        held |= s.mode[k] == HELD and s.kinds[3 * k] != FLOOR
-    s.rates = s.held_rates if held else s.free_rates
-    s.margins = s.held_margins if held else s.free_margins
+        slides |= s.mode[k] == HELD and s.kinds[3 * k] == SLIDE
+        rests |= s.mode[k] == HELD and s.kinds[3 * k] == CONTACT
+    s.rates = s.held_rates if rests else s.sliding_rates if slides else s.free_rates
+    s.margins = s.held_margins if rests else s.sliding_margins if slides else s.free_margins
     copy(s.state, s.x, s.n)
     place(s, s.t)
     invoke(s.margins, s.z, s.margin)

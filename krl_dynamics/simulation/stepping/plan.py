@@ -18,14 +18,14 @@ from krl_dynamics.simulation.stepping import crossings, dormand_prince, fixed, m
 from krl_dynamics.simulation.stepping.band import Band, band_of
 from krl_dynamics.simulation.stepping.primitives import PACK
 from krl_dynamics.simulation.stepping.workspace import FIELDS, TRAILER, Structure
-from krl_dynamics.simulation.switches import Hybrid
+from krl_dynamics.simulation.switches import SLIDE, Hybrid
 from krl_dynamics.simulation.tolerances import DEPTH, proportional
 
 MOST_STAGES = 16
 # A change to Radau's method compiles the Jacobian. So it must save this many steps, or this many a node.
 WORTH_SWITCHING, WORTH_A_NODE = 500, 10
-_HANDLES = ("free_rates", "held_rates", "free_margins", "held_margins", "facts", "jacobian")
-_REVERSE_HANDLES = ("pullback", "stiff_pullback", "jump_pullback", "outer", "jump_outer")
+_HANDLES = ("free_rates", "free_margins", "sliding_rates", "sliding_margins", "held_rates", "held_margins", "facts")
+_DERIVATIVES = ("jacobian", "pullback", "stiff_pullback", "jump_pullback", "outer", "jump_outer")
 
 
 class Plan:
@@ -58,7 +58,7 @@ class Plan:
         sizes |= dict.fromkeys(["x", "rate", "after", "next_rate", "zero", "peak", "before", "adjoint"], width)
         sizes |= {"spare": max(width, MOST_STAGES), "stages": MOST_STAGES * width, "dense": 8 * width}
         sizes |= {"margin": 2 * count, "slack": count, "samples": 8 * count, "former": count, "pending": count}
-        sizes |= {"known": 3 * count + n * (1 + len(field.events)), **dict.fromkeys(_HANDLES + _REVERSE_HANDLES, 2)}
+        sizes |= {"known": 3 * count + n * (1 + len(field.events)), **dict.fromkeys(_HANDLES + _DERIVATIVES, 2)}
         starts = np.cumsum([len(FIELDS), *sizes.values()])
         self.starts, self.size = dict(zip(sizes, starts.tolist(), strict=False)), int(starts[-1])
         self.places, self.offsets = np.array([FIELDS[name] for name in sizes]), 8 * starts[:-1]
@@ -83,6 +83,10 @@ class Plan:
             self.outputs |= {"facts": hybrid.facts} if hybrid.jumps else {}
             if hybrid.holds:
                 self.outputs |= {"held_rates": hybrid.rates, "held_margins": [*hybrid.margins, *hybrid.guards]}
+            for name in ("rates", "margins") if SLIDE in hybrid.kinds else ():
+                self.outputs[f"sliding_{name}"] = hybrid.without_contacts(self.outputs[f"held_{name}"])
+        first = {tuple(nodes): name for name, nodes in self.outputs.items()}
+        self.names = {name: first[tuple(nodes)] for name, nodes in self.outputs.items()}  # Equal programs share code.
         nodes = ordered(self.outputs.get("held_rates", hybrid.free))
         settings["worth_switching"] = max(WORTH_SWITCHING, WORTH_A_NODE * len(nodes))
         settings["depths"] = np.where(proportional(field), DEPTH, 1.0).repeat(lanes)

@@ -125,7 +125,7 @@ class Runner:
         self.checkpoints: list[tuple[np.ndarray, np.ndarray | None]] = []
         self.stiff: np.ndarray | None = None
         self.bound: dict[str, tuple[int, int]] = {}
-        costs = [self.bind(name, name, lambda nodes=nodes: nodes) for name, nodes in plan.outputs.items()]
+        costs = [self.bind(name, plan.names[name], lambda nodes=nodes: nodes) for name, nodes in plan.outputs.items()]
         self.budget = max(1, int(PAUSE / (costs[0] + 40) / plan.lanes))
         if self.s.taping:
             self.tape = _tape(TAPE + plan.tape_slack)

@@ -145,14 +145,17 @@ class Workspace:
     first_event: int
     events: int
     kinked: int
-    short: int  # Whether the last step was aimed at a crossing, and fell just short of it.
+    aimed: int  # Whether the step was taken again, to end on a crossing.
+    short: int  # Whether the last one was, and fell short.
     locate: int
     settle: int
     kinds: Integers  # For each switch: its kind, whether it has a direction, and whether it depends on time alone.
     free_rates: Handle
+    sliding_rates: Handle  # While only slides are held.
     held_rates: Handle
     margins: Handle
     free_margins: Handle
+    sliding_margins: Handle
     held_margins: Handle
     facts: Handle
     margin: Doubles  # The margins and then the guards, at the present state.
