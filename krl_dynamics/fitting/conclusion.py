@@ -12,7 +12,8 @@ from krl_dynamics.fitting.distillation import Student
 from krl_dynamics.fitting.problem import Problem
 from krl_dynamics.fitting.result import Evidence, Fit
 from krl_dynamics.fitting.scoring import Scores, free_runs, on_validation, validation_folds
-from krl_dynamics.fitting.selection.candidates import Candidate, levelled, network_alone
+from krl_dynamics.fitting.selection.candidates import Candidate, faded, levelled, network_alone
+from krl_dynamics.fitting.selection.contest import Contest
 from krl_dynamics.fitting.selection.judge import Judged
 from krl_dynamics.fitting.selection.search import Search
 from krl_dynamics.fitting.shooting.estimator import GROWTH, ROUND, SHORTEST, TOLERANCE
@@ -43,36 +44,41 @@ class Conclusion:
     network: Judged | None = None
     final: dict[str, Iterate] = field(default_factory=dict)  # The formula and the hybrid on all the samples.
 
+    @property
+    def contest(self) -> Contest:
+        assert self.search.contest is not None
+        return self.search.contest
+
     def finish(self, baseline: bool) -> None:
         search = self.search
         if baseline and search.settings.residual != "none":
             search.progress("Fitting a network alone, for comparison")
             self.network = self._network_alone()
         search.progress("Fitting the chosen model to all the data")
-        formula = final_fit(self.problem, search.formula.iterate, search.settings.choose_hold)
+        formula = final_fit(self.problem, self.contest.formula.iterate, search.settings.choose_hold)
         hybrid = formula
-        if search.best is not search.formula:
-            hybrid = final_fit(self.problem, search.best.iterate, search.settings.choose_hold)
+        if self.contest.best is not self.contest.formula:
+            hybrid = final_fit(self.problem, self.contest.best.iterate, search.settings.choose_hold)
         self.final = {"formula": formula, "hybrid": hybrid}
 
     def fit(self, interrupted: bool) -> Fit:
-        search, judge, best = self.search, self.search.judge, self.search.best
+        search, judge, best = self.search, self.contest.judge, self.contest.best
         problem = self.problem if self.final else search.problem
-        final = self.final or {"formula": search.formula.iterate, "hybrid": best.iterate}
+        final = self.final or {"formula": self.contest.formula.iterate, "hybrid": best.iterate}
         assessed = assess(final["hybrid"], problem.estimator, best, judge)
-        judged = {"formula": search.formula, "network": self.network, "hybrid": best}
+        judged = {"formula": self.contest.formula, "network": self.network, "hybrid": best}
         scored = {name: own.refits for name, own in judged.items() if own}
         folds, record, returned = judge.folds, search.problem.record, final["hybrid"]
         taught = None
         if self.student is not None and returned.model.features and not interrupted:
             search.progress(f"Teaching the residual to {self.student}, and polishing it")
-            taught = self.student.distilled(best.iterate, judge)
+            taught = self.student.distilled(faded(best.iterate), judge)
             returned = returned.but(model=taught.model, weights=taught.weights, theta=taught.theta, prior=taught.prior)
         if self.others is not None:
             record, folds = validation_folds(
                 self.others, problem, min(search.settings.horizon or np.inf, search.predictable)
             )
-            models = {name: final.get(name, own.iterate) for name, own in judged.items() if own}
+            models = {name: faded(final.get(name, own.iterate)) for name, own in judged.items() if own}
             scored = {name: [on_validation(own, record, folds)] * len(folds) for name, own in models.items()}
         scores = Scores(record, folds, {name: free_runs(folds, own) for name, own in scored.items()} if folds else {})
         model = with_posterior(final["hybrid"], assessed, scores, "hybrid", scored["hybrid"])
@@ -85,21 +91,22 @@ class Conclusion:
         notes += loose + second_minimum(assessed.parameters, search.rivals) + self._notes(assessed, added, interrupted)
         if taught is not None and folds:
             small = scores.rmse("hybrid")
-            scores = _as_taught(scores, taught, scored["hybrid"] if self.others else [best.iterate] * len(folds))
+            scores = _as_taught(scores, taught, scored["hybrid"] if self.others else [faded(best.iterate)] * len(folds))
             if worse := [name for name, error in scores.rmse("hybrid").items() if error > WORSE * small[name]]:
                 notes.append(
                     f"The small built-in network that taught {self.student} predicts {worse[0]} better, with a "
                     f"held-out RMSE of {small[worse[0]]:.3g}. Use the default, or scale a module's inputs and outputs "
                     "to about one."
                 )
-        candidates = {name: typical_error(judge.losses(own)) for name, own in search.compared.items()}
+        candidates = {name: typical_error(judge.losses(own)) for name, own in self.contest.compared.items()}
         choice = next(
-            (name for name, own in search.compared.items() if own.free_runs is best.free_runs), str(best.candidate)
+            (name for name, own in self.contest.compared.items() if own.free_runs is best.free_runs),
+            str(best.candidate),
         )
         return Fit(
             model=model if taught is None else returned.to_model(),
             physics=final["formula"].to_model(),
-            network=self.network.iterate.to_model() if self.network else None,
+            network=faded(self.network.iterate).to_model() if self.network else None,
             parameters=assessed.parameters,
             scores={name: scores.rmse(name) for name in scores.predicted},
             spread={name: scores.spread(name) for name in scores.predicted},
@@ -113,12 +120,12 @@ class Conclusion:
             notes=tuple(dict.fromkeys(notes)),
             interrupted=interrupted,
             evidence=Evidence(
-                final["hybrid"],
+                faded(final["hybrid"]),
                 problem,
                 search.problem,
                 search.settings,
                 judge,
-                search.formula,
+                self.contest.formula,
                 best,
                 tuple(folds),
                 scored,
@@ -129,10 +136,12 @@ class Conclusion:
 
     def _network_alone(self) -> Judged | None:
         search = self.search
-        estimator = search.judge.estimator
+        estimator = self.contest.judge.estimator
         try:
-            if start := network_alone(search.formula.iterate, search.settings.hidden, search.settings.seed):
-                return search.judge(Candidate(estimator.fit(start.but(length=0.0), SHORTEST * estimator.timescale)))
+            if start := network_alone(self.contest.formula.iterate, search.settings.hidden, search.settings.seed):
+                return self.contest.judge(
+                    Candidate(estimator.fit(start.but(length=0.0), SHORTEST * estimator.timescale))
+                )
         except KRLError:
             pass
         return None
@@ -143,12 +152,12 @@ class Conclusion:
             own = assessed.parameters[symbol]
             size = f"{own.value:.3g} {own.error_text() if own.identifiable else ''} {own.unit}"
             notes.append(f"Added to the formula: {name}, with {symbol} = {' '.join(size.split())}.")
-        if self.search.judge.feedback:
+        if self.contest.judge.feedback:
             notes.append(
                 "The inputs react to past errors, as under feedback. So the models were fitted and ranked by the "
                 "Kalman filter's likelihood, which feedback does not bias."
             )
-        if not self.search.judge.folds and self.others is None:
+        if not self.contest.judge.folds and self.others is None:
             notes.append(
                 "The log is too short to hold any of it out, so there is no score and no evidence for a residual."
             )
@@ -163,7 +172,8 @@ def final_fit(problem: Problem, iterate: Iterate, choose_hold: bool) -> Iterate:
     estimator, decimated = problem.estimator.by(iterate.filtered), iterate.record.t is not problem.record.t
     # A model with many unknowns stays as the folds have judged it, if they saw all the samples.
     plain = iterate.model.structure == "none" and iterate.model.system.signature == problem.given.model.system.signature
-    if not (plain or decimated) and np.isfinite(iterate.points[estimator.ranges.samples()]).mean() > 0.9:
+    seen = not decimated and len(iterate.fitted) > 0.9 * estimator.ranges.sizes.sum()
+    if seen and not plain and estimator.stepped(iterate).step == iterate.step:
         return iterate
     iterations = int(np.clip(POLISH // estimator.ranges.sizes.sum(), 4, 50 if plain else ROUND))
     tolerance = 1e-7 if plain and not iterate.filtered else TOLERANCE / 10
@@ -183,7 +193,7 @@ def final_fit(problem: Problem, iterate: Iterate, choose_hold: bool) -> Iterate:
 
 def with_posterior(iterate: Iterate, assessed: Uncertainty, scores: Scores, name: str, scored: list[Iterate]) -> Model:
     """The model with its uncertainty, whose intervals are checked on the free runs of that name."""
-    model, record, folds = levelled(iterate).to_model(), iterate.record, scores.folds
+    model, record, folds = faded(levelled(iterate)).to_model(), iterate.record, scores.folds
     assert iterate.noise is not None
     if record.excess is not None:  # The whole standard deviation, tails included.
         tails = np.sum(record.excess, axis=0, where=np.isfinite(record.y)) / np.isfinite(record.y).sum(axis=0)

@@ -107,7 +107,7 @@ def fit(
             say("Scoring, and estimating the standard errors")
             return conclusion.fit(interrupted=False)
         except KeyboardInterrupt:
-            if not search.compared:
+            if search.contest is None:
                 raise
         say("Interrupted. Scoring the best model so far; Ctrl-C again discards it")
         return conclusion.fit(interrupted=True)

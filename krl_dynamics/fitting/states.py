@@ -16,7 +16,7 @@ from krl_dynamics.fitting.problem import first_iterate
 from krl_dynamics.fitting.screening.spikes import STEPS, WILD, tamed
 from krl_dynamics.fitting.shooting import initial_states
 from krl_dynamics.fitting.shooting.estimator import Estimator, updated
-from krl_dynamics.fitting.shooting.filtering import Track
+from krl_dynamics.fitting.shooting.filtering import Track, filled
 from krl_dynamics.fitting.shooting.iterate import FREE, Iterate
 from krl_dynamics.fitting.shooting.predictability import converged_step
 
@@ -48,6 +48,7 @@ def smoothed_on(model: Model, record: Record, windows: Windows) -> tuple[Iterate
     iterate = updated(iterate, result).but(sigma=iterate.sigma) if iterate.noise else updated(iterate, result)
     if model.variation and model.compilable and len(estimator.windows(iterate)):
         iterate = estimator.fit(iterate.but(adapting=model.variation), length).but(sigma=iterate.sigma)
+    rough, windows = np.where(windows.mask(record)[:, None], filled(iterate), np.nan), iterate.after_dead_time(windows)
     track = Track(iterate, windows, informed=bool(model.region))
     noise = iterate.warmup_noise if iterate.noise else track.estimated(None, estimator.timescale, None)
     noise = replace(noise, sensor=np.maximum(noise.sensor, track.floor))
@@ -64,9 +65,8 @@ def smoothed_on(model: Model, record: Record, windows: Windows) -> tuple[Iterate
         vars(record)["spread"] = iterate.record.spread
         iterate = iterate.but(record=record)
         track, x = Track(iterate, windows, x, track.informed).settled(noise, 4)
-    points = np.full(iterate.points.shape, np.nan)
-    points[track.samples] = iterate.points_at(track.samples, x)
-    return iterate.but(points=points, noise=iterate.noise or noise), track
+    rough[track.samples] = iterate.points_at(track.samples, x)
+    return iterate.but(points=rough, noise=iterate.noise or noise), track
 
 
 def _tiled(iterate: Iterate, window: tuple[int, int], length: float) -> list[tuple[int, int]]:

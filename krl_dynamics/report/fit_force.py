@@ -37,7 +37,11 @@ class LearnedForce:
         ]
         samples = iterate.typical_samples(2000)
         self.rows = np.column_stack(
-            [iterate.record.t[samples], iterate.motion(2000), iterate.grid.inputs[iterate.grid.offsets[samples], 0]]
+            [
+                iterate.record.t[samples],
+                iterate.motion_at(samples),
+                iterate.grid.inputs[iterate.grid.offsets[samples], 0],
+            ]
         )
         for column, name in zip(self.rows.T, self.names, strict=True):
             if name in system.angles and np.ptp(column) > 2 * np.pi and system.mechanical:

@@ -121,8 +121,10 @@ def levenberg_marquardt(
                 break
             damping, growth = damping * growth, 2 * growth
         gain = cost - trial_cost
+        # A step that was hardly damped, and gained what the quadratic model promised, has reached that model's minimum.
+        trusted = damping <= 1e-4 and abs(gain - expected) < 0.2 * expected
         damping = max(damping * max(0.2, 1 - (2 * min(gain / expected, 1) - 1) ** 3), 1e-15)
-        small = small + 1 if gain <= tolerance * cost else 0
+        small = min(small + 1 + trusted, 2) if gain <= tolerance * cost else 0
         point, cost = trial, trial_cost
         if (watch is not None and watch(point, cost)) or small == 2:
             return Solution(point, cost, iteration + 1, small == 2, damping)

@@ -36,6 +36,15 @@ def clearly_better(challenger: np.ndarray, holder: np.ndarray, worthwhile: float
     return gain - error > np.log(worthwhile)
 
 
+def steadily_better(challenger: np.ndarray, holder: np.ndarray) -> bool:
+    """Whether it is clearly better even without the fold that favours it most.
+
+    A search that tries many models on few folds needs this: one in five that are no better would pass `clearly_better`.
+    """
+    gains = np.sort(log_errors(holder) - log_errors(challenger))[: max(len(holder) - 1, 2)]
+    return gains.mean() - (gains.std(ddof=1) / len(gains) ** 0.5 if len(gains) > 1 else 0) > np.log(WORTHWHILE)
+
+
 def simplest_adequate(losses: Sequence[np.ndarray], worthwhile: float = WORTHWHILE) -> int:
     """The index of the first model, the simplest first, that the best does not clearly beat."""
     best = min(losses, key=typical_error)

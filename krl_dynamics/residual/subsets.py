@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -54,9 +55,29 @@ class Survey:
 
     def solve(self, chosen: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """The best changes in the parameters and then the chosen terms' coefficients, and their variances."""
-        free = self._free(chosen)
-        inverse = Curvature.of(self.curvature[np.ix_(free, free)], REDUNDANT / 10).inverse
-        return -inverse @ self.slope[free], np.diag(inverse)
+        inverse, follow, _, slope, curvature = self._eliminated
+        rows = np.array(chosen, dtype=int)
+        size = np.diag(self.curvature)[self.kept + rows]
+        own = np.linalg.inv(curvature[rows][:, rows] + np.diag(REDUNDANT / 1e3 * size + 1e-300))
+        step, follow = -own @ slope[rows], follow[rows]
+        steps = -inverse @ self.slope[: self.kept] - step @ follow, step
+        variances = np.diag(inverse) + np.sum(own @ follow * follow, axis=0), np.diag(own)
+        return np.concatenate(steps), np.concatenate(variances)
+
+    @cached_property
+    def _eliminated(self) -> tuple[np.ndarray, np.ndarray, float, np.ndarray, np.ndarray]:
+        """The parameters' covariance and how they follow each term; then χ², its slope and its curvature as they do."""
+        kept, rest = slice(self.kept), slice(self.kept, None)
+        inverse = Curvature.of(self.curvature[kept, kept], REDUNDANT / 10).inverse
+        follow = self.curvature[rest, kept] @ inverse
+        misfit = self.misfit - self.slope[kept] @ inverse @ self.slope[kept]
+        slope = self.slope[rest] - follow @ self.slope[kept]
+        return inverse, follow, misfit, slope, self.curvature[rest, rest] - follow @ self.curvature[kept, rest]
+
+    @property
+    def curvature_beside_parameters(self) -> np.ndarray:
+        """That of the terms' coefficients, with the parameters free to follow them."""
+        return self._eliminated[-1]
 
     def shares(self) -> np.ndarray:
         """Each term's share of the fall in χ² that all bring together, averaged over the orders of adding them."""
@@ -77,27 +98,26 @@ class Survey:
     def subsets(self, price: float = PRICE) -> list[Subset]:
         """The best subsets of each size, by beam search. A term costs `price` in χ², and more if it is rare."""
         prices, families = [price + term.rarity for term in self.terms], [term.family or term for term in self.terms]
-        kept, rest = slice(self.kept), slice(self.kept, None)
-        inverse = Curvature.of(self.curvature[kept, kept], REDUNDANT / 10).inverse
-        follow = self.curvature[rest, kept] @ inverse
-        misfit = self.misfit - self.slope[kept] @ inverse @ self.slope[kept]
-        slope = self.slope[rest] - follow @ self.slope[kept]
-        curvature = self.curvature[rest, rest] - follow @ self.curvature[kept, rest]
-        whole = np.diag(self.curvature)[rest]
+        labels = np.array([families.index(family) for family in families], dtype=int)
+        (misfit, slope, curvature), whole = self._eliminated[2:], np.diag(self.curvature)[self.kept :]
         least = 1e-9 * abs(self.misfit)  # Below this, the differences are round-off.
         found = [Subset((), max(misfit, least), 0.0)]
-        beam = [(found[0], slope, curvature)]
-        for _ in range(MOST_TERMS):
-            options: dict[tuple[int, ...], tuple[Subset, int, np.ndarray, np.ndarray]] = {}
-            for parent, slope, curvature in beam:
-                own, taken = np.diag(curvature), {families[i] for i in parent.chosen}
-                for i in np.flatnonzero(own > REDUNDANT * whole).tolist():
-                    if families[i] not in taken and (key := tuple(sorted((*parent.chosen, i)))) not in options:
-                        misfit = max(parent.misfit - slope[i] ** 2 / own[i], least)
-                        options[key] = Subset(key, misfit, parent.price + prices[i]), i, slope, curvature
-            beam = []
-            for subset, i, slope, curvature in sorted(options.values(), key=lambda o: o[0].misfit + o[0].price)[:BEAM]:
-                share = curvature[i] / curvature[i, i]
-                beam.append((subset, slope - share * slope[i], curvature - np.outer(share, curvature[i])))
-            found += [subset for subset, _, _ in beam]
+        beam = [(found[0], slope, curvature, np.ones(len(labels), bool))]
+        while beam and len(beam[0][0].chosen) < MOST_TERMS:
+            own, slopes = np.array([item[2].diagonal() for item in beam]), np.array([item[1] for item in beam])
+            allowed = (own > REDUNDANT * whole) & [item[3] for item in beam]
+            gains = slopes**2 / np.where(allowed, own, np.inf)
+            misfits = np.maximum([[item[0].misfit] for item in beam] - gains, least)
+            totals = np.where(allowed, misfits + [[item[0].price] for item in beam] + prices, np.inf)
+            longer: dict[tuple[int, ...], tuple[Subset, np.ndarray, np.ndarray, np.ndarray]] = {}
+            for place in np.argsort(totals, axis=None, kind="stable")[: allowed.sum()].tolist():
+                (row, i), (parent, slope, curvature, unused) = divmod(place, len(labels)), beam[place // len(labels)]
+                if len(longer) == BEAM:
+                    break
+                if (key := tuple(sorted((*parent.chosen, i)))) not in longer:
+                    subset, share = Subset(key, misfits[row, i], parent.price + prices[i]), curvature[i] / own[row, i]
+                    reduced = slope - share * slope[i], curvature - share[:, None] * curvature[i]
+                    longer[key] = subset, *reduced, unused & (labels != labels[i])
+            beam = list(longer.values())
+            found += [item[0] for item in beam]
         return found

@@ -8,7 +8,7 @@ from scipy.integrate import solve_ivp
 import krl_dynamics as krl
 from krl_dynamics.cli import fit_output
 from krl_dynamics.fitting import fit as fitting
-from krl_dynamics.fitting.selection.search import Search
+from krl_dynamics.fitting.selection import stepwise
 
 QUICK = ["--system", "spring", "--residual", "none", "--starts", "1"]
 FILES = {"model.krl", "report.html", "summary.json"}
@@ -148,7 +148,7 @@ def test_earlier_results_are_refused_before_the_work_and_replaced_when_asked(run
 
 
 def test_ctrl_c_keeps_the_best_so_far_and_says_so(run_krl, tmp_path, monkeypatch):
-    monkeypatch.setattr(Search, "extend", interrupt)
+    monkeypatch.setattr(stepwise, "select", interrupt)
     code, out, err = run_krl("fit", "log.csv", "--system", "spring", "--starts", "1", "--quiet")
     assert (code, out) == (130, "")
     assert "best model so far" in err

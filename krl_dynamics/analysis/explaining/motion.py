@@ -16,10 +16,12 @@ from krl_dynamics.dynamics.residuals.terms import FUNCTION
 from krl_dynamics.fitting.conclusion import final_fit, with_posterior
 from krl_dynamics.fitting.result import Evidence, Fit
 from krl_dynamics.fitting.scoring import Scores, free_runs, on_validation
+from krl_dynamics.fitting.selection import stepwise
 from krl_dynamics.fitting.selection.candidates import Candidate
+from krl_dynamics.fitting.selection.contest import Contest
+from krl_dynamics.fitting.selection.extensions import Extensions
 from krl_dynamics.fitting.selection.judge import Judged
 from krl_dynamics.fitting.selection.memory import Memory, acting_inputs, with_memory
-from krl_dynamics.fitting.selection.search import Search
 from krl_dynamics.fitting.shooting.chart import point_names, point_rates
 from krl_dynamics.fitting.shooting.iterate import Iterate
 from krl_dynamics.fitting.terms.library import SENSOR, taken_names
@@ -42,11 +44,11 @@ def explain_motion(fit: Fit, wanted: Wanted, library: bool, say: Callable[[str],
         and judge.folds
         and not (judged.white and not judged.iterate.filtered)
     ):
-        search = Search(evidence.reduced, replace(evidence.settings, choose_hold=False), say)
-        search.judge, search.formula, search.best = judge, evidence.formula, evidence.formula
-        search.extend()
-        if search.best.candidate.memories:
-            other = _written(evidence, search.best.candidate, wanted, library, say)
+        system, formula = evidence.problem.given.model.system, evidence.formula.by(False).iterate
+        extensions = Extensions(system, formula, judge.estimator, evidence.settings.hidden)
+        stepwise.select(contest := Contest(judge, extensions, evidence.formula, evidence.formula, say), False)
+        if contest.best.candidate.memories:
+            other = _written(evidence, contest.best.candidate, wanted, library, say)
             own, best, judged = (
                 other if clearly_better(judge.losses(other[2]), judge.losses(judged)) else (own, best, judged)
             )

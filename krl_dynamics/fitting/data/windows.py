@@ -39,7 +39,7 @@ class Windows:
     @cached_property
     def offsets(self) -> np.ndarray:
         """Where each window starts, and the last ends, when their samples are laid end to end."""
-        return np.r_[0, np.cumsum(self.sizes)]
+        return np.concatenate([[0], np.cumsum(self.sizes)])
 
     def samples(self) -> np.ndarray:
         """The samples of all windows, end to end."""

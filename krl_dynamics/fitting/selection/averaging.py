@@ -6,7 +6,9 @@ import numpy as np
 
 from krl_dynamics.base.errors import FitError
 from krl_dynamics.dynamics.model import Model
+from krl_dynamics.fitting.selection.consensus import consensus
 from krl_dynamics.fitting.shooting.estimator import ROUND, Estimator
+from krl_dynamics.fitting.shooting.initial_states import is_hidden
 from krl_dynamics.fitting.shooting.iterate import Iterate, groups_of
 from krl_dynamics.fitting.shooting.orthogonality import networks_of, shrunk
 from krl_dynamics.fitting.shooting.relevance import WeightPrior
@@ -22,13 +24,16 @@ def merged(members: Sequence[Iterate], estimator: Estimator, average: bool) -> I
     members = sorted((member for member in members if member.length > longest / 2), key=lambda own: own.misfit)
     limit = ASTRAY * members[len(members) // 2].misfit
     sound = [member for member in members if member.misfit <= limit]
-    if average and len(sound) > 1 and can_average(members[0]):
-        try:
-            if (mean := estimator.fit(averaged(sound), None, ROUND)).misfit < limit:
-                return mean
-        except FitError:
-            pass
-    return members[0]
+    best = members[0]
+    try:
+        if len(sound) > 1 and is_hidden(best) and best.record.varied.any() and not best.filtered:
+            return consensus(best, sound, estimator)
+        if len(sound) > 1 and average and can_average(best):
+            mean = estimator.fit(averaged(sound), None, ROUND)
+            return mean if mean.misfit < limit else best
+    except FitError:
+        pass
+    return best
 
 
 def can_average(iterate: Iterate) -> bool:

@@ -31,10 +31,14 @@ class Candidate:
     memories: tuple[Memory, ...] = ()
     terms: tuple[Term, ...] = ()
 
+    @property
+    def kinds(self) -> list[str]:
+        """Of its memories, in the order in which they were added."""
+        return [*dict.fromkeys(memory.kind for memory in self.memories)]
+
     def __str__(self) -> str:
         model, hold = self.iterate.model, self.iterate.record.hold
-        parts = [*dict.fromkeys(memory.kind for memory in self.memories)]
-        parts += ["sensor terms"] * any(map(on_sensor, self.terms)) + ["terms"] * bool(model.terms)
+        parts = self.kinds + ["sensor terms"] * any(map(on_sensor, self.terms)) + ["terms"] * bool(model.terms)
         if model.structure not in ("none", "terms"):
             parts.append(model.structure + (f"({', '.join(model.sees)})" if model.sees else ""))
         return " + ".join(parts or ["none"]) + f", {hold} hold" * (hold != "zero")
@@ -61,7 +65,7 @@ def networks_for(base: Candidate, residual: str, sees: Sequence[str] | None) -> 
     result: list[Network] = [("conservative", plain)] if plain is None or set(plain) & set(system.coordinates) else []
     coupled = len(system.coordinates) <= MOST_DAMPED
     result += [("friction", None)] * (plain is None)
-    # A learned mass is left to the user: where it fades, its slope is a force that grows as the speed squared.
+    result += [("mass", plain)] * (1 < len(system.coordinates) <= MOST_DAMPED and bool(result[:1]) and plain is None)
     result += [("dissipative", plain)] * coupled + [("force", view) for view in views]
     # With positions alone, a correction to the kinematics is a force in other coordinates.
     return result + [("free", views[-1])] * measures_velocity(iterate)
@@ -90,6 +94,15 @@ def scaled(base: Iterate, model: Model, parts: Sequence[Part] | None = None, sha
     weights = {name: array.copy() for name, array in model.weights().items()}
     weights |= {name: base.weights[name] for name in {"coefficients"} & weights.keys() & base.weights.keys()}
     return iterate.but(weights=weights, prior=WeightPrior.of(groups_of(model), weights))
+
+
+def faded(iterate: Iterate) -> Iterate:
+    """The iterate with a gate on each network, set round its fitted motion. A fit needs none, since it stays there."""
+    old = iterate.model
+    if old.fading or not old.features:
+        return iterate
+    model = Model(old.system, old.structure, old.hidden, sees=old.sees, terms=old.terms, fading=True)
+    return iterate.but(model=model, weights=scaled(iterate, model).weights | iterate.weights)
 
 
 def levelled(iterate: Iterate) -> Iterate:

@@ -67,8 +67,9 @@ class Fold:
 
     def starts(self, iterate: Iterate) -> np.ndarray:
         """The point that the smoother gives at the end of each warm-up."""
-        x = Track(iterate, self.warmups, informed=True).settled(iterate.warmup_noise, 3)[1]
-        return iterate.points_at(self.warmups.last - 1, x[self.warmups.offsets[1:] - 1])
+        warmups = iterate.after_dead_time(self.warmups)
+        x = Track(iterate, warmups, informed=True).settled(iterate.warmup_noise, 3)[1]
+        return iterate.points_at(warmups.last - 1, x[warmups.offsets[1:] - 1])
 
     def free_runs(self, iterate: Iterate, starts: np.ndarray | None = None) -> np.ndarray:
         """The predicted channels at `runs.samples()`; NaN where a run has diverged."""
@@ -84,14 +85,21 @@ class Fold:
             return _mean(squares, np.isfinite(record.y[samples]))
 
     def likelihood_loss(self, iterate: Iterate) -> np.ndarray:
-        """Likewise for the innovations: the variance of white noise that would have their likelihood."""
+        """Likewise for the innovations: the variance of white noise that would have their likelihood.
+
+        The noise is scaled to suit the fold, so that one which is merely louder than the rest does not decide.
+        """
         assert iterate.noise is not None
-        windows, record = Windows(self.warmups.first, self.runs.last), iterate.record
+        windows, record = Windows(iterate.after_dead_time(self.warmups).first, self.runs.last), iterate.record
         track = Track(iterate, windows)
         held = track.samples >= np.repeat(self.runs.first, windows.sizes)
-        deviances = track.filtered(iterate.noise).deviances[held] - np.log(record.spread**2) - 1
+        forward, counted = track.filtered(iterate.noise), np.isfinite(record.y[track.samples[held]])
+        variances = forward.variances[held]
         with np.errstate(all="ignore"):
-            return np.exp(np.minimum(_mean(np.fmin(deviances, 1e3), np.isfinite(record.y[track.samples[held]])), 5))
+            size = np.exp(_mean(np.log(variances), counted)) * _mean(
+                forward.innovations[held] ** 2 / variances, counted
+            )
+            return np.where(counted.any(axis=0), np.fmin(size / record.spread**2, DIVERGED**2), np.nan)
 
 
 def _blocks(record: Record, ranges: Windows, each_run: bool) -> list[Windows]:
@@ -130,8 +138,8 @@ def refitted(whole: Objective, folds: Sequence[Windows]) -> list[Iterate]:
         if not len(windows) or not whole.layout.size:
             results.append(iterate)
             continue
-        errors = iterate.simulate(windows, points[windows.first], whole.weighting).errors
-        objective = Objective(iterate, windows, points[windows.first], errors, whole.levels, whole.weighting)
+        result = iterate.simulate(windows, points[windows.first], whole.weighting)
+        objective = Objective(iterate, points[windows.first], result, whole.levels, whole.weighting)
         other = solved(objective, REFIT, TOLERANCE, 1e-5)[0]
         results.append(iterate.but(theta=other.theta, weights=other.weights))
     return results

@@ -11,20 +11,21 @@ from krl_dynamics.base.terms import Term
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.dynamics.residuals.fading import ELLIPSOIDS, Gate
 from krl_dynamics.fitting.data.smoothing import LocalPolynomials
-from krl_dynamics.fitting.selection.candidates import Candidate, levelled, scaled
+from krl_dynamics.fitting.selection.candidates import Candidate, scaled
 from krl_dynamics.fitting.selection.memory import Memory, acting_inputs, proposed, with_memory
 from krl_dynamics.fitting.shooting.estimator import GROWTH, ROUND, SHORTEST, TOLERANCE, Estimator, solved
 from krl_dynamics.fitting.shooting.iterate import Iterate, groups_of
 from krl_dynamics.fitting.shooting.relevance import WeightPrior
 from krl_dynamics.fitting.shooting.restarts import POOR
 from krl_dynamics.fitting.shooting.unknowns import Layout
-from krl_dynamics.fitting.terms.library import SENSOR, library
+from krl_dynamics.fitting.terms.library import library
 from krl_dynamics.fitting.terms.search import TermSearch
-from krl_dynamics.fitting.terms.survey import TermSurvey, on_sensor, residual_terms, with_sensor_terms
+from krl_dynamics.fitting.terms.survey import on_sensor, residual_terms, with_sensor_terms
 from krl_dynamics.physics.system import System
 from krl_dynamics.residual.identifiability import Curvature
 from krl_dynamics.residual.subsets import PRICE
 
+TERMS = ("sensor terms", "terms")
 MOST_MEMORIES = 6  # Of one kind. The work grows as the cube of the states.
 RESUMED = 0.05  # How far the standardised weights of an earlier fit are expected to move.
 MOST_COLLINEAR = 5.0  # Terms beyond this draw a curve at the parameters' expense, and are left to a network.
@@ -35,6 +36,7 @@ class Extensions:
     """For the user's system on one estimator's samples."""
 
     system: System
+    formula: Iterate  # Calibrated.
     estimator: Estimator  # By the likelihood under feedback, and else by output error.
     hidden: tuple[int, ...]
     frozen: bool = False  # Whether a network leaves the parameters as they are.
@@ -47,11 +49,10 @@ class Extensions:
         """
         estimator, iterate = self.estimator.by(True), base.iterate
         try:
-            if kind == "terms":
-                system, _, terms = self._library(base)
-                survey = TermSurvey.of(iterate, estimator, system, terms)
-                subsets = [subset for subset, _, _ in survey.subsets(PRICE, MOST_COLLINEAR)]
-                return max(survey.survey.count - subset.misfit - subset.price for subset in subsets), None
+            if kind in TERMS:
+                system, _, terms = self._library(base, kind)
+                written = TermSearch(system, terms, estimator, most_collinear=MOST_COLLINEAR).first_guess(iterate)
+                return self.evidence(iterate, written.iterate) if written else 0.0, None
             if kind.endswith(" hold"):
                 record = replace(iterate.record, hold=kind.removesuffix(" hold"))
                 found: Candidate | None = replace(base, iterate=estimator.fit(iterate.but(record=record), None, ROUND))
@@ -60,11 +61,27 @@ class Extensions:
                 found = special(base) if special else self._memory(base, kind)
         except KRLError:  # The fit has diverged, or the formula cannot hold the extension.
             found = None
-        return (-np.inf, None) if found is None else (self._evidence(iterate, found.iterate), found)
+        return (
+            (-np.inf, None)
+            if found is None
+            else (self.evidence(iterate, found.iterate) - PRICE * kind.endswith(" hold"), found)
+        )
 
-    def _evidence(self, old: Iterate, new: Iterate) -> float:
+    def evidence(self, old: Iterate, new: Iterate) -> float:
+        """For one fit by the likelihood over another, in χ² beyond the price of its further unknowns."""
         count = np.isfinite(old.record.y[self.estimator.ranges.samples()]).sum()
-        return float(2 * count * np.log(old.misfit / new.misfit) - PRICE * max(Layout(new).size - Layout(old).size, 1))
+        return float(2 * count * np.log(old.misfit / new.misfit) - PRICE * (Layout(new).size - Layout(old).size))
+
+    def without(self, base: Candidate, kind: str) -> Candidate | None:
+        """The base, which has been fitted by the likelihood, fitted again without one kind of memory.
+
+        None if a term reads that memory.
+        """
+        rest = replace(base, memories=tuple(memory for memory in base.memories if memory.kind != kind))
+        try:
+            return replace(rest, iterate=self.estimator.by(True).fit(base.iterate.moved_to(self._model(rest, ()))))
+        except KRLError:
+            return None
 
     def resumed(self, base: Candidate, earlier: Model) -> Candidate | None:
         """The residual of an earlier fit, fitted on from its weights. Its gates come to cover both logs."""
@@ -99,7 +116,7 @@ class Extensions:
     def _offsets(self, base: Candidate) -> Candidate:
         """The formula calibrated afresh, with each sensor's zero at its mean. First order cannot go that far."""
         record, estimator = base.iterate.record, self.estimator
-        terms = [term for term in self._library(base)[2] if _is_offset(term)]
+        terms = [term for term in self._library(base, "sensor terms")[2] if _is_offset(term)]
         model = Model(with_sensor_terms(self.system, terms), "none")
         model.values = {term.symbol: mean for term, mean in zip(terms, np.nanmean(record.y, axis=0), strict=True)}
         centred = LocalPolynomials.of(replace(record, y=record.y - np.nanmean(record.y, axis=0)))
@@ -115,7 +132,7 @@ class Extensions:
     def _memory(self, base: Candidate, kind: str) -> Candidate | None:
         estimator, memories = (
             self.estimator.by(True),
-            proposed(kind, self.system, base.iterate, self.estimator.timescale),
+            proposed(kind, self.system, base.iterate, self.formula, self.estimator.timescale),
         )
         if not 0 < len(memories) <= MOST_MEMORIES:
             return None
@@ -127,13 +144,13 @@ class Extensions:
                 starts.append(estimator.local(solved(objective, 4, TOLERANCE)[0]).iterate)
             except KRLError:
                 continue
-        if any(memory.sensors for memory in memories) and not self.estimator.filtering:
+        if any(memory.sensors for memory in (*base.memories, *memories)) and not self.estimator.filtering:
             # A sensor's lag hides the process noise, so the base's noise levels are no guide to its length.
             with suppress(KRLError):
                 free = self.estimator.fit(base.iterate.moved_to(model).but(noise=None), self.estimator.longest, ROUND)
                 starts.append(estimator.fit(free, None, 4))
         iterate = min(starts, key=lambda start: start.misfit, default=base.iterate)
-        if self._evidence(base.iterate, iterate) < -PRICE * (len(model.values) - len(base.iterate.model.values) - 0.5):
+        if self.evidence(base.iterate, iterate) < -PRICE * (len(model.values) - len(base.iterate.model.values) - 0.5):
             return None
         iterate = estimator.fit(iterate, None, 2 * ROUND)
         if not (needed := self._needed(iterate, memories)):
@@ -163,30 +180,21 @@ class Extensions:
             held.add(kept.pop(int(np.argmin(evidence))).symbol)
         return kept
 
-    def _library(self, base: Candidate) -> tuple[System, Iterate, list[Term]]:
+    def _library(self, base: Candidate, kind: str) -> tuple[System, Iterate, list[Term]]:
         system = with_memory(self.system, base.memories)
         near = base.iterate.moved_to(Model(system, "none"))
-        return system, near, library(near, acting_inputs(near, base.memories), self.estimator.filtering)
+        terms = library(near, acting_inputs(near, base.memories), self.estimator.filtering)
+        return system, near, [term for term in terms if kind == "terms" or on_sensor(term)]
 
-    def terms(self, base: Candidate) -> Candidate | None:
-        """The terms are sought afresh, in the place of any that the base has."""
-        system, near, terms = self._library(base)
+    def terms(self, base: Candidate, kind: str = "terms") -> Candidate | None:
+        """The terms, or the "sensor terms" alone, are sought afresh, in the place of any that the base has."""
+        system, near, terms = self._library(base, kind)
         try:
-            search = TermSearch(system, terms, self.estimator)
-            written = search.run(near)
-            # A zero that is off by more than the signal's spread ruins a formula, and "offsets" has then found it.
-            # Otherwise it only moves the state to where the formula happens to bend the right way.
-            zeros = [term for term in terms if _is_offset(term)]
-            spreads = {SENSOR + name: own for name, own in zip(near.record.channels, near.record.spread, strict=True)}
-            sizes = [(term.parts, written.coefficients[term.symbol]) for term in written.terms if term in zeros]
-            shifted = any(abs(size) > spreads[place] for places, size in sizes for place in places)
-            if shifted and not any(map(_is_offset, base.terms)) and near.misfit < POOR:
-                rest = [term for term in written.terms if term not in zeros]
-                written = search.fitted(rest, near, {}, written.iterate.length, written.collinearity)
+            written = TermSearch(system, terms, self.estimator, most_collinear=MOST_COLLINEAR).run(near)
         except KRLError:
             return None
 
-        if not written.terms or written.collinearity > MOST_COLLINEAR:
+        if not written.terms:
             return None
         iterate, values = written.iterate, written.iterate.to_model().values
         formulas = residual_terms(written.terms, {name: values[name] for term in written.terms for name in term.shape})
@@ -198,16 +206,16 @@ class Extensions:
         """A network beside what the base has, begun on short windows."""
         old, estimator = base.iterate.model, self.estimator
         try:
-            model = Model(old.system, structure, self.hidden, seed, sees=sees, terms=old.terms, fading=True)
+            model = Model(old.system, structure, self.hidden, seed, sees=sees, terms=old.terms)
             near, first = base.iterate, GROWTH * SHORTEST * estimator.timescale
             if near.misfit > POOR and not estimator.filtering:  # Its states, from long runs, are far from the data.
                 first /= GROWTH
                 near = estimator.stage(near.but(points=np.full(near.points.shape, np.nan)), first)
             start = scaled(near, model).but(length=0.0, frozen=self.frozen)
             if estimator.filtering:
-                return replace(base, iterate=levelled(estimator.fit(start)))
+                return replace(base, iterate=estimator.fit(start))
             start = estimator.stage(start, first, 2 * ROUND)
-            return replace(base, iterate=levelled(estimator.fit(start, GROWTH * first, 3 * ROUND)))
+            return replace(base, iterate=estimator.fit(start, GROWTH * first, 3 * ROUND))
         except KRLError:
             return None
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from krl_dynamics.base.errors import FitError
-from krl_dynamics.fitting.selection.candidates import Candidate
+from krl_dynamics.fitting.selection.candidates import Candidate, faded, levelled
 from krl_dynamics.fitting.selection.cross_validation import Fold, losses, refitted
 from krl_dynamics.fitting.shooting.estimator import GROWTH, ROUND, SHORTEST, Estimator
 from krl_dynamics.fitting.shooting.iterate import Iterate
-from krl_dynamics.residual.selection import clearly_better, typical_error
+from krl_dynamics.residual.selection import typical_error
 
 WHITE = 0.85  # Errors are white if they are worth this share of as many independent ones.
 VETO = 1.15  # Free runs with this many times another model's error rule a model out, whatever else speaks for it.
@@ -26,11 +26,20 @@ class Judged:
     innovations: np.ndarray  # Likewise by the likelihood.
     whole: float  # The error of free runs over the whole log.
     white: bool  # Whether the errors that it was fitted on are white.
-    likeliest: Iterate | None = None  # Its values by the likelihood, if those differ.
+    other: "Judged | None" = None  # The same by the other estimator, if that gives other values.
 
     @property
     def iterate(self) -> Iterate:
         return self.candidate.iterate
+
+    @property
+    def exact(self) -> bool:
+        """Whether its free runs leave only the sensors' noise, so that there is nothing more to learn."""
+        return self.iterate.misfit < NEGLIGIBLE or (self.white and not self.iterate.filtered)
+
+    def by(self, filtering: bool) -> "Judged":
+        """As the likelihood or output error has fitted it, if that is known."""
+        return self if self.iterate.filtered == filtering else self.other or self
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +49,7 @@ class Judge:
     estimator: Estimator
     folds: list[Fold]
     everything: Fold  # The whole log, from a short warm-up.
+    reactive: bool = False  # Whether the inputs show any feedback. By output error, a network would then learn it.
 
     @property
     def feedback(self) -> bool:
@@ -51,7 +61,7 @@ class Judge:
 
     def __call__(self, candidate: Candidate, refits: list[Iterate] | None = None) -> Judged:
         """The evidence for a candidate as it has been fitted."""
-        iterate = candidate.iterate
+        iterate = levelled(candidate.iterate)
         estimator = self.estimator.by(iterate.filtered)
         iterate = iterate if iterate.filtered else iterate.but(noise=estimator.noise(iterate))
         objective = estimator.local(iterate)
@@ -61,9 +71,10 @@ class Judge:
             own = (iterate.sigma / iterate.record.spread)[None] ** 2
             return Judged(candidate, [], own, own, iterate.misfit, white)
         refits = refits or refitted(objective, [fold.blocks for fold in self.folds])
-        refits = [iterate.but(theta=refit.theta, weights=refit.weights) for refit in refits]
+        gated = faded(iterate)
+        refits = [gated.but(theta=refit.theta, weights=gated.weights | refit.weights) for refit in refits]
         free_runs, innovations = (losses(self.folds, refits, likelihood) for likelihood in (False, True))
-        return Judged(candidate, refits, free_runs, innovations, self.whole(iterate), white)
+        return Judged(candidate, refits, free_runs, innovations, self.whole(gated), white)
 
     def estimated(self, candidate: Candidate, judged: Judged | None = None) -> Judged:
         """The candidate by the better of the two estimators. `judged` is its evidence as it stands, if that is known.
@@ -74,7 +85,9 @@ class Judge:
         """
         judged, iterate = judged or self(candidate), candidate.iterate
         noisy = judged.iterate.noise is not None and judged.iterate.noise.process.any()
-        if (self.feedback and iterate.filtered) or not (noisy or iterate.filtered):
+        if (iterate.filtered and (self.feedback or (self.reactive and iterate.model.features))) or not (
+            noisy or iterate.filtered
+        ):
             return judged
         try:
             if iterate.filtered:
@@ -85,16 +98,13 @@ class Judge:
         except FitError:
             return judged
         likeliest, plain = (judged, other) if iterate.filtered else (other, judged)
-        plain = replace(plain, likeliest=likeliest.iterate, innovations=likeliest.innovations)
         if not self.feedback and not likeliest.iterate.noise.process.any():  # type: ignore[union-attr]
-            return replace(plain, likeliest=None)
-        if not self.feedback and clearly_better(plain.free_runs, likeliest.free_runs, VETO):
             return plain
         allowed = VETO if likeliest.white and not plain.white else 1.0
         level = typical_error(likeliest.free_runs) <= allowed * typical_error(plain.free_runs)
-        # By output error a network can learn the disturbances, so only the clear gain above speaks for that.
-        return likeliest if self.feedback or level or iterate.model.features else plain
+        kept, other = (likeliest, plain) if self.feedback or level else (plain, likeliest)
+        return replace(kept, other=other)
 
     def whole(self, iterate: Iterate) -> float:
         """The error of predicting the whole log from its first samples, or as far ahead as it can be followed."""
-        return typical_error(losses([self.everything], [iterate], False)) + NEGLIGIBLE
+        return typical_error(losses([self.everything], [faded(iterate)], False)) + NEGLIGIBLE

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 
 import numpy as np
 
@@ -38,6 +37,7 @@ class Setting:
 
     system: System  # The user's own.
     iterate: Iterate  # The best model so far.
+    formula: Iterate  # Calibrated by output error, where that is possible.
     timescale: float
     taken: set[str]
 
@@ -59,11 +59,11 @@ class Setting:
 
         Without the lag, the formula's slowest time constant has come out as about their sum.
         """
-        record, samples = self.iterate.record, self.iterate.typical_samples(50)
+        record, samples = self.formula.record, self.formula.typical_samples(50)
         samples = samples[record.gaps[samples] > 0]
-        A = np.nan_to_num(self.iterate.transitions(samples, self.iterate.states_at(samples))[3])
+        A = np.nan_to_num(self.formula.transitions(samples, self.formula.states_at(samples))[3])
         decay = np.median(-np.log(np.abs(np.linalg.eigvals(A)).max(axis=1)) / record.gaps[samples])
-        return self.time(name, 0.4, (0.25, 1), 0.5 / decay if decay > 0 else np.inf)
+        return self.time(name, 0.4, (0.25,), 0.5 / decay if decay > 0 else np.inf)
 
 
 def _dead_times(at: Setting) -> Iterator[Memory]:
@@ -115,7 +115,7 @@ def _slow_responses(at: Setting) -> Iterator[Memory]:
 
 def _hystereses(at: Setting) -> Iterator[Memory]:
     """Bouc and Wen's force, which builds up over a length of travel. At a shape of one it is Dahl's friction."""
-    spreads = at.iterate.motion().std(axis=0)
+    spreads = at.iterate.motion.std(axis=0)
     for q, spread in zip(at.system.coordinates, spreads, strict=False):
         z, force, length, shape = (
             fresh(f"{q}_hysteresis{end}", at.taken) for end in ("", "_force", "_length", "_shape")
@@ -134,23 +134,21 @@ def _hystereses(at: Setting) -> Iterator[Memory]:
             )
 
 
-# Each of these imitates the other only in part, so a kind with two parameters could beat both and keep them out.
-PAIR = "dead time and sensor lag"
 # From the simplest, which is preferred where two fit alike.
 KINDS: dict[str, Callable[[Setting], Iterator[Memory]]] = {
     "dead time": _dead_times,
     "sensor lag": _sensor_lags,
     "input lag": _input_lags,
-    PAIR: lambda at: chain(_dead_times(at), _sensor_lags(at)),
     "hidden state": _hidden_states,
     "second response": _slow_responses,
     "hysteresis": _hystereses,
 }
+SIZES = dict(zip(KINDS, (1, 1, 1, 2, 2, 3), strict=True))  # The parameters of each.
 
 
-def proposed(kind: str, system: System, iterate: Iterate, timescale: float) -> list[Memory]:
+def proposed(kind: str, system: System, iterate: Iterate, formula: Iterate, timescale: float) -> list[Memory]:
     """One of a kind for each input, sensor or state that it could apply to."""
-    return list(KINDS[kind](Setting(system, iterate, timescale, taken_names(iterate.model.system))))
+    return list(KINDS[kind](Setting(system, iterate, formula, timescale, taken_names(iterate.model.system))))
 
 
 def with_memory(system: System, memories: Sequence[Memory]) -> System:

@@ -39,6 +39,7 @@ class Estimator:
     timescale: float  # [s]
     levels: np.ndarray | None = None  # The sensors' noise levels, if the user gave them.
     filtering: bool = False  # Whether `fit` maximises the filter's likelihood, rather than minimise output error.
+    finest: float = 0.0  # The shortest step [s] that a fit may take.
 
     def by(self, filtering: bool) -> "Estimator":
         return replace(self, filtering=filtering)
@@ -53,7 +54,7 @@ class Estimator:
         return min(float(self.ranges.durations(record).max()), LONGEST_SAMPLES * record.interval)
 
     def windows(self, iterate: Iterate, length: float = np.inf) -> Windows:
-        return cut(iterate.record, self.ranges, min(length, self.longest), iterate.states)
+        return cut(iterate.record, iterate.after_dead_time(self.ranges), min(length, self.longest), iterate.states)
 
     def starts(self, iterate: Iterate, windows: Windows, weighting: Weighting) -> np.ndarray:
         """The best starts for the model as it is."""
@@ -63,7 +64,7 @@ class Estimator:
             starts[unknown] = initial_states.first_guess(iterate, self.curves, windows[unknown], self.timescale)
         return initial_states.refine(iterate, windows, starts, 5, weighting)[0]
 
-    def objective(self, iterate: Iterate, length: float, robust: bool = False) -> Objective:
+    def objective(self, iterate: Iterate, length: float, robust: bool = False, check_step: bool = True) -> Objective:
         """Output error on windows of one length, without those on which the model fails as it is.
 
         Args:
@@ -71,8 +72,13 @@ class Estimator:
         """
         windows, record = self.windows(iterate, length), iterate.record
         weighting = Weighting(None if record.excess is None else (1 + record.excess / iterate.sigma**2) ** -0.5)
-        starts = self.starts(iterate, windows, weighting)
-        iterate, result = converged_step(iterate, windows, starts, weighting)
+        starts = initial_states.with_known(iterate, windows, iterate.points[windows.first])[0]
+        if np.isnan(starts).any():
+            starts = self.starts(iterate, windows, weighting)
+        if check_step:
+            iterate, result = converged_step(iterate, windows, starts, weighting, finest=self.finest)
+        else:
+            result = iterate.simulate(windows, starts, weighting)
         sound = np.isfinite(result.squares).all(axis=1)
         if not sound.any() or (sound.mean() < 0.5 and iterate.length):
             raise FitError(
@@ -87,7 +93,10 @@ class Estimator:
             factors = np.hypot(1, error / (3 * np.median(error) + 1e-150))
             emphasis[windows.samples()] /= np.repeat(factors, windows.sizes)[:, None]
             weighting = Weighting(emphasis * (1 if weighting.emphasis is None else weighting.emphasis))
-        return Objective(updated(iterate, result), windows, starts, result.errors, self.levels, weighting)
+            return Objective(
+                updated(iterate, result), starts, iterate.simulate(windows, starts, weighting), self.levels, weighting
+            )
+        return Objective(updated(iterate, result), starts, result, self.levels, weighting)
 
     def likelihood(self, iterate: Iterate, refresh: bool = True) -> Objective:
         """The filter's innovations with its gains held. With `refresh`, the noise and states are estimated first."""
@@ -97,12 +106,14 @@ class Estimator:
         assert iterate.noise is not None
         weighting, sizes = track.weighting(iterate.noise)
         starts = filled(iterate)[track.windows.first]
-        errors = iterate.simulate(track.windows, starts, weighting).errors
-        return Objective(iterate.but(sigma=sizes), track.windows, starts, errors, self.levels, weighting)
+        result = iterate.simulate(track.windows, starts, weighting)
+        return Objective(iterate.but(sigma=sizes), starts, result, self.levels, weighting)
 
     def local(self, iterate: Iterate) -> Objective:
         """The objective that `fit` has minimised."""
-        return self.likelihood(iterate, False) if self.filtering else self.objective(iterate, iterate.length)
+        return (
+            self.likelihood(iterate, False) if self.filtering else self.objective(iterate, iterate.length, False, False)
+        )
 
     def noise(self, iterate: Iterate) -> Noise:
         """The likeliest noise, from an excerpt of a long record."""
@@ -128,7 +139,7 @@ class Estimator:
                 failure = error
         if failure is not None and not results:
             raise failure
-        covered = [np.isfinite(result.points).all(axis=1).sum() for result in results]
+        covered = [len(result.fitted) for result in results]
         results = [result for result, count in zip(results, covered, strict=True) if count >= 0.9 * max(covered)]
         return results[-1] if results[-1].misfit < 1.02 * results[0].misfit else results[0]
 
@@ -139,8 +150,7 @@ class Estimator:
         if not self.filtering:
             return [*self.continuation(iterate, first or iterate.length, iterations, tolerance)][-1]
         iterate = self.stage(iterate, first, ROUND) if first else iterate
-        short = self.windows(iterate, GROWTH * SHORTEST * self.timescale)
-        iterate = converged_step(iterate, short, filled(iterate)[short.first], Weighting())[0]
+        iterate = self.stepped(iterate)
         best = objective = self.likelihood(iterate)
         for _ in range(-(-iterations // ROUND)):
             fitted = solved(objective, min(ROUND, iterations), tolerance)[0]
@@ -149,6 +159,11 @@ class Estimator:
             if not objective.iterate.misfit < before * (1 - tolerance):
                 break
         return best.iterate.but(length=self.longest, filtered=True)
+
+    def stepped(self, iterate: Iterate) -> Iterate:
+        """The iterate with a step that has converged on the windows of its fit, or on short ones for the filter."""
+        windows = self.windows(iterate, GROWTH * SHORTEST * self.timescale if self.filtering else iterate.length)
+        return converged_step(iterate, windows, filled(iterate)[windows.first], Weighting(), finest=self.finest)[0]
 
     def stage(
         self,
@@ -173,7 +188,7 @@ class Estimator:
             ):
                 return iterate.but(length=length, filtered=False)
             before, starts = iterate.misfit, objective.split(solution.unknowns)[1]
-            objective = Objective(iterate, objective.windows, starts, result.errors, self.levels, objective.weighting)
+            objective = Objective(iterate, starts, result, self.levels, objective.weighting)
 
     def continuation(
         self, iterate: Iterate, first: float, iterations: int = ITERATIONS, tolerance: float = TOLERANCE
@@ -218,8 +233,7 @@ def solved(
         damping=damping or (1e-3 if learning else 1e-5),
         metric=objective.metric,
     )
-    iterate, starts = objective.split(solution.unknowns)
-    result = iterate.simulate(objective.windows, starts, objective.weighting)
+    iterate, result = objective.split(solution.unknowns)[0], objective.simulated(solution.unknowns)
     return updated(objective.reweighted(iterate) if learning else iterate, result), result, solution
 
 

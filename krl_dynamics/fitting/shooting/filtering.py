@@ -30,17 +30,16 @@ class Track:
             self.readings, following, H, A = iterate.transitions(self.samples, self.x)
             defects = following - np.roll(self.x, -1, axis=0)
             turning = [name in system.angles for name in system.state]
-            defects[:, turning] -= math.tau * np.round(defects[:, turning] / math.tau)
+            defects[:, turning] -= math.tau * np.rint(defects[:, turning] / math.tau)
             residuals = -record.errors(self.readings, self.samples)
-        # Where the model cannot take a step, the state is carried over as it is.
-        failed = ~(np.isfinite(defects).all(axis=1) & np.isfinite(A).all(axis=(1, 2)))
-        failed[windows.offsets[1:] - 1] = False
-        if failed.mean() > 0.5:
+            # Where the model cannot take a step, the state is carried over as it is.
+            failed = ~np.isfinite(np.einsum("si->s", defects) + np.einsum("sij->s", A))
+            blind = ~np.isfinite(np.einsum("sci->sc", H))
+        if np.delete(failed, windows.offsets[1:] - 1).sum() > len(failed) / 2:
             raise FitError("The formula is not finite at the measured states. Check the columns and their units.")
-        A[failed], defects[failed] = np.eye(iterate.states), 0
-        residuals[~np.isfinite(H).all(axis=2)] = np.nan
+        A[failed], defects[failed], H[blind], residuals[blind] = np.eye(iterate.states), 0, 0, np.nan
         self.excess = np.zeros(residuals.shape) if record.excess is None else record.excess[self.samples]
-        A, defects, H = (np.ascontiguousarray(np.nan_to_num(array)) for array in (A, defects, H))
+        A, defects, H = map(np.ascontiguousarray, (A, defects, H))
         self.runs = Linearised(windows.offsets, record.gaps[self.samples], A, defects, H, residuals, *self._prior())
 
     def _prior(self) -> tuple[np.ndarray, np.ndarray]:
@@ -113,12 +112,11 @@ def innovation_sizes(forward: Filtered) -> np.ndarray:
 
 def filled(iterate: Iterate) -> np.ndarray:
     """The fitted points, with straight lines across the samples that have none."""
-    points, known = iterate.points, np.isfinite(iterate.points).all(axis=1)
-    if known.all():
-        return points
-    points = points.copy()
+    if len(known := iterate.fitted) == len(iterate.points):
+        return iterate.points
+    points = iterate.points.copy()
     for first, last in pairwise(iterate.record.edges):
-        if len(rows := first + np.flatnonzero(known[first:last])):
+        if len(rows := known[slice(*np.searchsorted(known, [first, last]))]):
             for column in points.T:
                 column[first:last] = np.interp(np.arange(first, last), rows, column[rows])
     return points

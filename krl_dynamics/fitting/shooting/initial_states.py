@@ -41,15 +41,15 @@ def start_prior(
     model, (centre, known) = iterate.model, with_known(iterate, windows, starts)
     names, resting = point_names(model.equations), list(model.equations.rest)
     with np.errstate(all="ignore"):
-        motion = iterate.motion() if np.isfinite(iterate.points[windows.first]).any() else starts
+        motion = iterate.motion if np.isfinite(iterate.points[windows.first]).any() else starts
         low, high = np.array(
             [model.region.get(name, (own.min(), own.max())) for name, own in zip(names, motion.T, strict=True)]
         ).T
         size, span = np.abs(motion).max(axis=0), np.maximum(high - low, np.ptp(motion, axis=0))
         width = WIDE * np.where(span > 1e-9 * size, span, np.where(size > 0, size, 1.0))
-    for i in resting:  # As far from rest as it gets in the fitted motion.
-        fitted = model.posterior.unrest.get(names[i]) if model.posterior else unrest(iterate)[i]
-        width[i] = fitted or AT_REST * width[i] / WIDE
+    if resting:  # As far from rest as each gets in the fitted motion.
+        fitted = model.posterior.unrest if model.posterior else dict(zip(names, unrest(iterate), strict=True))
+        width[resting] = [fitted.get(names[i]) or AT_REST * width[i] / WIDE for i in resting]
     centre[:, resting] *= known[:, resting]
     for i, name in enumerate(names if informed else ()):
         if i not in resting and low[i] < high[i] and name not in (*model.system.angles, *iterate.record.channels):
@@ -149,7 +149,7 @@ def opening(iterate: Iterate, windows: Windows, length: float) -> Windows:
 def _search(iterate: Iterate, windows: Windows, guess: np.ndarray, timescale: float) -> np.ndarray:
     """Fill what the measurements do not give by trying several values in each window."""
     model, hidden = iterate.model, np.isnan(guess)
-    known = iterate.points[np.isfinite(iterate.points).all(axis=1)]
+    known = iterate.points[iterate.fitted]
     generator = np.random.default_rng(0)
     size = np.sqrt(np.nanmean(iterate.record.y**2)) or 1.0
     if len(known):

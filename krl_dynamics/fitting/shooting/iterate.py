@@ -26,11 +26,18 @@ from krl_dynamics.fitting.shooting.relevance import WeightPrior
 from krl_dynamics.fitting.shooting.sweep import scratch_for, sweep_with
 from krl_dynamics.simulation import sensitivities
 from krl_dynamics.simulation.compiled.codegen import address_of
+from krl_dynamics.simulation.compiled.kernel import Kernel
 
 Result = TypeVar("Result")
 STARTS_ALONE: Unknowns = ((), ())
 CHUNK_NUMBERS = 400_000  # The size of the pieces in which a Jacobian is made and reduced.
 WORTH_A_THREAD = 50_000  # Numbers in a Jacobian.
+_DERIVED = {  # An iterate's cached properties, and the fields that each follows from.
+    "grid": {"step", "record", "model"},
+    "fitted": {"points"},
+    "motion": {"points", "model"},
+    "_packed": {"weights"},
+}
 
 
 class Weighting(NamedTuple):
@@ -84,10 +91,12 @@ class Iterate:
         )
 
     def but(self, **changes: Any) -> "Iterate":
-        changed = replace(self, **changes)
-        moved = {"step", "record", "model", *["theta"] * bool(self.model.equations.delays)}
-        if "grid" in vars(self) and moved.isdisjoint(changes):
-            vars(changed)["grid"] = self.grid
+        """A copy with some fields changed, which keeps what has been worked out from the others."""
+        stale = {name for name, sources in _DERIVED.items() if not sources.isdisjoint(changes)}
+        if "theta" in changes and self.model.equations.delays:
+            stale.add("grid")
+        changed = object.__new__(Iterate)
+        vars(changed).update({name: own for name, own in vars(self).items() if name not in stale}, **changes)
         return changed
 
     def moved_to(self, model: Model, values: Mapping[str, Any] | None = None) -> "Iterate":
@@ -107,12 +116,31 @@ class Iterate:
         prior = WeightPrior.of(groups_of(model), weights)
         return self.but(model=model, theta=fresh.theta, weights=weights, points=points, prior=prior, noise=noise)
 
+    @property
+    def delays(self) -> np.ndarray:
+        """The dead times [s], shape (run, delay)."""
+        equations = self.model.equations
+        durations = equations.once("delays", lambda: Program(equations.theta, [d.duration for d in equations.delays]))
+        return np.broadcast_to(durations(*self.theta.T), (len(self.theta), len(equations.delays)))
+
     @cached_property
     def grid(self) -> Grid:
-        equations = self.model.equations
-        durations = Program(equations.theta, [delay.duration for delay in equations.delays])
-        delays = np.broadcast_to(durations(*self.theta.T), (len(self.theta), len(equations.delays)))
-        return make_grid(self.record, self.step, tuple(delay.source for delay in equations.delays), delays)
+        sources = tuple(delay.source for delay in self.model.equations.delays)
+        return make_grid(self.record, self.step, sources, self.delays)
+
+    def after_dead_time(self, windows: Windows) -> Windows:
+        """The windows without the time in which inputs from before the log still act, but at least half of each.
+
+        A run with a known start is taken to have held its first inputs before.
+        """
+        if not self.model.equations.delays:
+            return windows
+        record, first = self.record, windows.first.copy()
+        for i, run in enumerate(record.run_of[first]):
+            if not record.known[run]:
+                clear, middle = record.t[record.edges[run]] + self.delays[run].max(), first[i] + windows.sizes[i] // 2
+                first[i] += np.searchsorted(record.t[first[i] : middle], clear)
+        return Windows(first, windows.last)
 
     @property
     def states(self) -> int:
@@ -133,17 +161,38 @@ class Iterate:
         assert self.noise is not None
         return self.noise if self.filtered else replace(self.noise, sensor=np.maximum(self.noise.sensor, self.sigma**2))
 
-    def typical_samples(self, count: int = 600) -> np.ndarray:
-        """Samples spread over the part of the record whose states have been fitted."""
-        return np.sort(some_of(np.flatnonzero(np.isfinite(self.points).all(axis=1)), count))
+    @cached_property
+    def fitted(self) -> np.ndarray:
+        """The samples whose states have been fitted."""
+        return np.flatnonzero(np.isfinite(self.points @ np.ones(self.states)))
 
-    def motion(self, count: int = 600) -> np.ndarray:
+    def typical_samples(self, count: int = 600) -> np.ndarray:
+        """Some of those, spread evenly."""
+        return np.sort(some_of(self.fitted, count))
+
+    @cached_property
+    def motion(self) -> np.ndarray:
         """The points at `typical_samples`, with each lag or memory as its own value."""
-        samples, resting = self.typical_samples(count), list(self.model.equations.rest)
-        points = self.points[samples]
+        return self.motion_at(self.typical_samples())
+
+    def motion_at(self, samples: np.ndarray) -> np.ndarray:
+        points, resting = self.points[samples], list(self.model.equations.rest)
         if resting:
             points[:, resting] = self.states_at(samples)[:, resting]
         return points
+
+    @cached_property
+    def _packed(self) -> dict[Kernel, np.ndarray]:
+        return {}
+
+    def packed(self, kernel: Kernel) -> np.ndarray:
+        """The weights as a kernel reads them."""
+        if kernel not in self._packed:
+            self._packed[kernel] = kernel.pack(self.weights)
+        return self._packed[kernel]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: own for name, own in vars(self).items() if name not in _DERIVED}
 
     def simulate(self, windows: Windows, starts: np.ndarray, weighting: Weighting = FREE) -> Pass:
         """Run the windows from points of the chart. `seen` holds the channels, then the point."""
@@ -211,19 +260,18 @@ class Iterate:
         kernels = kernel_for(equations, entry, unknowns), rates, kernel_for(equations, observed, unknowns)
         columns = kernels[0].outputs // n - 1
         events = events_for(equations, self.weights, self.theta, unknowns, bool(self.step.implicit))
-        packed = [kernel.pack(self.weights) for kernel in kernels]
-        handles = np.array([(kernel.address, address_of(own)) for kernel, own in zip(kernels, packed, strict=True)])
+        handles = np.array([(kernel.address, address_of(self.packed(kernel))) for kernel in kernels])
         fixed: tuple = (handles, events, *self.grid, y, periodic, weighting.gains, weighting.whitening, emphasis, scale)
         total = int(offsets[-1])
         numbers = total * channels * max(columns, 8)
         pieces = 1 if numbers < WORTH_A_THREAD else 2 * -(-numbers // (2 * CHUNK_NUMBERS))
-        label = (offsets[:-1] + offsets[1:]) * pieces // (2 * total)
-        if any(parameter.per_run for parameter in self.model.system.parameters.values()):
-            label = label * len(record.edges) + runs
-        edges = [0, *(np.flatnonzero(label[1:] != label[:-1]) + 1).tolist(), len(windows)]
+        edges, per_run = [0, len(windows)], any(own.per_run for own in self.model.system.parameters.values())
+        if pieces > 1 or per_run:
+            label = (offsets[:-1] + offsets[1:]) * pieces // (2 * total) * len(record.edges) + runs * per_run
+            edges[1:1] = (np.flatnonzero(label[1:] != label[:-1]) + 1).tolist()
 
         def one(part: slice) -> Result:
-            some, rows = windows[part], offsets[part.stop] - offsets[part.start]
+            some, rows = windows[part] if len(edges) > 2 else windows, offsets[part.stop] - offsets[part.start]
             seen, errors = np.full((rows, len(observed)), np.nan), np.zeros((rows, channels))
             jacobian, squares = np.zeros((rows * channels, columns)), np.zeros((len(some), channels))
             local = np.zeros((len(some), n, columns + 1))
@@ -240,16 +288,19 @@ class Iterate:
 
     def arguments(self, samples: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The rows that a kernel from `kernel_for` takes, for states `x` at some samples."""
-        clock = np.column_stack([self.record.t[samples], np.full(len(samples), self.step.dt)])
-        inputs = self.grid.inputs[self.grid.offsets[samples], 0]
-        return np.hstack([x, clock, inputs, self.theta[self.record.run_of[samples]]])
+        n, inputs = self.states, self.grid.inputs[self.grid.offsets[samples], 0]
+        rows = np.empty((len(samples), n + 2 + inputs.shape[1] + self.theta.shape[1]))
+        rows[:, :n], rows[:, n], rows[:, n + 1] = x, self.record.t[samples], self.step.dt
+        rows[:, n + 2 : n + 2 + inputs.shape[1]] = inputs
+        rows[:, n + 2 + inputs.shape[1] :] = self.theta[self.record.run_of[samples] if len(self.theta) > 1 else 0]
+        return rows
 
     def evaluate(self, nodes: Sequence[Node], samples: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The nodes' values, shape (samples, nodes)."""
         if not self.model.compilable:
             return lockstep.evaluate(self.model, nodes, self.arguments(samples, x)).numpy(force=True)
         kernel = kernel_for(self.model.equations, nodes, None)
-        return kernel(self.arguments(samples, x), kernel.pack(self.weights))
+        return kernel(self.arguments(samples, x), self.packed(kernel))
 
     def states_at(self, samples: np.ndarray, points: np.ndarray | None = None) -> np.ndarray:
         """The states for points of the chart; by default, the fitted ones."""
@@ -277,7 +328,7 @@ class Iterate:
             model.noise = dict(zip(record.channels, np.sqrt(self.warmup_noise.sensor).tolist(), strict=True))
             model.sensor_noise = dict(zip(record.channels, np.sqrt(self.noise.sensor).tolist(), strict=True))
             model.process_noise = dict(zip(model.system.state, np.sqrt(self.noise.process).tolist(), strict=True))
-        if len(motion := self.motion(len(record.t))):
+        if len(motion := self.motion_at(self.fitted)):
             names, columns = (*point_names(model.equations), *model.system.inputs), (*motion.T, *record.inputs[:, 0].T)
             model.region = {name: (float(c.min()), float(c.max())) for name, c in zip(names, columns, strict=True)}
         return model.requires_grad_(False)
@@ -289,5 +340,7 @@ def groups_of(model: Model) -> list[Group]:
 
 
 def _joined(windows: Windows, parts: list[Pass]) -> Pass:
+    if len(parts) == 1:
+        return parts[0]
     arrays = ("seen", "errors", "jacobian", "squares", "local")
     return Pass(windows, *(np.concatenate([getattr(part, name) for part in parts]) for name in arrays))

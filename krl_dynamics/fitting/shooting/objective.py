@@ -1,10 +1,12 @@
 """What a fit minimises: the errors of windows with free starts, as free runs or as a filter's innovations."""
 
+import copy
+from functools import cached_property
+
 import numpy as np
 import scipy.fft
 
 from krl_dynamics.base import graph
-from krl_dynamics.fitting.data.windows import Windows
 from krl_dynamics.fitting.shooting.initial_states import start_prior
 from krl_dynamics.fitting.shooting.iterate import Iterate, Pass, Weighting
 from krl_dynamics.fitting.shooting.orthogonality import Orthogonality
@@ -36,24 +38,24 @@ class Objective:
     """The negative log posterior with each channel's error size unknown, mapped so that it reads as a mean square.
 
     Errors count by how many of them are independent, so the priors weigh the same however fast the log was sampled.
-    The unknowns are those of `Layout`, then each window's start.
+    The unknowns are those of `Layout`, then each window's start. `result` is the simulation at those that are given.
     """
 
     def __init__(
         self,
         iterate: Iterate,
-        windows: Windows,
         starts: np.ndarray,
-        errors: np.ndarray,
+        result: Pass,
         levels: np.ndarray | None,
         weighting: Weighting,
     ) -> None:
-        self.iterate, self.windows, self.levels, self.weighting = iterate, windows, levels, weighting
+        windows = self.windows = result.windows
+        self.iterate, self.levels, self.weighting = iterate, levels, weighting
         self.layout = layout = Layout(iterate)
         measured = np.isfinite(iterate.record.y[windows.samples()])
         self.numbers = np.maximum(measured.sum(axis=0), 1)
         spare = max(1 - starts.size / self.numbers.sum(), 0.2)
-        self.independent = spare * measured.sum(axis=0) / correlation_lengths(errors, measured)
+        self.independent = spare * measured.sum(axis=0) / correlation_lengths(result.errors, measured)
         # Errors that are smooth because the residual has not learned them yet are signal, not a shortage of data, so
         # the weights' prior counts on a number an eighth of the way, in ratio, from the independent errors to all.
         self.slack = float(self.independent.sum() / self.numbers.sum()) ** 0.125
@@ -76,35 +78,36 @@ class Objective:
             (self.free / np.where(self.free, width, 1)).ravel(),
         ]
         self.orthogonality = Orthogonality.of(iterate, layout)
-        self._last: tuple[np.ndarray, np.ndarray] | None = None
+        self._last = self.start, result
+        self._cost: tuple[np.ndarray, float] | None = None
 
     def split(self, unknowns: np.ndarray) -> tuple[Iterate, np.ndarray]:
         """The iterate and the starts that a vector of unknowns stands for."""
         return self.layout.assign(self.iterate, unknowns), unknowns[self.layout.size :].reshape(len(self.windows), -1)
 
-    def variances(self, unknowns: np.ndarray) -> np.ndarray:
-        """Each channel's mean squared error. With known noise levels, these keep their given ratios."""
-        if self._last is None or not np.array_equal(self._last[0], unknowns):
+    def simulated(self, unknowns: np.ndarray) -> Pass:
+        if not np.array_equal(self._last[0], unknowns):
             iterate, starts = self.split(unknowns)
-            squares = sum(
-                iterate.map(lambda part: part.squares.sum(axis=0), self.windows, starts, None, self.weighting)
-            )
-            variances = squares / self.numbers + (EXACT * iterate.record.spread) ** 2
-            if self.levels is not None:
-                variances = self.levels**2 * np.average(variances / self.levels**2, weights=self.independent)
-            self._last = unknowns, variances
+            self._last = unknowns, iterate.simulate(self.windows, starts, self.weighting)
         return self._last[1]
 
+    def variances(self, unknowns: np.ndarray) -> np.ndarray:
+        """Each channel's mean squared error. With known noise levels, these keep their given ratios."""
+        squares = self.simulated(unknowns).squares.sum(axis=0)
+        variances = squares / self.numbers + (EXACT * self.iterate.record.spread) ** 2
+        if self.levels is None:
+            return variances
+        return self.levels**2 * np.average(variances / self.levels**2, weights=self.independent)
+
     def cost(self, unknowns: np.ndarray) -> float:
-        with np.errstate(all="ignore"):
-            count = self.independent.sum()
-            misfit = np.average(
-                np.log(self.variances(unknowns) / self.iterate.record.spread**2), weights=self.independent
-            )
-            penalty = np.sum(self._prior(unknowns)[0] ** 2) / count
-            if self.orthogonality is not None:
-                penalty += np.sum(self.orthogonality.penalty(self.split(unknowns)[0].weights, False)[0] ** 2)
-            return float(np.exp(misfit + penalty))
+        if self._cost is None or not np.array_equal(self._cost[0], unknowns):
+            with np.errstate(all="ignore"):
+                misfit = self.independent @ np.log(self.variances(unknowns) / self.iterate.record.spread**2)
+                total = (misfit + np.sum(self._prior(unknowns)[0] ** 2)) / self.independent.sum()
+                if self.orthogonality is not None:
+                    total += np.sum(self.orthogonality.penalty(self.split(unknowns)[0].weights, False)[0] ** 2)
+                self._cost = unknowns, float(np.exp(total))
+        return self._cost[1]
 
     def linearize(self, unknowns: np.ndarray) -> Normal:
         normal = self.data_terms(unknowns)
@@ -165,13 +168,17 @@ class Objective:
         own = own * free
         return Normal(self.cost(unknowns), gradient, curvature, own[..., n], own[..., :n] * free.mT, coupling * free)
 
+    @cached_property
+    def _at_start(self) -> Normal:
+        return self.data_terms(self.start)
+
     def information(self, priors: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The gradient and curvature of the shared unknowns as they stand, with the starts free to follow them.
 
         Returns:
             Those two, and the curvature along each unknown with the starts held still.
         """
-        normal = self.data_terms(self.start)
+        normal = copy.deepcopy(self._at_start)
         if priors:
             self.add_priors(normal, self.start)
             own = np.arange(self.layout.physical)  # Their prior only steadies the search.

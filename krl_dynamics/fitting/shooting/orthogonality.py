@@ -25,7 +25,7 @@ def rate_jacobian(
         iterate.states,
         kernel_for(iterate.model.equations, point_rates(iterate.model.equations), layout.unknowns),
     )
-    values, rows = np.split(kernel(iterate.arguments(samples, points), kernel.pack(iterate.weights)), [n], axis=1)
+    values, rows = np.split(kernel(iterate.arguments(samples, points), iterate.packed(kernel)), [n], axis=1)
     rows = rows.reshape(len(samples), n, -1)[..., n:]
     if rows.shape[-1] == layout.size:
         return values, rows

@@ -13,12 +13,18 @@ MAX_AMPLIFICATION = 100.0  # Of a small change in the start; beyond it a window 
 
 
 def converged_step(
-    iterate: Iterate, windows: Windows, starts: np.ndarray, weighting: Weighting, tolerance: np.ndarray | None = None
+    iterate: Iterate,
+    windows: Windows,
+    starts: np.ndarray,
+    weighting: Weighting,
+    tolerance: np.ndarray | None = None,
+    finest: float = 0.0,
 ) -> tuple[Iterate, Pass]:
     """Halve the step until that changes the simulation by much less than its error. A stiff model turns implicit.
 
     Args:
         tolerance: The change to allow in each of `Pass.seen` instead, where there are no measurements to err from.
+        finest: The shortest explicit step [s] to take, whether or not it has converged.
     """
 
     def halved(iterate: Iterate, times: int) -> tuple[Iterate, Pass, bool]:
@@ -32,6 +38,8 @@ def converged_step(
         return iterate, result, False
 
     step, record = iterate.step, iterate.record
+    if finest and not step.implicit:
+        return halved(iterate, max(round(np.log2(step.dt / finest)), 0))[:2]
     steps = step.implicit or max(round(float(record.gaps.sum() / np.count_nonzero(record.gaps)) / step.dt), 1)
     left = max(int(np.log2(MOST_STEPS / steps)), 0)
     first = left if step.implicit else min(max(int(np.log2(STIFF_STEPS / steps)), 1), left)
@@ -62,7 +70,7 @@ def _agree(iterate: Iterate, coarse: Pass, fine: Pass, tolerance: np.ndarray | N
 def predictable(iterate: Iterate, ranges: Windows, length: float) -> float:
     """The time [s] for which small changes stay small in most windows; infinite if that is beyond `length`."""
     t, samples = iterate.record.t, ranges.samples()
-    known = samples[np.isfinite(iterate.points[samples]).all(axis=1)]
+    known = np.intersect1d(samples, iterate.fitted, assume_unique=True)
     first = known[np.linspace(0, len(known), 8, endpoint=False).astype(int)]
     ends = ranges.last[np.searchsorted(ranges.first, first, side="right") - 1]
     reach = [a + np.searchsorted(t[a:b], t[a] + length) for a, b in zip(first, ends, strict=True)]
@@ -73,9 +81,12 @@ def predictable(iterate: Iterate, ranges: Windows, length: float) -> float:
     nudge = np.random.default_rng(0).choice([-1e-5, 1e-5], starts.shape)
     plain, nudged = (iterate.simulate(windows, x).seen[:, -iterate.states :] for x in (starts, starts + nudge * spread))
     apart = ~((np.abs(nudged - plain) / np.where(spread > 0, spread, np.inf)).max(axis=1) < 1e-5 * MAX_AMPLIFICATION)
-    times = []
-    for sample, part in zip(first, np.split(apart, windows.offsets[1:-1]), strict=True):
+    times, parted = np.zeros(len(first)), apart[windows.offsets[1:] - 1]
+    for i, part in enumerate(np.split(apart, windows.offsets[1:-1])):
         # Chatter across a jump in the force parts the runs for a moment only.
-        lasting = min(len(part) - int(np.argmin(part[::-1])), len(part) - 1) if part[-1] else None
-        times.append(np.inf if lasting is None else t[sample + lasting] - t[sample])
-    return float(np.sort(times)[len(times) // 4])
+        lasting = len(part) - max(int(np.argmin(part[::-1])), 1)
+        times[i] = t[first[i] + lasting] - t[first[i]]
+    # Kaplan and Meier's estimate, since a window that ends before its runs part says only that they last that long.
+    order = np.lexsort((~parted, times))
+    together = np.cumprod(1 - parted[order] / np.arange(len(order), 0, -1))
+    return float(times[order][together < 0.7].min(initial=np.inf))

@@ -47,4 +47,4 @@ class Layout:
         theta = iterate.theta.copy()
         theta[:, free] = vector[self.columns[:, : len(free)]]
         weights = {name: vector[place].reshape(iterate.weights[name].shape) for name, place in self.slices.items()}
-        return iterate.but(theta=theta, weights={**iterate.weights, **weights})
+        return iterate.but(theta=theta, **{"weights": iterate.weights | weights} if weights else {})

@@ -1,6 +1,7 @@
 """Finding the few terms that a formula lacks: first order ranks the subsets, and full fits decide among the best."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +14,9 @@ from krl_dynamics.fitting.shooting.iterate import Iterate
 from krl_dynamics.fitting.shooting.unknowns import Layout
 from krl_dynamics.fitting.terms.survey import TermSurvey, coefficients_of, surcharge, with_terms
 from krl_dynamics.physics.system import System
-from krl_dynamics.residual.subsets import PRICE
+from krl_dynamics.residual.subsets import PRICE, Subset
 
 RIVALS = 2  # Subsets that are fitted in full at each step, beside larger ones that explain much more.
-MOST_COLLINEAR = 30.0
 STEADY = 2.0  # How many jackknife errors a coefficient must be from zero.
 
 
@@ -26,7 +26,6 @@ class Written:
 
     terms: tuple[Term, ...]
     iterate: Iterate
-    collinearity: float = 0.0
 
     @property
     def coefficients(self) -> dict[str, float]:
@@ -47,6 +46,7 @@ class TermSearch:
     candidates: Sequence[Term]
     estimator: Estimator
     progress: Callable[[str], None] = lambda text: None
+    most_collinear: float = 30.0
 
     def run(self, near: Iterate) -> Written:
         """The best formula, from an iterate that gives first values for the parameters and the states."""
@@ -57,7 +57,7 @@ class TermSearch:
             self.progress(f"Trying terms on free runs of {length:.3g} s")
             best = self.improved(best)
             try:
-                best = self.fitted(best.terms, best.iterate, best.coefficients, length := longer, best.collinearity)
+                best = self.fitted(best.terms, best.iterate, best.coefficients, length := longer)
             except FitError:
                 break
         for _ in range(4):
@@ -71,40 +71,45 @@ class TermSearch:
         near: Iterate,
         values: Mapping[str, float],
         length: float,
-        collinearity: float = 0.0,
     ) -> Written:
         """The formula with these terms, fitted from another iterate's values and the given coefficients."""
         iterate, estimator = with_terms(near, self.system, terms, values), self.estimator
         iterate = (
             estimator.fit(iterate, None, ROUND) if estimator.filtering else estimator.stage(iterate, length, 15, 5e-4)
         )
-        return Written(tuple(terms), iterate, collinearity)
+        return Written(tuple(terms), iterate)
+
+    def first_guess(self, near: Iterate) -> Written | None:
+        """The subset that first order favours about an iterate, fitted; None if that is the empty one."""
+        found = TermSurvey.of(near, self.estimator, self.system, self.candidates)
+        subset, step, _ = min(found.subsets(PRICE, self.most_collinear), key=lambda item: found.survey.promise(item[0]))
+        return self._stepped(near, subset, step) if subset.chosen else None
+
+    def _stepped(self, near: Iterate, subset: Subset, step: np.ndarray) -> Written:
+        """A subset, fitted from the survey's step in the parameters and its coefficients."""
+        terms, bare = [self.candidates[i] for i in subset.chosen], with_terms(near, self.system, (), {})
+        layout = Layout(bare)
+        values = {term.symbol: float(value) for term, value in zip(terms, step[layout.size :], strict=True)}
+        start = layout.assign(bare, np.clip(layout.vector(bare) + step[: layout.size], layout.lower, layout.upper))
+        return self.fitted(terms, start, values, near.length)
 
     def improved(self, present: Written) -> Written:
         """The present formula, or a better one on windows of the same length."""
         iterate = present.iterate
         found = TermSurvey.of(iterate, self.estimator, self.system, self.candidates)
         promise = found.survey.promise
-        ranked = sorted(found.subsets(PRICE, MOST_COLLINEAR), key=lambda item: promise(item[0]))
+        ranked = sorted(found.subsets(PRICE, self.most_collinear), key=lambda item: promise(item[0]))
         near = [item for item in ranked[:RIVALS] if promise(item[0]) < promise(ranked[0][0]) + PRICE / 2]
         # The present errors may be few and smooth only because a term is missing, so the best of each size is tried
         # if it explains most of them, even where so few errors could not justify it.
         for size in range(len(ranked[0][0].chosen) + 1, len(ranked[0][0].chosen) + 3) if ranked else ():
             larger = [item for item in ranked if len(item[0].chosen) == size][:1]
             near += [item for item in larger if item[0].misfit < 0.7 * min(other[0].misfit for other in near)]
-        rivals, bare = [present], with_terms(iterate, self.system, (), {})
+        rivals = [present]
         for subset, step, _ in near:
-            terms, layout = [self.candidates[i] for i in subset.chosen], Layout(bare)
-            if set(terms) != set(present.terms):
-                values = {term.symbol: float(value) for term, value in zip(terms, step[layout.size :], strict=True)}
-                start = layout.assign(
-                    bare, np.clip(layout.vector(bare) + step[: layout.size], layout.lower, layout.upper)
-                )
-                try:
-                    collinearity = found.collinearity(subset.chosen, step[layout.size :])
-                    rivals.append(self.fitted(terms, start, values, iterate.length, collinearity))
-                except FitError:
-                    continue
+            if {self.candidates[i] for i in subset.chosen} != set(present.terms):
+                with suppress(FitError):
+                    rivals.append(self._stepped(iterate, subset, step))
         if len(rivals) == 1:
             return present
         objective = self.estimator.local(min(rivals, key=lambda rival: rival.iterate.misfit).iterate)
@@ -123,7 +128,6 @@ class TermSearch:
             return present
         rest = [term for i, term in enumerate(present.terms) if i != sureness.argmin()]
         try:
-            length, collinearity = present.iterate.length, present.collinearity * bool(rest)
-            return self.pruned(self.fitted(rest, present.iterate, present.coefficients, length, collinearity))
+            return self.pruned(self.fitted(rest, present.iterate, present.coefficients, present.iterate.length))
         except FitError:
             return present

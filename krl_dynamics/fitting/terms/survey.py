@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from krl_dynamics.physics.system import System
 from krl_dynamics.residual.subsets import Subset, Survey
 
 USUAL_COLLINEARITY = 8.0  # See `TermSurvey.collinearity`.
+READINGS = 5.0  # Over a free run, an effect is about this much more collinear with the parameters than as a force.
 
 
 def on_sensor(term: Term) -> bool:
@@ -138,10 +140,17 @@ class TermSurvey:
         For common missing forces it is two to five. Terms that are far larger all but cancel against a parameter or
         each other: they are a way to draw a curve, and would leave the parameter with no meaning.
         """
-        rows = list(chosen)
-        return float(
-            np.sqrt(coefficients**2 @ self.gross[rows] / (np.sum((self.net[:, rows] @ coefficients) ** 2) + 1e-300))
-        )
+        rows, survey = np.array(chosen, dtype=int), self.survey
+        forces = coefficients**2 @ self.gross[rows] / (np.sum((self.net[:, rows] @ coefficients) ** 2) + 1e-300)
+        # A sensor's term is no force, so it is measured by its effect on the readings.
+        sizes = coefficients * self.on_sensors[rows]
+        net = sizes @ survey.curvature_beside_parameters[rows][:, rows] @ sizes
+        sensors = sizes**2 @ survey.curvature.diagonal()[survey.kept + rows] / (abs(net) + 1e-300)
+        return max(float(forces) ** 0.5, float(sensors) ** 0.5 / READINGS)
+
+    @cached_property
+    def on_sensors(self) -> np.ndarray:
+        return np.array([on_sensor(term) for term in self.survey.terms], dtype=bool)
 
     def subsets(self, price: float, most: float) -> list[tuple[Subset, np.ndarray, np.ndarray]]:
         """The best subsets of each size with a collinearity up to `most`, each with its steps and their variances."""

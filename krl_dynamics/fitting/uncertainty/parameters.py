@@ -44,7 +44,7 @@ def assess(iterate: Iterate, estimator: Estimator, judged: Judged, judge: Judge)
     Args:
         judged: The same model as the judge cross-validated it.
     """
-    alternative, compared = judged.likeliest, judge.estimator
+    alternative, compared = None if judged.by(True) is judged else judged.by(True).iterate, judge.estimator
     noisy = iterate.noise is not None and bool(iterate.noise.process.any())
     objective = estimator.by(noisy).local(iterate)
     layout, count = objective.layout, objective.layout.physical

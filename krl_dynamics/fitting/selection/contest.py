@@ -1,0 +1,87 @@
+"""The candidates of one fit so far, and the rule by which one takes the place of another."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from krl_dynamics.base.errors import FitError
+from krl_dynamics.base.threads import one_thread
+from krl_dynamics.fitting.selection.candidates import Candidate
+from krl_dynamics.fitting.selection.extensions import Extensions
+from krl_dynamics.fitting.selection.judge import VETO, Judge, Judged
+from krl_dynamics.residual.selection import steadily_better, typical_error
+
+
+@dataclass(eq=False)
+class Contest:
+    """Whenever a stage of the selection is cut short, `best` is the best that has been reached."""
+
+    judge: Judge
+    extensions: Extensions
+    formula: Judged
+    best: Judged
+    progress: Callable[[str], None]
+    n_jobs: int | None = None
+    compared: dict[str, Judged] = field(default_factory=dict)  # All that were cross-validated, by name.
+
+    def entered(self, candidate: Candidate | None) -> Judged | None:
+        """A candidate's evidence, noted among those compared."""
+        try:
+            judged = self.judge.estimated(candidate) if candidate else None
+        except FitError:
+            return None
+        if judged and self.compared.get(str(candidate)) is not self.best:
+            self.compared[str(candidate)] = judged
+        return judged
+
+    def admitted(self, candidate: Candidate | None) -> Judged | None:
+        """Likewise, but None if it is vetoed."""
+        judged = self.entered(candidate)
+        return judged if judged and self.admissible(judged) else None
+
+    def admissible(self, judged: Judged) -> bool:
+        """Whether its free runs, held out and over the whole log, leave it no worse than the formula."""
+        held_out = typical_error(judged.free_runs) <= typical_error(self.formula.free_runs)
+        return held_out and judged.whole <= VETO * self.formula.whole
+
+    def improves(self, new: Judged, old: Judged, rule: Callable[..., bool] = steadily_better) -> bool:
+        """Whether one is better by a rule of `residual.selection`.
+
+        A delay or lag of an input acts over moments, so it may show that in the innovations instead. Nothing else may:
+        any other state would gain there by colouring the noise, which does nothing for a prediction.
+        """
+        if rule(self.judge.losses(new), self.judge.losses(old)):
+            return True
+        added = [own for own in new.candidate.memories if own.kind not in old.candidate.kinds]
+        level = typical_error(new.free_runs) <= typical_error(old.free_runs)
+        return (
+            bool(added)
+            and all(own.inputs for own in added)
+            and level
+            and rule(new.by(True).innovations, old.by(True).innovations)
+        )
+
+    def corroborated(self, new: Judged, old: Judged) -> bool:
+        """Whether its held-out innovations are smaller too, by however little, with either estimator.
+
+        A few long runs can gain by a model that draws the disturbances. The filter puts those down to process noise.
+        """
+        pairs = [(new.by(filtering), old.by(filtering)) for filtering in (False, True)]
+        return new.exact or any(
+            typical_error(one.innovations) < typical_error(other.innovations) for one, other in pairs
+        )
+
+    def choose(self, judged: Judged) -> None:
+        self.best = self.compared[str(judged.candidate)] = judged
+
+
+def each(n_jobs: int | None, work: Callable, jobs: list[tuple]) -> list:
+    """A function's result for each tuple of arguments, through joblib."""
+    return Parallel(n_jobs)(delayed(_single_threaded)(work, *job) for job in jobs)
+
+
+def _single_threaded(work: Callable, *arguments: object) -> object:
+    with one_thread(), np.errstate(all="ignore"):
+        return work(*arguments)

@@ -1,0 +1,160 @@
+"""Choosing a network to go beside the best candidate, and how much of it to keep."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from krl_dynamics.base.errors import FitError
+from krl_dynamics.fitting.selection.averaging import blended, merged
+from krl_dynamics.fitting.selection.candidates import Candidate, Network
+from krl_dynamics.fitting.selection.contest import Contest, each
+from krl_dynamics.fitting.selection.extensions import Extensions
+from krl_dynamics.fitting.selection.judge import VETO, Judged
+from krl_dynamics.fitting.shooting.estimator import ROUND
+from krl_dynamics.fitting.shooting.initial_states import is_hidden
+from krl_dynamics.fitting.shooting.iterate import Iterate
+from krl_dynamics.residual.selection import averaging_weights, simplest_adequate, typical_error
+
+NEARLY_ALL = 0.75  # A network with a larger share is kept whole.
+
+
+@dataclass(eq=False)
+class Learner:
+    """Adds one of some networks to what was a contest's best candidate when it was made."""
+
+    contest: Contest
+    starts: int
+    seed: int
+    average: bool  # Whether the starts may be averaged into one wider network.
+
+    def __post_init__(self) -> None:
+        contest, extensions = self.contest, self.contest.extensions
+        self.extensions = replace(extensions, estimator=extensions.estimator.by(contest.judge.reactive))
+        self.base, self.start = contest.best, contest.best.by(contest.judge.reactive)
+
+    def optional(self, networks: list[Network]) -> None:
+        """The best one, in the share that the evidence supports."""
+        contest, base, losses = self.contest, self.base, self.contest.judge.losses
+        if not (found := self._best_of(networks)) or not averaging_weights([losses(base), losses(found[1])])[1]:
+            return
+        network, chosen = found[0], self._estimated(found[1])
+        if self._fades_badly(chosen):
+            self.extensions = replace(self.extensions, frozen=True)
+            if (held := contest.entered(self.extensions.network(self.start.candidate, *network, self.seed))) is None:
+                return
+            chosen = held
+        if contest.admissible(chosen) and contest.corroborated(chosen, base) and (share := self._share(chosen)):
+            contest.best = chosen
+            contest.best = self._final(chosen, network, share) or base
+
+    def named(self, networks: list[Network]) -> list[str]:
+        """The best one, set to zero if it is worse than the formula. Returns any note on that."""
+        contest, name = self.contest, networks[0][0]
+        if not (found := self._best_of(networks)):
+            raise FitError(f"The {name!r} residual diverged. Try residual='auto', or check the columns.")
+        network, chosen = found[0], self._estimated(found[1])
+        if contest.admissible(chosen):
+            contest.best = chosen
+            contest.best = self._final(chosen, network, 1.0) or chosen
+            return []
+        self.start = self.base
+        contest.best = _with(silent := self._share_of(chosen, 0.0), silent.iterate)
+        return [f"The {name!r} residual predicts worse than the formula, so it is set to zero."]
+
+    def _best_of(self, networks: list[Network]) -> tuple[Network, Judged] | None:
+        """The most constrained one that the best does not clearly beat."""
+        contest, judge = self.contest, self.contest.judge
+        found: list[tuple[Network, Judged]] = []
+        for network in networks:
+            contest.progress(f"Fitting a residual: {network[0]}")
+            try:
+                if candidate := self.extensions.network(self.start.candidate, *network, self.seed):
+                    found.append((network, judged := judge(candidate)))
+                    contest.compared[str(candidate)] = judged
+                    if judged.white and contest.improves(judged, self.base):
+                        break
+            except FitError:
+                continue
+        wholes = np.minimum.accumulate([contest.formula.whole, *(judged.whole for _, judged in found)])
+        found = [item for item, least in zip(found, wholes, strict=False) if item[1].whole <= VETO * least] or found
+        found = [item for item in found if contest.improves(item[1], self.base)] or found
+        return found[simplest_adequate([judge.losses(judged) for _, judged in found])] if found else None
+
+    def _estimated(self, judged: Judged) -> Judged:
+        judged = self.contest.compared[str(judged.candidate)] = self.contest.judge.estimated(judged.candidate, judged)
+        return judged
+
+    def _fades_badly(self, hybrid: Judged) -> bool:
+        """Whether a network has drawn the parameters to values that predict badly where it fades.
+
+        Values that leave only the sensors' noise are taken for the true ones, however they do alone.
+        """
+        if not hybrid.iterate.model.features or hybrid.exact:
+            return False
+        bare = hybrid.iterate.moved_to(self.base.iterate.model)
+        return self.contest.judge.whole(bare) > VETO * self.contest.formula.whole
+
+    def _share(self, hybrid: Judged) -> float:
+        """How far to go from the base to the hybrid. A gain that is in doubt gets no more than its odds.
+
+        Cross-validation flatters a network, since each refit remembers its fold. So unless only the sensors' noise is
+        left, the two are weighed as forecasts are, by their inverse squared errors. These are in the less favourable
+        of the held-out ratio and that over the whole log.
+        """
+        losses = [self.contest.judge.losses(own) for own in (self.base, hybrid)]
+        odds = float(averaging_weights(losses)[1])
+        if self.base.iterate.model.features:  # Two networks cannot be mixed.
+            return float(odds == 1)
+        ratio = max(typical_error(losses[1]) / typical_error(losses[0]), hybrid.whole / self.base.whole)
+        share = odds if hybrid.exact else min(odds, 1 / (1 + ratio**2))
+        return 1.0 if share > NEARLY_ALL else share
+
+    def _final(self, chosen: Judged, network: Network, share: float) -> Judged | None:
+        """That share of the mean over further starts, or else of the first; None if both are vetoed."""
+        contest, first = self.contest, chosen.iterate
+        # Where a state is not measured, the starts differ more.
+        starts, options = self.starts * (2 if self.starts > 1 and self.average and is_hidden(first) else 1), [first]
+        if starts > 1 and first.model.features:
+            contest.progress("Fitting the chosen network from further starts")
+            filtering = first.filtered and (contest.judge.reactive or not is_hidden(first))
+            first = chosen.by(filtering).iterate
+            jobs = [(self.extensions, self.start.candidate, network, self.seed + i) for i in range(1, starts)]
+            members = each(contest.n_jobs, partial(_started, filtering=filtering), jobs)
+            estimator = contest.judge.estimator.by(filtering)
+            options.insert(0, merged([first, *filter(None, members)], estimator, self.average))
+        chosen = self._share_of(chosen, share) if share < 1 else chosen
+        for iterate in options if contest.admissible(chosen) else ():
+            iterate = blended(self.start.iterate, iterate, share) if share < 1 else iterate
+            final = _with(chosen, iterate)
+            if contest.judge.whole(final.iterate) <= VETO * min(contest.formula.whole, self.base.whole):
+                return final
+        return None
+
+    def _share_of(self, chosen: Judged, share: float) -> Judged:
+        refits = [blended(one, other, share) for one, other in zip(self.start.refits, chosen.refits, strict=True)]
+        mixed = replace(chosen.candidate, iterate=blended(self.start.iterate, chosen.iterate, share))
+        judged = self.contest.compared[f"{chosen.candidate} at {share:.0%}"] = self.contest.judge(mixed, refits)
+        return judged
+
+
+def _with(judged: Judged, iterate: Iterate) -> Judged:
+    """The evidence for one start, as that for the model made of it. Its parameters are free again from here on."""
+    other = judged.other if iterate is judged.iterate else None
+    noise = iterate.noise if iterate.filtered else judged.by(False).iterate.noise
+    return replace(
+        judged,
+        candidate=replace(judged.candidate, iterate=iterate.but(frozen=False, noise=noise)),
+        refits=[refit.but(frozen=False) for refit in judged.refits],
+        other=other and _with(other, other.iterate),
+    )
+
+
+def _started(extensions: Extensions, base: Candidate, network: Network, seed: int, filtering: bool) -> Iterate | None:
+    candidate = extensions.network(base, *network, seed)
+    try:
+        if candidate and filtering and not candidate.iterate.filtered:
+            return extensions.estimator.by(True).fit(candidate.iterate, None, 2 * ROUND)
+    except FitError:
+        return None
+    return candidate.iterate if candidate else None
