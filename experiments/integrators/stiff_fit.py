@@ -10,7 +10,7 @@ from experiments.registry import Row
 
 DESCRIPTION = (
     "**A stiff fit.** Robertson's three constants come from 41 samples of each species over eight decades of time, "
-    "with 1% of noise, and must be within 5%. `krl.fit` has no residual and its default settings. CasADi's CVODES gives "
+    "with 1% of noise, and must be within 5%. `krl.fit` has no residual and default settings. CasADi's CVODES gives "
     "forward sensitivities to SciPy's Levenberg–Marquardt, on the constants' logarithms and at its quickest tolerance. "
     "Both are told the start, and building CasADi's functions is not timed."
 )

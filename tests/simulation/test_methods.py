@@ -168,6 +168,21 @@ def test_a_collocation_tableau_integrates_polynomials_up_to_its_order(family, st
     np.testing.assert_allclose([a @ c**k * (k + 1) - c ** (k + 1) for k in range(stages)], 0, atol=1e-15)
 
 
+def test_gauss16_on_a_second_order_system_takes_the_steps_of_the_general_form():
+    """The torch engine has only that form. The masses are coupled, and the force depends on time and on an input."""
+    system = krl.System(
+        coordinates=["a", "b"],
+        momenta=["pa", "pb"],
+        inputs=["u"],
+        hamiltonian="(pa^2 + pa*pb + pb^2)/m - cos(a - b) - cos(a) - cos(b) + a*sin(t) - 1/sqrt(1 + b^2)",
+        forces={"b": "u"},
+        parameters={"m": 3},
+    )
+    arguments = krl.Model(system), [1, -0.5, 0.2, 0], [0, 1, 1.5], [0.3, -1, 2], "gauss16", 0.5
+    paths = [krl.rollout(*arguments, engine, hold="linear").x for engine in ("compiled", "torch")]
+    np.testing.assert_allclose(*paths, atol=1e-13)
+
+
 def test_gauss16_has_order_sixteen():
     spring = krl.Model("spring")
     errors = [

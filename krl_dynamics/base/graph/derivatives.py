@@ -109,6 +109,8 @@ def _shares(node: Node, seed: Node) -> Sequence[Node]:
             return seed, -seed
         case "mul":
             return seed * b, seed * a
+        case "div" if b.op == "sqrt":  # With the root's own slope, an inverse-square force then takes one division.
+            return seed * (1 / b), -(seed * a) * ((1 / b) * (1 / b))
         case "div":
             return seed / b, -(seed / b) * node
         case "neg":
@@ -117,7 +119,7 @@ def _shares(node: Node, seed: Node) -> Sequence[Node]:
             nonzero = where(a, a, 1)
             return seed * b * where(b, a, nonzero) ** (b - 1), seed * node * apply("log", apply("abs", nonzero))
         case "sqrt":
-            return (0.5 * seed / node,)
+            return (seed * (0.5 * (1 / node)),)
         case "exp":
             return (seed * node,)
         case "log":

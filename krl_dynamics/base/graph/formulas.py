@@ -175,7 +175,9 @@ class Evaluator:
         for node, divides in parts:
             if divides and node.equals(0):
                 raise FormulaError("A formula divides by a constant that is zero. Correct the divisor.")
-            product = product / _harmless(node, used) if divides else product * node
+            product = (
+                product / _harmless(_bare_root(node) if used is ALWAYS else node, used) if divides else product * node
+            )
         return product
 
     def _build(self, item: sympy.Expr, used: Node) -> Node:
@@ -191,6 +193,15 @@ class Evaluator:
         if item.is_Pow:
             return self._power(item.base, item.exp, used)
         return self.call(function_name(item), item.args, used)
+
+
+def _bare_root(divisor: Node) -> Node:
+    """A square root without `_power`'s care for its slope at zero, where a quotient has no value anyway."""
+    if divisor.op == "where" and (root := divisor.args[2]).op == "sqrt" and root.args[0].op == "where":
+        base = root.args[0].args[2]
+        if divisor in (_power(base, 0.5), _power(base, 0.5, floored=True)):
+            return apply("sqrt", base)
+    return divisor
 
 
 def _harmless(node: Node, used: Node) -> Node:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
 
+INLINED_LINES = 600  # A function this short would spend much of its time passing its numbers through memory.
+
 
 def real(width: int) -> str:
     """The type of `width` doubles. LLVM splits any width to suit the processor."""
@@ -17,7 +19,9 @@ def literal(value: float) -> str:
 
 
 def joined(first: str, second: str) -> str:
-    """Two functions' texts as one module, which may declare each external function only once."""
+    """A function and its caller as one module, which may declare each external function only once."""
+    if second and first.count("\n") <= INLINED_LINES:
+        first = first.replace(" noinline ", " alwaysinline ")
     return first + "".join(
         line for line in second.splitlines(True) if not (line.startswith("declare") and line in first)
     )

@@ -19,9 +19,9 @@ import numpy as np
 from krl_dynamics.base.graph import Node, Program, Weight
 from krl_dynamics.base.graph.node import ELEMENTWISE
 from krl_dynamics.simulation.compiled.assembly import Assembly, literal
-from krl_dynamics.simulation.compiled.gathering import gathered
 from krl_dynamics.simulation.compiled.loops import write_loop
 from krl_dynamics.simulation.compiled.products import Shape, across_inputs, across_outputs
+from krl_dynamics.simulation.compiled.savings import cheaper
 from krl_dynamics.simulation.compiled.vector_math import TANH_GAIN, VectorMath
 
 _BLOCK = 100  # Nodes. LLVM joins the blocks again, unless the program is too long for it to handle whole.
@@ -90,7 +90,7 @@ def aligned(size: int) -> np.ndarray:
 
 def generate(program: Program, shape: Shape) -> Generated:
     """The program's assembly for a processor of that shape."""
-    program = gathered(program, shape.register) if shape.lanes == 1 else program
+    program = cheaper(program, shape.register if shape.lanes == 1 else 1)
     targets: dict[Node, list[int]] = {}
     position = 0
     for output in program.outputs:

@@ -4,14 +4,18 @@ With L_j = h·b_j·f(Y_j), the stages solve Y_i = x + Σ μ_ij L_j by fixed-poin
 last step's polynomial on. μ_ij + μ_ji = 1 holds exactly in floating point, so the rounded method is still symplectic.
 The sum x + Σ L_j is compensated. Each iteration updates the momenta and then, from those, the coordinates. That about
 halves the iterations, and costs little, since the velocities reuse all that depends on the coordinates alone.
+
+Where the forces do not read the momenta p and the velocities v(p) are linear in them, the momenta's stages drop out,
+which halves the work again. That is Nyström's form, Q_i = q + h·v(c_i p + Σ η_ij L_j), with η_ij + c_j = η_ji + c_i.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from krl_dynamics.base.graph import Node, Program, depends_on, ordered, variable
+from krl_dynamics.base.graph import Node, Program, constant, depends_on, jacobian, ordered, variable
 from krl_dynamics.base.graph.node import ELEMENTWISE, apply, make, substitute
 from krl_dynamics.dynamics.equations import Field
 from krl_dynamics.simulation import collocation, methods
@@ -22,7 +26,9 @@ from krl_dynamics.simulation.compiled.vector_math import VectorMath
 from krl_dynamics.simulation.status import HUGE, NOT_CONVERGED
 
 STAGES = 8
-ROUND_OFF = 2e-17  # The default for the error that the iteration may leave in a step, relative to each state's size.
+# The default for the error that the iteration may leave in a step, relative to each state's size. That error has one
+# sign, so it must lie well below round-off, whose errors add up as a random walk.
+ROUND_OFF = 1e-19
 _UNROLLED = 6  # States. More are looped over.
 _INLINED = 5000  # Nodes. Velocities that take more, or a network, are updated with the momenta.
 _FASTEST = 1e-3  # The iteration is never trusted to shrink its error by more than this in one go.
@@ -45,6 +51,7 @@ class Gauss(Loop):
             coordinates, needed = 0, []
         self._velocities = Program([name for name in shared if name in needed], split[:coordinates])
         self._watching = depends_on(rates[:coordinates], field.x[:coordinates])
+        self._nystrom = coordinates > 0 and _is_second_order(field, coordinates) and not self._velocities.inputs
         outputs = [*rates[coordinates:], *(shared[name] for name in self._velocities.inputs)]
         super().__init__(Program(self._names, outputs), lanes=STAGES)
         self.cost = 4 * STAGES * (self.cost + 4 * n)
@@ -58,9 +65,22 @@ class Gauss(Loop):
 
     def caller(self) -> str:
         """The assembly of `scan`."""
-        return _Writer(self.recorded, self._names, self._inputs, self._velocities, self._watching).write(
+        writer = _Nystrom if self._nystrom else _Writer
+        return writer(self.recorded, self._names, self._inputs, self._velocities, self._watching).write(
             self._powers, self._timed
         )
+
+
+def _is_second_order(field: Field, coordinates: int) -> bool:
+    momenta, velocities = field.x[coordinates:], field.rates[:coordinates]
+    others = [field.t, *field.x[:coordinates], *field.u]
+    return (
+        not depends_on(field.rates[coordinates:], momenta)
+        and not depends_on(velocities, others)
+        and not depends_on([slope for row in jacobian(velocities, momenta) for slope in row], momenta)
+        and not any(node.op in ("sign", "floor", "less") for node in ordered(velocities))
+        and all(node.equals(0) for node in substitute(velocities, dict.fromkeys(momenta, constant(0))))
+    )
 
 
 def _hoist(rates: Sequence[Node], given: Sequence[Node], prefix: str) -> tuple[list[Node], dict[Node, Node]]:
@@ -143,20 +163,23 @@ class _Writer:
     def arrive(self, label: str) -> None:
         self.code.lines += [f"br label {label}", f"{label[1:]}:"]
 
-    def stages(self, i: str, table: np.ndarray) -> str:
-        """One state at every stage, from its increments."""
+    def mixed(self, i: str, table: np.ndarray, small: str, large: str) -> str:
+        """The table times a state's increments, plus two vectors."""
         code, own = self.code, self.code.offset(self.increments, i, STAGES)
         # Four short sums, since each iteration waits for them. The state joins the last of them.
-        sums = [
-            code.repeat(code.offset(self.carry, i), STAGES),
-            literal(-0.0),
-            literal(-0.0),
-            code.repeat(code.offset(self.x, i), STAGES),
-        ]
+        sums = [small, literal(-0.0), literal(-0.0), large]
         for j in range(STAGES):
             k = j // 2
             sums[k] = self.wide.fma(_vector(table[:, j]), code.repeat(code.offset(own, j), STAGES), sums[k])
         return self.wide.apply("add", [self.wide.apply("add", sums[:2]), self.wide.apply("add", sums[2:])])
+
+    def start(self, i: str) -> list[str]:
+        """A state's carry and its value, in every lane."""
+        return [self.code.repeat(self.code.offset(buffer, i), STAGES) for buffer in (self.carry, self.x)]
+
+    def stages(self, i: str, table: np.ndarray) -> str:
+        """One state at every stage, from its increments."""
+        return self.mixed(i, table, *self.start(i))
 
     def evaluate_velocities(self, weights: str) -> None:
         values = {name: self.get(self.got, i, STAGES) for i, name in enumerate(self.velocities.inputs, self.n)}
@@ -169,34 +192,52 @@ class _Writer:
         for i, node in enumerate(self.velocities.outputs):
             self.put(self.wide.apply("mul", [weights, values[node]]), self.increments, i, STAGES)
 
+    def note(self, i: str, new: str, old: str) -> None:
+        """Take in how much a state's stages moved."""
+        moved = self.wide.apply("abs", [self.wide.apply("sub", [new, old])])
+        relative = self.wide.apply("mul", [moved, self.code.repeat(self.code.offset(self.weight, i), STAGES)])
+        for value, buffer in ((moved, self.absolute), (relative, self.change)):
+            self.put(self.larger(value, self.get(buffer, 0, STAGES), STAGES), buffer, 0, STAGES)
+
     def improve(self, i: str, measured: bool) -> None:
-        """Set a state's stages afresh, and note how much they moved."""
+        """Set a state's stages afresh."""
         new, place = self.stages(i, self.mu), self.code.plus(i, 1)
         if measured:
-            moved = self.wide.apply("abs", [self.wide.apply("sub", [new, self.get(self.given, place, STAGES)])])
-            relative = self.wide.apply("mul", [moved, self.code.repeat(self.code.offset(self.weight, i), STAGES)])
-            for value, buffer in ((moved, self.absolute), (relative, self.change)):
-                self.put(self.larger(value, self.get(buffer, 0, STAGES), STAGES), buffer, 0, STAGES)
+            self.note(i, new, self.get(self.given, place, STAGES))
         self.put(new, self.given, place, STAGES)
 
-    def iterate(self, weights: str, tolerance: str, size: str, failed: str) -> None:
+    def evaluate_forces(self) -> None:
+        got = self.code.offset(self.got, self.split, STAGES)
+        self.code.lines.append(f"call void @kernel(ptr {self.given}, ptr %weights, ptr {got})")
+
+    def guess(self) -> None:
+        """Begin a step."""
+        for i in self.each(0, self.n):
+            self.put(self.stages(i, self.nu), self.given, self.code.plus(i, 1), STAGES)
+
+    def sweep(self, lengths: str, weights: str) -> None:
+        """One iteration."""
+        self.evaluate_forces()
+        for i in self.each(self.split, self.n):
+            self.put(self.wide.apply("mul", [weights, self.get(self.got, i, STAGES)]), self.increments, i, STAGES)
+            self.improve(i, True)
+        self.evaluate_velocities(weights)
+        for i in self.each(0, self.split):
+            self.improve(i, self.watching)
+
+    def finish(self, lengths: str) -> None:
+        """Complete the increments once the iteration has settled."""
+
+    def iterate(self, lengths: str, weights: str, tolerance: str, size: str, failed: str) -> None:
         """Until the next change would be within the tolerance, or the change is round-off and no longer falls."""
-        code, one, n = self.code, self.one.apply, self.n
+        code, one = self.code, self.one.apply
         history, settled = code.buffer(3), code.name()
         for place, start in enumerate((0, np.inf, 0)):  # The last change, the one before, and the count.
             self.put(literal(start), history, place)
         again = code.label()
         for buffer in (self.change, self.absolute):
             self.put(literal(0), buffer, 0, STAGES)
-        code.lines.append(
-            f"call void @kernel(ptr {self.given}, ptr %weights, ptr {code.offset(self.got, self.split, STAGES)})"
-        )
-        for i in self.each(self.split, n):
-            self.put(self.wide.apply("mul", [weights, self.get(self.got, i, STAGES)]), self.increments, i, STAGES)
-            self.improve(i, True)
-        self.evaluate_velocities(weights)
-        for i in self.each(0, self.split):
-            self.improve(i, self.watching)
+        self.sweep(lengths, weights)
         change, (last, older, count) = (
             self.largest(self.get(self.change, 0, STAGES)),
             (self.get(history, place) for place in range(3)),
@@ -278,9 +319,9 @@ class _Writer:
                     terms = [code.repeat(code.offset(polynomial, code.plus(i, p * m)), STAGES) for p in range(powers)]
                     value = reduce(lambda high, low: self.wide.fma(high, since, low), reversed(terms))
                     self.put(value, self.given, code.plus(i, 1 + n), STAGES)
-                for i in self.each(0, n):
-                    self.put(self.stages(i, self.nu), self.given, code.plus(i, 1), STAGES)
-                self.iterate(weights, tolerance, size, failed)
+                self.guess()
+                self.iterate(lengths, weights, tolerance, size, failed)
+                self.finish(lengths)
                 self.advance(size, lambda i: code.sum(self.get(self.increments, i, STAGES), STAGES))
                 self.branch("uge", self.get(size), literal(HUGE), failed)
                 self.put(step := one("add", [step, literal(1)]), own, n + 1)
@@ -293,3 +334,43 @@ class _Writer:
             self.arrive(done)
         self.arrive("%end")
         return code.function("scan", PARAMETERS)
+
+
+class _Nystrom(_Writer):
+    """Only the momenta's increments are iterated. Their places among the kernel's inputs hold the argument of v."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # On a grid of 2⁻⁵³ the sums of coefficients are exact, and so the rounded method is still symplectic.
+        self.c, eta = (np.round(table * 2.0**53) / 2.0**53 for table in (self.c, self.mu * self.b @ self.mu))
+        self.eta = np.tril(eta) + np.triu(eta.T + (self.c[:, None] - self.c), 1)
+        self.continued = self.b[:, None] * np.array(collocation.lagrange(self.c, list(1 + self.c))) / self.b
+
+    def guess(self) -> None:
+        for i in self.each(self.split, self.n):
+            self.put(self.mixed(i, self.continued, literal(-0.0), literal(-0.0)), self.increments, i, STAGES)
+
+    def sweep(self, lengths: str, weights: str) -> None:
+        wide, code = self.wide.apply, self.code
+        for i in self.each(self.split, self.n):
+            drift = (wide("mul", [part, _vector(self.c)]) for part in self.start(i))
+            self.put(self.mixed(i, self.eta, *drift), self.given, code.plus(i, 1), STAGES)
+        self.evaluate_velocities(lengths)
+        for i in self.each(0, self.split):
+            carry, x = self.start(i)
+            moved = wide("add", [self.get(self.increments, i, STAGES), carry])
+            self.put(wide("add", [moved, x]), self.given, code.plus(i, 1), STAGES)
+        self.evaluate_forces()
+        for i in self.each(self.split, self.n):
+            new = wide("mul", [weights, self.get(self.got, i, STAGES)])
+            self.note(i, new, self.get(self.increments, i, STAGES))
+            self.put(new, self.increments, i, STAGES)
+
+    def finish(self, lengths: str) -> None:
+        """The coordinates gain h·v(p + Σ (1 − c_j) L_j), as a sum over the lanes."""
+        for i in self.each(self.split, self.n):
+            carry, x = self.start(i)
+            carry = self.wide.apply("mul", [carry, literal(1 / STAGES)])
+            gained = self.wide.fma(_vector(1 - self.c), self.get(self.increments, i, STAGES), carry)
+            self.put(self.wide.fma(x, literal(1 / STAGES), gained), self.given, self.code.plus(i, 1), STAGES)
+        self.evaluate_velocities(lengths)

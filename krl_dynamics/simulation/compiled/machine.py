@@ -46,6 +46,7 @@ class Target(NamedTuple):
         module.verify()
         # The code is vectorised and unrolled already, so a few passes do all that the usual pipeline would.
         passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
         passes.add_sroa_pass()
         if tuned:
             passes.add_instruction_combine_pass()

@@ -1,15 +1,42 @@
-"""One row's costly functions, gathered into vectors: a register of sines takes hardly longer than one sine."""
+"""Rewriting a program to spend less on its costly operations. Its values change by round-off at most."""
 
 from collections import defaultdict
 
 from krl_dynamics.base.graph import Node, Program
-from krl_dynamics.base.graph.node import make, pack
+from krl_dynamics.base.graph.node import apply, make, pack
 
 _FAMILIES = {"sin": "sin", "cos": "sin", "tanh": "tanh", "exp": "exp"}  # A sine and a cosine share their work.
 
 
-def gathered(program: Program, width: int) -> Program:
-    """The same program, with calls that do not wait for each other made up to `width` at a time."""
+def cheaper(program: Program, width: int) -> Program:
+    """The program with fewer sines, and with `width` of a row's calls made at a time."""
+    program = _with_fewer_sines(program)
+    return _gathered(program, width) if width > 1 else program
+
+
+def _with_fewer_sines(program: Program) -> Program:
+    """sin(a − b) and cos(a − b) come from those of a and b, if that makes fewer calls in all."""
+    angles = {node.args[0] for node in program.nodes if node.op in ("sin", "cos")}
+    differences = {angle for angle in angles if angle.op == "sub"}
+    if len({arg for angle in differences for arg in angle.args} - (angles - differences)) >= len(differences):
+        return program
+    new: dict[Node, Node] = {}
+    for node in program.nodes:
+        if node.op in ("sin", "cos") and node.args[0] in differences:
+            sa, ca, sb, cb = (apply(op, new[arg]) for arg in node.args[0].args for op in ("sin", "cos"))
+            new[node] = sa * cb - ca * sb if node.op == "sin" else ca * cb + sa * sb
+        else:
+            new[node] = _copy(node, new)
+    return Program(program.inputs, [new[node] for node in program.outputs])
+
+
+def _copy(node: Node, new: dict[Node, Node]) -> Node:
+    args = tuple(new[arg] for arg in node.args)
+    return node if args == node.args else make(node.op, args, node.value, node.size)
+
+
+def _gathered(program: Program, width: int) -> Program:
+    """Calls that do not wait for each other fill a register, which takes hardly longer than one call."""
     depth: dict[Node, int] = {}  # The most calls that a node waits for in turn, its own included.
     calls, others = defaultdict[tuple[int, str], list[Node]](list), defaultdict[int, list[Node]](list)
     if sum(node.op in _FAMILIES and not node.size for node in program.nodes) < 2:
@@ -32,5 +59,5 @@ def gathered(program: Program, width: int) -> Program:
                 else:
                     new[node] = make(node.op, own)
         for node in others[level]:
-            new[node] = make(node.op, [new[arg] for arg in node.args], node.value, node.size) if node.args else node
+            new[node] = _copy(node, new)
     return Program(program.inputs, [new[node] for node in program.outputs])
