@@ -12,6 +12,7 @@ from krl_dynamics.data.columns import lines, look_up
 from krl_dynamics.residual.encoding import Column, find, is_quantity, numbers
 
 _EPOCH_DAY, _DAY = 25_569, 86_400  # A spreadsheet's number for 1970-01-01, and a day in seconds.
+_WITH_COMMA = "[-+0-9. \xa0\u202f]*,[0-9.,eE+-]*"
 _LAST_DAY = 80_000  # In the year 2119.
 
 
@@ -88,7 +89,7 @@ def echoed(rows: pd.DataFrame, written: pd.DataFrame, columns: Sequence[Column])
     for header, cells in written.set_axis(lines(written)).loc[rows.index].items():
         name = trained.get(str(header), header)
         # A decimal comma would not suit the file that is written.
-        commas = rows[name].dtype.kind in "if" and cells.astype(str).str.fullmatch(r"[-+\d.]*,[\d.,eE+-]*").any()
+        commas = rows[name].dtype.kind in "if" and cells.astype(str).str.fullmatch(_WITH_COMMA).any()
         if name not in numbered and not commas:
             result[name] = cells.array
     return result.rename(columns={name: header for header, name in trained.items() if name not in numbered})

@@ -52,9 +52,10 @@ def _unsplit_text(grid: Grid) -> str | None:
 
 def _grid(book: CalamineWorkbook, name: str, missing: tuple[str, ...]) -> Grid:
     page = book.get_sheet_by_name(name, load_merged_cells=False)
-    check_shape(page.total_height + 1, page.total_width + 1)
-    margin = [""] * page.start[1] if page.start else None
-    rows = [] if margin is None else [[""] if row.count("") == len(row) else margin + row for row in page.iter_rows()]
+    rows = []
+    if page.start and page.start != page.end:  # A lone cell is no table, wherever it lies.
+        check_shape(page.total_height + 1, page.total_width + 1)
+        rows = [[""] if row.count("") == len(row) else [""] * page.start[1] + row for row in page.iter_rows()]
     cells = np.fromiter(chain.from_iterable(rows), object)
     text = pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, rows)]), as_text(cells, spell=False))
     return Grid(text, np.arange(1, len(rows) + 1), missing=missing, objects=cells)
@@ -111,7 +112,7 @@ def _far_cells(xml: bytes) -> list[bytes]:
         return []
     # Base 36 spares a conversion of the letters, and keeps their order and rough distance.
     places = np.array([(int(row), int(column, 36)) for column, row in cells])
-    far = (places > 3 * np.median(places, axis=0) + [1000, 500]).any(axis=1)
+    far = (places > 3 * np.quantile(places, 0.5, axis=0, method="lower") + [1000, 500]).any(axis=1)
     far &= far.sum() <= _FEW
     if (np.ptp(places[~far], axis=0) + 1).prod() > max(10 * _LARGE, 100 * len(cells)):
         raise DataError("A sheet has a few cells spread over a vast area. Delete any stray cells far from the table.")

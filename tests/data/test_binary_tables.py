@@ -76,6 +76,15 @@ def test_a_stray_cell_is_skipped_with_a_note(tmp_path, place):
     assert place in ("A900000", "XFD1") or "Skipped" in frame.attrs["notes"][0]
 
 
+@pytest.mark.parametrize("remark", ["Read me", None])
+def test_a_stray_cell_on_another_sheet_does_not_hide_the_table(tmp_path, remark):
+    book = openpyxl.load_workbook(with_strays(tmp_path / "a.xlsx"))
+    other = book.create_sheet("about")
+    other["A1"], other["XFD1048576"] = remark, 7
+    book.save(tmp_path / "a.xlsx")
+    assert read_table(tmp_path / "a.xlsx")["t"].tolist() == list(range(20))
+
+
 def test_a_sheet_of_many_far_cells_is_refused_before_it_is_loaded(tmp_path):
     with pytest.raises(KRLError, match="stray cells"):
         read_table(with_strays(tmp_path / "a.xlsx", *(f"AZ{4000 * i}" for i in range(1, 200))))
