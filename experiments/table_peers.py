@@ -82,30 +82,39 @@ def render(rows: list[Row]) -> str:
         cases[own] = cases[own].div(cases[own[1:]].min(axis=1), axis=0)
 
     def line(label: str, own: pd.DataFrame) -> list[object]:
-        cells: list[object] = [label, len(own)]
-        for test in TESTS:
-            ours, means = own[f"ours {test}"], [_mean(own[f"{peer} {test}"]) for peer in PEERS]
-            cells += [f"{_mean(ours):.2f}", f"{ours.max():.2f}", int((ours > 1.1).sum()), f"{min(means):.2f}"]
-        return [*cells, f"{own['seconds'].median():.1f}"]
+        cells = (cell for test in TESTS for cell in _summary(own[f"ours {test}"]))
+        return [label, len(own), *cells, f"{own['seconds'].median():.1f}"]
+
+    def method(name: str) -> list[object]:
+        ratios = [cases[f"{name} {test}"] for test in TESTS]
+        return [name, *(cell for own in ratios for cell in _summary(own))]
 
     groups = {f"{size:,} rows": own for size, own in cases.groupby("rows")}
     groups |= {f"lacks: {kind}": own for kind, own in cases.groupby(cases["law"].map(lambda law: LAWS[law].kind))}
     groups |= {"unseen laws": cases[cases["law"].isin(UNSEEN)], "all": cases}
-    columns = ("mean", "worst", "over 1.1", "best single peer")
-    header = ["cases", "count", *(f"{test}: {column}" for test in TESTS for column in columns), "CPU seconds a fit"]
+    columns = [f"{test}: {column}" for test in TESTS for column in ("mean", "worst", "over 1.1")]
+    lines = [line(label, own) for label, own in groups.items() if len(own)]
     return f"""\
 Each figure is `KRLRegressor`'s test RMSE over that of the best of four peers in the same case, so below 1 it wins.
 A case is a simulated law and a number of rows, averaged over {SEEDS[10]} seeds at 10 rows, down to one from 300 rows.
 Means are geometric. "Within" tests inside the training range, and "beyond" up to half that range past the end of one
-column. "Best single peer" is the same mean for the one peer that does best over those cases.
+column.
 
-{table(header, [line(label, own) for label, own in groups.items() if len(own)])}
+{table(["cases", "count", *columns, "CPU seconds a fit"], lines)}
+
+The best peer of a case is picked on its test score, which no user could do. Each method by itself, over all cases and
+against that same best:
+
+{table(["method", *columns], map(method, ("ours", *PEERS)))}
+
+Beyond the range, the rows seldom show whether the formula's trend goes on. `KRLRegressor` averages the two
+possibilities, and so trails whichever peer happened to be right.
 
 The peers are the calibrated formula plus a random forest, the formula plus a Gaussian process, that process alone, and
-XGBoost, with the fixed settings in `experiments/table_peers.py`. The best is picked on its test score, which favours
-the peers. The learner was developed on {len(DEVELOPMENT)} of the laws, with other seeds; {len(UNSEEN)} are unseen.
+XGBoost, with the fixed settings in `experiments/table_peers.py`. The learner was developed on {len(DEVELOPMENT)} of the
+laws, with other seeds; {len(UNSEEN)} are unseen.
 """
 
 
-def _mean(ratios: pd.Series) -> float:
-    return float(np.exp(np.log(ratios).mean()))
+def _summary(ratios: pd.Series) -> list[object]:
+    return [f"{np.exp(np.log(ratios).mean()):.2f}", f"{ratios.max():.2f}", int((ratios > 1.1).sum())]

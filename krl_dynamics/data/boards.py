@@ -1,14 +1,13 @@
 """What boards and serial monitors print around their values: time stamps, brackets, and labels as in "t:0.5, x:12"."""
 
 from functools import reduce
-from operator import add
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krl_dynamics.data.cells import UNIT_IN_CELL, matches
+from krl_dynamics.data.cells import UNIT_IN_CELL, literal, matches
 
 RECEIVED = "received"  # The column of a monitor's stamps.
 _TIME = r"(?:\d{4}-\d\d-\d\d[ T])?\d\d:\d\d:\d\d(?:[.,:]\d+)?"
@@ -54,21 +53,28 @@ def labelled_rows(lines: pa.Array) -> tuple[pa.Array, np.ndarray] | None:
 
     Other lines stay whole, so that they are reported as skipped.
     """
-    if not _most(_sample(lines), f"({_PAIR})+"):
+    if not _most(sample := _sample(lines), f"({_PAIR})+"):
         return None
-    at = np.flatnonzero(matches(lines, f"({_PAIR})+"))
-    pairs = pc.replace_substring_regex(lines.take(at), " ?[:=]", ":")  # Or V would be a unit in "t = 5 V = 3".
-    names, values = (pc.replace_substring_regex(pairs, _PAIR, f"\\{group}\t").to_pandas() for group in (1, 2))
-    counts = names.value_counts(sort=False)
+    # With spaces around its signs, V would be a unit in "t = 5 V = 3".
+    pairs = pc.replace_substring_regex(sample.filter(matches(sample, f"({_PAIR})+")), " ?[:=]", ":")
+    counts = pc.replace_substring_regex(pairs, _PAIR, "\\1\t").to_pandas().str[:-1].value_counts()
     forms = counts.index[2 * counts > counts.max()]  # The names on each kind of line that keeps coming back.
-    if counts.max() < 2 and (len(forms) > 1 or forms[0].count("\t") < 2):
+    if 2 * counts[forms].sum() <= len(sample) or (counts.max() < 2 and (len(forms) > 1 or "\t" not in forms[0])):
         return None
-    found = pd.DataFrame({"line": at, "form": forms.get_indexer(names), "cells": values})[names.isin(forms)]
-    others = lines.to_pandas().drop(found["line"]).str.replace("\t", " ")
+    found = pd.DataFrame({form: _values(lines, form) for form in forms})
+    found = found[found.notna().idxmax().sort_values().index]
     # A sample may take several lines. The next begins when the forms come round again.
-    found["line"] = found["line"].mask(found["form"].diff() > 0).ffill().astype(int)
-    parts = found.pivot(index="line", columns="form", values="cells")
-    samples = reduce(add, (parts[i].fillna("\t" * form.count("\t")) for i, form in enumerate(forms)))
-    header = pd.Series(["".join(forms)], samples.index[:1])
-    texts = pd.concat([header, samples, others]).sort_index(kind="stable").str.removesuffix("\t")
+    begins = np.diff(found.notna().to_numpy().argmax(axis=1), prepend=len(forms)) <= 0
+    samples = found.groupby(found.index[begins][begins.cumsum() - 1]).first()
+    parts = [cells.fillna("\t" * form.count("\t")) for form, cells in samples.items()]
+    header = pd.Series(["\t".join(found)], samples.index[:1])
+    others = lines.to_pandas().drop(found.index).str.replace("\t", " ")
+    texts = pd.concat([header, reduce(lambda a, b: a + "\t" + b, parts), others]).sort_index(kind="stable")
     return pc.split_pattern(pa.array(texts.to_numpy(), lines.type), "\t"), texts.index.to_numpy() + 1
+
+
+def _values(lines: pa.Array, names: str) -> pd.Series:
+    """The values on each line that has just these names. Both are joined by tabs."""
+    pairs = [rf"{literal(name)} ?[:=]\s*(?P<n{i}>{_VALUE})" for i, name in enumerate(names.split("\t"))]
+    found = pc.extract_regex(lines, r"^[\s>]*" + r"[\s,;|]+".join(pairs) + r"[\s,;|]*$")
+    return pc.binary_join_element_wise(*found.flatten(), pa.scalar("\t", lines.type)).to_pandas().dropna()

@@ -111,7 +111,7 @@ class NumberColumn:
     def are_codes(self) -> bool:
         """Whether the cells are identifiers that a number would alter: 007, 12E4 or +4915112345678."""
         digits = not self.units and matches_all(self.text, r"\d+(E\d+)?|\+\d+")
-        return digits and matches(self.text, r"0\d+|\d+E\d+|\+\d{8,}").any()
+        return digits and bool(matches(self.text, r"0\d+|\d+E\d+|\+\d{8,}").any())
 
     def values(self, decimal: str) -> np.ndarray:
         """Shape (rows,): integers if all are whole, otherwise floats; 0 where absent. There must be no strangers."""
