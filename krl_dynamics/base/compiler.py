@@ -20,7 +20,9 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.typed_passes import NopythonRewrites
 from numba.core.typing.templates import AttributeTemplate
+from numba.core.untyped_passes import InlineClosureLikes
 
 from krl_dynamics.base import cache
 from krl_dynamics.base.collector import paused
@@ -78,15 +80,36 @@ def _options(allocates: bool) -> dict[str, Any]:
 
 
 class _Compiler(Compiler):
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        if not self.state.flags.nrt:  # With no new arrays, there are no array expressions or comprehensions.
+            pipeline.passes = [one for one in pipeline.passes if one[0] not in (InlineClosureLikes, NopythonRewrites)]
+            pipeline.finalize()
+        return [pipeline]
+
     def compile_extra(self, func: Any) -> Any:
-        """Compile with our libraries, which Numba's own implementations then use too. Its lock is held meanwhile."""
-        codegen = self.state.targetctx.codegen()
-        usual, codegen._library_class = codegen._library_class, _Library
+        """Our settings hold for all that is compiled meanwhile, under Numba's lock: its own implementations too."""
+        codegen, typing = self.state.targetctx.codegen(), self.state.typingctx
+        if codegen._library_class is _Library:
+            return super().compile_extra(func)
+        codegen._library_class, typing.resolve_function_type = _Library, _remembering(typing.resolve_function_type)
         try:
             with paused():
                 return super().compile_extra(func)
         finally:
-            codegen._library_class = usual
+            del codegen._library_class, typing.resolve_function_type
+
+
+def _remembering(resolve: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba tries every overload of an operator, for strings and dates too, each time that it meets one."""
+    known = memoize(lambda function, arguments: resolve(function, arguments, {}))
+
+    def remembered(function: Any, arguments: Any, keywords: Any) -> Any:
+        if keywords or isinstance(function, types.Dispatcher):
+            return resolve(function, arguments, keywords)
+        return known(function, tuple(arguments))
+
+    return remembered
 
 
 class _Library(JITCodeLibrary):

@@ -175,9 +175,10 @@ class Evaluator:
         for node, divides in parts:
             if divides and node.equals(0):
                 raise FormulaError("A formula divides by a constant that is zero. Correct the divisor.")
-            product = (
-                product / _harmless(_bare_root(node) if used is ALWAYS else node, used) if divides else product * node
-            )
+            if divides:
+                product = product / (_bare_root(node) if used is ALWAYS else _harmless(node, used))
+            else:
+                product = product * node
         return product
 
     def _build(self, item: sympy.Expr, used: Node) -> Node:

@@ -41,7 +41,7 @@ class Target(NamedTuple):
     def compile(self, assembly: str) -> bytes:
         """An optimised object file."""
         tuned = assembly.count("\n") <= MAX_TUNED_LINES
-        machine, module = self.machine(effort=2 if tuned else 0), llvm.parse_assembly(assembly)
+        machine, module = _machine(self, 2 if tuned else 0), llvm.parse_assembly(assembly)
         module.triple, module.data_layout = self.triple, str(machine.target_data)
         module.verify()
         # The code is vectorised and unrolled already, so a few passes do all that the usual pipeline would.
@@ -53,6 +53,9 @@ class Target(NamedTuple):
             passes.add_simplify_cfg_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2)))
         return machine.emit_object(module)
+
+
+_machine = memoize(Target.machine)  # It sets up its tables at its first use. An engine would own one, so cannot share.
 
 
 @memoize
