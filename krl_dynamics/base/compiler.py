@@ -105,7 +105,8 @@ def _remembering(resolve: Callable[..., Any]) -> Callable[..., Any]:
     known = memoize(lambda function, arguments: resolve(function, arguments, {}))
 
     def remembered(function: Any, arguments: Any, keywords: Any) -> Any:
-        if keywords or isinstance(function, types.Dispatcher):
+        plain = all(isinstance(kind, types.Number | types.Boolean | types.CPointer) for kind in arguments)
+        if keywords or not plain or isinstance(function, types.Dispatcher):
             return resolve(function, arguments, keywords)
         return known(function, tuple(arguments))
 
