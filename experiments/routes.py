@@ -129,7 +129,7 @@ def render(rows: list[Row]) -> str:
                 dijkstra, hybrid = (select(own, method + part) for method in ("dijkstra", "hybrid"))
                 network = spread(select(own, "network")) if "network" in own[0] else None
                 sizes = own[0]["edges"], round(select(own, "routes").mean())
-                gain, seconds = f"{np.mean(hybrid - dijkstra):+.3f}", f"{np.median(select(own, 'seconds')):.0f}"
+                gain, seconds = f"{np.mean(hybrid - dijkstra):+.3f}", f"{np.median(select(own, 'seconds')):.1f}"
                 lines.append([label, *sizes, f"{dijkstra.mean():.3f}", network, spread(hybrid), gain, seconds])
     header = ["data", "edges", "training routes", "Dijkstra", "network alone", "hybrid", "gain", "CPU seconds a fit"]
     return f"""The mean F1 of each test route's edges, with `KRLRouter`'s defaults; ± is the spread over runs.

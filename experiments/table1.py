@@ -139,8 +139,8 @@ The paper's DOM errors on Pend and Spring are far above what the exact formulas 
 this much data, most learners there end near the floor that the noise sets. Our 69 intersections of Porto leave few
 alternative routes, so Dijkstra is far nearer to right than in the paper.
 
-- **Scaling.** Every method gets the same standardised numbers and one-hot categories. Inputs are clipped to the
-  training range, so on Radi, whose test days all come later, only the formula can carry a trend onward.
+- **Scaling.** Every method but our defaults gets the same standardised numbers and one-hot categories, clipped to the
+  training range. So on Radi, whose test days all come later, only their formula can carry a trend onward.
 - **Stopping.** A fifth of the training rows is held out, and scored after each tree or each four steps of a network.
   Training stops after 30 scores with no gain, or at 300, and keeps its best. Networks have three tanh layers of 32,
   and train in single precision with Adam at 0.005.
