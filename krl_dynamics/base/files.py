@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -103,16 +103,32 @@ def csv_text(columns: Any) -> str:
     Numbers keep every digit, and a missing value is an empty cell. Text that a spreadsheet would run as a formula,
     whichever separator it splits at, gets an apostrophe before it.
     """
+    text = "".join(_number_lines(columns) if _all_numbers(columns) else _frame_lines(columns))
+    # Excel reads a file with no byte-order mark in the local code page.
+    return text if text.isascii() else "\ufeff" + text
+
+
+def _all_numbers(columns: Any) -> bool:
+    """Whether they are plain arrays of numbers, which are written sooner than pandas is imported."""
+    arrays = columns.values() if isinstance(columns, Mapping) else ()
+    return len(arrays) > 1 and all(type(a).__name__ == "ndarray" and a.dtype.kind in "if" for a in arrays)
+
+
+def _number_lines(columns: Mapping[str, Any]) -> Iterator[str]:
+    yield _line(columns)
+    for start in range(0, max(map(len, columns.values())), _CSV_ROWS):
+        rows = zip(*(map(str, a[start : start + _CSV_ROWS].tolist()) for a in columns.values()), strict=True)
+        yield "".join(",".join(row) + "\r\n" for row in rows).replace("nan", "")
+
+
+def _frame_lines(columns: Any) -> Iterator[str]:
     import pandas as pd  # Here, so that `krl --help` does not wait for it.
 
     frame = pd.DataFrame(columns)
-    lines = [_line(frame.columns)]
+    yield _line(frame.columns)
     for start in range(0, len(frame), _CSV_ROWS):
         rows = frame.iloc[start : start + _CSV_ROWS].astype(object)
-        lines.append("".join(map(_line, rows.where(rows.notna(), "").to_numpy().tolist())))
-    text = "".join(lines)
-    # Excel reads a file with no byte-order mark in the local code page.
-    return text if text.isascii() else "\ufeff" + text
+        yield "".join(map(_line, rows.where(rows.notna(), "").to_numpy().tolist()))
 
 
 def json_text(value: Any) -> str:

@@ -15,7 +15,7 @@ from krl_dynamics.cli.scenario import Motion, Scenario, Source
 from krl_dynamics.cli.terminal import Terminal
 
 if TYPE_CHECKING:
-    from krl_dynamics.data import Run
+    from krl_dynamics.data.run import Run
     from krl_dynamics.dynamics.model import Model
 
 EXAMPLES = [

@@ -15,7 +15,7 @@ from krl_dynamics.cli.options import Many, option, pairs
 if TYPE_CHECKING:
     import pandas as pd
 
-    from krl_dynamics.data import Run
+    from krl_dynamics.data.run import Run
     from krl_dynamics.physics.system import System
 
 Logs = Annotated[
@@ -37,7 +37,7 @@ class TableOptions:
 
     def table(self, path: Path, text: Sequence[str] | bool = ()) -> "pd.DataFrame":
         """The table in a file, with the `text` columns, or all, as they are written."""
-        from krl_dynamics.data import read_table
+        from krl_dynamics.data.table import read_table
 
         return read_table(path, text=text, **self._layout())
 
@@ -74,7 +74,7 @@ class LogOptions(TableOptions, _Selection):
 
     def runs(self, sources: "Sequence[Path | pd.DataFrame]", more: Mapping[str, str] | None = None) -> "list[Run]":
         """The runs in some files, with `more` columns than the options name."""
-        from krl_dynamics.data import read_runs
+        from krl_dynamics.data.runs import read_runs
 
         return read_runs(
             list(sources),

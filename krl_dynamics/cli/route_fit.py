@@ -7,7 +7,7 @@ import pandas as pd
 
 from krl_dynamics.base.errors import FitError
 from krl_dynamics.cli.terminal import Terminal
-from krl_dynamics.data import lines
+from krl_dynamics.data.columns import lines
 from krl_dynamics.report.page import Page
 from krl_dynamics.report.route import SCORE_HEADER, route_page, score_rows, verdict
 from krl_dynamics.routing import comparison, files

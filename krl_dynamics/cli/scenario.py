@@ -14,7 +14,7 @@ from krl_dynamics.cli.reading import LogOptions
 if TYPE_CHECKING:
     import numpy as np
 
-    from krl_dynamics.data import Run
+    from krl_dynamics.data.run import Run
     from krl_dynamics.dynamics.model import Model
     from krl_dynamics.report.simulation import Simulation
 

@@ -54,7 +54,7 @@ def command(
 
     from krl_dynamics.analysis.poincare import poincare
     from krl_dynamics.analysis.track import Track
-    from krl_dynamics.report import motion, plots
+    from krl_dynamics.report import motion
     from krl_dynamics.report.animation import gif
 
     terminal, files = Terminal(json, quiet), dict[str, Any]()
@@ -79,8 +79,8 @@ def command(
             terminal.warn(f"Not finite at the start: {listing(singular)}. Check --start; what it omits is zero.")
         files["rollout.csv"] = csv_text(simulation.table(dict(zip(nodes, values.transpose(2, 0, 1), strict=True))))
         figure = motion.rollout_figure(path, show or (), runs[0] if runs else None, simulation.labels())
-        files["rollout.png"] = plots.png(figure)
         page = simulation.page(figure, plane)
+        files["rollout.png"] = page.pictures[0]
         summary = {
             **simulation.summary(),
             "end": dict(zip(nodes, values[:, -1].T.reshape(len(nodes), *path.ok.shape), strict=True)),
@@ -93,9 +93,9 @@ def command(
             columns = {name: points[name].numpy() for name in variables}
             files["section.csv"] = csv_text({"run #": points.row.numpy() + 1, "t": points.t.numpy(), **columns})
             figure = motion.section_figure(points, plane)
-            files["section.png"], summary["crossings"] = plots.png(figure), len(points)
             page.section("Poincaré section")
             page.figure(figure)
+            files["section.png"], summary["crossings"] = page.pictures[-1], len(points)
         if animate:
             update("Animating")
             files["animation.gif"] = gif(path, speed)

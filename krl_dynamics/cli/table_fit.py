@@ -10,8 +10,8 @@ import pandas as pd
 from krl_dynamics.base.errors import DataError, FitError, KRLError, listing
 from krl_dynamics.cli.table_columns import as_trained, date_notes, echoed, in_headers, with_constants, with_one_spelling
 from krl_dynamics.cli.terminal import Terminal
-from krl_dynamics.data import find_column
-from krl_dynamics.data import numbers as file_numbers
+from krl_dynamics.data.columns import find_column
+from krl_dynamics.data.columns import numbers as file_numbers
 from krl_dynamics.report.page import Page
 from krl_dynamics.report.table import PARAMETER_HEADER, parameter_rows, score_table, table_page, verdict
 from krl_dynamics.residual.encoding import is_quantity, numbers

@@ -10,8 +10,8 @@ import pandas as pd
 from krl_dynamics.base.errors import FormulaError, KRLError, listing
 from krl_dynamics.base.formula import names_in, parse_formula
 from krl_dynamics.base.units import folded, plain_name
-from krl_dynamics.data import Run
 from krl_dynamics.data.columns import look_up
+from krl_dynamics.data.run import Run
 from krl_dynamics.physics.system import System
 
 # The customary symbols of quantities that headers spell out.

@@ -1,8 +1,10 @@
 """Measured runs, and the one reader of users' tables."""
 
-from krl_dynamics.data.columns import find_column, lines, numbers
-from krl_dynamics.data.run import Run
-from krl_dynamics.data.runs import read_runs
-from krl_dynamics.data.table import read_table
+from typing import Any
 
-__all__ = ["Run", "find_column", "lines", "numbers", "read_runs", "read_table"]
+
+def lines(frame: Any) -> Any:
+    """The line of the file on which each row of a table from `read_table` stands."""
+    from krl_dynamics.data import columns  # Here, so that using a Run does not wait for pandas.
+
+    return columns.lines(frame)

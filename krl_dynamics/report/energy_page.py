@@ -10,7 +10,7 @@ from krl_dynamics.analysis.audit import EnergyAudit
 from krl_dynamics.analysis.comparison import Trial
 from krl_dynamics.analysis.drift import Drift
 from krl_dynamics.base.files import csv_text
-from krl_dynamics.report import energy, plots
+from krl_dynamics.report import energy
 from krl_dynamics.report.page import Page
 from krl_dynamics.report.simulation import MOST_LINES
 
@@ -89,13 +89,13 @@ class EnergyReport:
 
     def files(self) -> dict[str, bytes | str]:
         """The page and the pictures, by file name."""
-        _, audit, row, _ = self._runs[self._worst]
-        files: dict[str, bytes | str] = {"energy.png": plots.png(energy.audit_figure(audit, row))}
+        page = self.page()
+        files: dict[str, bytes | str] = {"energy.png": page.pictures[0]}
         if self.trials:
             studies = zip(("by_step", "equal_cost"), self.trials, strict=True)
             rows = [{"study": key, **_record(one)} for key, trials in studies for one in trials]
-            files |= {"methods.csv": csv_text(rows), "methods.png": plots.png(energy.methods_figure(*self.trials))}
-        return {**files, "report.html": self.page().html()}
+            files |= {"methods.csv": csv_text(rows), "methods.png": page.pictures[-1]}
+        return {**files, "report.html": page.html()}
 
     def page(self) -> Page:
         """The whole report."""

@@ -30,6 +30,7 @@ class Page:
     verdict: str = ""
     tone: Literal["good", "neutral", "warning"] = "neutral"  # The verdict's colour.
     blocks: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    pictures: list[bytes] = field(default_factory=list, repr=False)  # Each figure as a PNG file, to save by itself.
 
     def section(self, title: str, text: str = "") -> None:
         """Start a section, with an optional first paragraph."""
@@ -61,7 +62,8 @@ class Page:
     def figure(self, figure: Figure, caption: str = "") -> None:
         """Add a figure from `plots.figure`, as it is now."""
         width = round(100 * figure.get_figwidth())
-        self._add("figure", data=base64.b64encode(png(figure)).decode(), width=width, caption=caption)
+        self.pictures.append(png(figure))
+        self._add("figure", data=base64.b64encode(self.pictures[-1]).decode(), width=width, caption=caption)
 
     def code(self, text: str) -> None:
         """Add preformatted text, such as a system file or a command."""

@@ -11,8 +11,7 @@ import pandas as pd
 
 from krl_dynamics.base.errors import DataError, at_lines, listing
 from krl_dynamics.base.labels import one_spelling
-from krl_dynamics.data import find_column, lines, numbers
-from krl_dynamics.data.columns import look_up
+from krl_dynamics.data.columns import find_column, lines, look_up, numbers
 from krl_dynamics.residual import encoding
 from krl_dynamics.residual.encoding import labels
 from krl_dynamics.routing.departures import FIRST_STAMP

@@ -7,7 +7,7 @@ import pandas as pd
 
 from krl_dynamics.base.errors import DataError, listing
 from krl_dynamics.base.formula import names_in, parse_formula
-from krl_dynamics.data import lines
+from krl_dynamics.data.columns import lines
 from krl_dynamics.residual.encoding import is_quantity, numbers
 from krl_dynamics.tabular.classifier import KRLClassifier
 from krl_dynamics.tabular.estimator import KRLEstimator

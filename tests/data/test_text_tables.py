@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from krl_dynamics import KRLError, read_table
-from krl_dynamics.data import find_column, limits, lines, numbers
+from krl_dynamics.data import limits
+from krl_dynamics.data.columns import find_column, lines, numbers
 
 PLAIN = {"t": [0, 1, 2], "x": [1.5, -2.5, 1234.5]}
 
