@@ -32,15 +32,22 @@ FILES = {
     "xarm_description/urdf/xarm7.urdf": _EXAMPLES,
 }
 STATES, STEPS, BATCH, SECONDS = 200, 2000, 64, 10.0
+JOINTS = {
+    "plain": "",
+    "with stops": 'range="-120 120"',
+    "with dry friction": 'frictionloss="0.5"',
+    "with both": 'range="-120 120" frictionloss="0.5"',
+}
 LARGE = 0.05  # A base parameter is scored if it is at least this share of the largest in the same unit.
 PEER_WINDOW, PEER_ITERATIONS = 0.25, 50
 
 
 def jobs(quick: bool) -> list[Row]:
     if quick:
-        return [{"file": "inverted_pendulum.xml"}, {"rows": 1}]
+        return [{"file": "inverted_pendulum.xml"}, {"rows": 1, "kind": "plain"}]
+    speeds = [{"rows": rows, "kind": kind} for kind in JOINTS for rows in (1, BATCH)]
     fits = [{"fitter": fitter} for fitter in ("ours", "mujoco.sysid")]
-    return [*({"file": name} for name in FILES), {"rows": 1}, {"rows": BATCH}, *fits]
+    return [*({"file": name} for name in FILES), *speeds, *fits]
 
 
 def run(job: Row, quick: bool) -> Row:
@@ -49,12 +56,18 @@ def run(job: Row, quick: bool) -> Row:
         if "file" in job:
             package, place = FILES[job["file"]]
             return _accuracy(Path(str(distribution(package).locate_file(place.format(job["file"])))))
-        return _speed(job["rows"], *((2, 20) if quick else (7, STEPS))) if "rows" in job else _identify(job["fitter"])
+        if "rows" in job:
+            return _speed(job["rows"], JOINTS[job["kind"]], *((2, 20) if quick else (7, STEPS)))
+        return _identify(job["fitter"])
 
 
 def render(rows: list[Row]) -> str:
     errors = [[f"`{Path(row['file']).name}`", row["joints"], row["error"]] for row in rows if "file" in row]
-    times = [[row["rows"], row["ours"], row["mujoco"], row["mujoco"] / row["ours"]] for row in rows if "rows" in row]
+    times = [
+        [row["kind"], row["rows"], row["ours"], row["mujoco"], row["mujoco"] / row["ours"]]
+        for row in rows
+        if "rows" in row
+    ]
     fits = [
         [row["fitter"], row["seconds"], *(f"{row[key]:.1%}" for key in ("base", "damping", "friction"))]
         for row in rows
@@ -67,10 +80,11 @@ The difference is in the accelerations at {STATES} random states and inputs, rel
 with contacts, limits and dry friction off. The files are Gymnasium's and those of `example-robot-data`,
 which comes with this package's `arms` extra.
 
-{markdown.table(["trajectories", "ours [µs]", "MuJoCo [µs]", "MuJoCo's time over ours"], times)}
+{markdown.table(["joints", "trajectories", "ours [µs]", "MuJoCo [µs]", "MuJoCo's time over ours"], times)}
 
 That is one RK4 step of one trajectory of a seven-joint arm, on one thread, through `krl.rollout` and `mujoco.rollout`.
-Both record every step.
+Both record every step. The arm falls freely, and so hits its stops where it has them. We locate each impact and each
+instant of sticking, one trajectory at a time; MuJoCo's constraints give a little instead.
 
 {markdown.table(["fitter", "seconds", "worst base parameter", "worst damping", "worst dry friction"], fits)}
 
@@ -112,11 +126,12 @@ def _accuracy(path: Path) -> Row:
     return {"joints": theirs.nv, "error": (np.abs(found - expected).max(1) / np.abs(expected).max(1)).max()}
 
 
-def _speed(rows: int, joints: int, steps: int) -> Row:
+def _speed(rows: int, attributes: str, joints: int, steps: int) -> Row:
     import mujoco
     from mujoco import rollout
 
-    theirs, model = mujoco.MjModel.from_xml_string(arms.arm(joints)), krl.Model(_system(arms.arm(joints)))
+    text = arms.arm(joints).replace("<joint ", f"<joint {attributes} ")
+    theirs, model = mujoco.MjModel.from_xml_string(text), krl.Model(_system(text))
     data, dt = mujoco.MjData(theirs), theirs.opt.timestep
     q = np.random.default_rng(0).uniform(-1, 1, (rows, joints))
     x0, t = model.state(**dict(zip(model.system.coordinates, q.T, strict=True))), np.arange(steps + 1) * dt
@@ -125,7 +140,7 @@ def _speed(rows: int, joints: int, steps: int) -> Row:
         "ours": lambda: krl.rollout(model, x0, t, method="rk4", dt=dt).x[:, -1, :joints].numpy(),
         "mujoco": lambda: rollout.rollout(theirs, data, starts, nstep=steps)[0][:, -1, 1 : 1 + joints],
     }
-    np.testing.assert_allclose(calls["ours"](), calls["mujoco"](), atol=1e-5)
+    np.testing.assert_array_less(np.median(np.abs(calls["ours"]() - calls["mujoco"]())), 0.1 if attributes else 1e-7)
     seconds = [[_timed(call)[1] for call in calls.values()] for _ in range(5 if rows == 1 else 2)]
     return dict(zip(calls, 1e6 * np.min(seconds, axis=0) / (rows * steps), strict=True))
 

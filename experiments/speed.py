@@ -16,7 +16,6 @@ import torch
 import krl_dynamics as krl
 from experiments import markdown, speed_peers
 from experiments.registry import Row
-from krl_dynamics.base.threads import cores, spread
 from krl_dynamics.dynamics.equations import equations_of
 from krl_dynamics.simulation.compiled.assembly import Assembly, literal
 from krl_dynamics.simulation.compiled.machine import Library, host
@@ -54,9 +53,9 @@ def _empty_cache() -> Iterator[None]:
 
 
 def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
+    start = time.process_time()
     result = work()
-    return time.perf_counter() - start, result
+    return time.process_time() - start, result
 
 
 def _best(work: Callable[[], Any], patience: float) -> float:
@@ -100,17 +99,15 @@ def _race(rows: int, steps: int, patience: float) -> Row:
         for name, (cold, states) in firsts.items()
     }
     products = sum(a * b for a, b in pairwise(model.residual.force.sizes))
-    threads = min(cores(), rows)
     return {
         "results": results,
-        "threads": threads,
         "flops": 2 * products * 4 * steps * rows / results[OURS]["warm"],
-        "peak": _peak(threads, patience / 3),
+        "peak": _peak(patience / 3),
         "call": _best(lambda: krl.rollout(model, x0, t[:2], method="rk4", dt=DT), patience / 10),
     }
 
 
-def _peak(threads: int, patience: float) -> float:
+def _peak(patience: float) -> float:
     """Floating-point operations a second in a loop of nothing but independent multiply-adds, all in registers."""
     code, width, count = Assembly(), host().shape(False).register, 3_000_000
     totals = [code.buffer(width) for _ in range(12)]
@@ -124,8 +121,8 @@ def _peak(threads: int, patience: float) -> float:
         code.store(code.load(total, width), code.offset("%values", i, width), width)
     numbers = len(totals) * width
     library = Library(code.function("spin", ["ptr %values"]))
-    spin, values = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("spin")), np.ones((threads, numbers))
-    return 2 * numbers * count * threads / _best(lambda: spread(lambda i, _: spin(values[i].ctypes), threads), patience)
+    spin, values = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("spin")), np.ones(numbers)
+    return 2 * numbers * count / _best(lambda: spin(values.ctypes), patience)
 
 
 def _build(name: str) -> Row:
@@ -144,7 +141,8 @@ def render(rows: list[Row]) -> str:
     parts = [
         f"A pendulum with a 3×32 tanh force residual, in float64, with every step kept. All take RK4 steps of {DT} s "
         "but SciPy, which gets the loosest tolerance that is as accurate. The error is the largest against SciPy at "
-        "a tolerance of 1e-12. A cold time is the first call's, with nothing compiled; a warm one is the best after. "
+        "a tolerance of 1e-12. Times are processor time, summed over threads. A cold one is the first call's, with "
+        "nothing compiled; a warm one is the best after. "
         "The ratios depend on the processor's vectors: with AVX2 they are smaller than with AVX-512."
     ]
     for row in (row for row in rows if "results" in row):
@@ -159,7 +157,7 @@ def render(rows: list[Row]) -> str:
             f"{min(results[name]['warm'] for name in JAX_PEERS) / own:.1f} times as fast as the faster JAX peer, and "
             f"{results['torchdiffeq']['warm'] / own:.0f} times as fast as torchdiffeq. Its matrix products alone come "
             f"to {row['flops'] / 1e9:.1f} GFLOP/s, which is {row['flops'] / row['peak']:.0%} of the "
-            f"{row['peak'] / 1e9:.1f} that a bare loop of multiply-adds reaches on {row['threads']} thread(s). "
+            f"{row['peak'] / 1e9:.1f} that a bare loop of multiply-adds reaches on a core. "
             f"A call for one step takes {1e6 * row['call']:.0f} µs.",
             markdown.table(["", "cold [s]", "warm [ms]", "a step of a row [µs]", "× ours", "error"], lines),
         ]

@@ -16,18 +16,22 @@ from experiments.registry import Row
 TITLE = "Time and memory of every function and command"
 TIMED = True
 ROOT = Path(__file__).parents[2]
+SCRIPTS = {
+    "import torch": "import torch",
+    "a new process's first rollout": "import krl_dynamics as krl; krl.rollout(krl.Model('pendulum'), [1, 0], [0, 10])",
+}
 
 # Linux counts a parent's memory in its child's peak, so the parent must be small.
 _LAUNCHER = """
-import resource, subprocess, sys, time
-started = time.perf_counter()
+import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)
 """
 
 
 def jobs(quick: bool) -> list[Row]:
-    names = ["import torch", *(f"krl.{name}" for name in FUNCTIONS), *(f"krl {name}" for name in COMMANDS)]
+    names = [*SCRIPTS, *(f"krl.{name}" for name in FUNCTIONS), *(f"krl {name}" for name in COMMANDS)]
     return [{"call": name} for name in (["krl systems"] if quick else names)]
 
 
@@ -41,7 +45,7 @@ def run(job: Row, quick: bool) -> Row:
             return json.loads((folder / "times.json").read_text(encoding="utf-8"))
         row = {}
         for key, scale in (("cold", SMALL), ("warm", SMALL), ("large", LARGE)):
-            words = ["-c", call]
+            words = ["-c", SCRIPTS.get(call, "")]
             if call.startswith("krl "):
                 command = call.removeprefix("krl ")
                 words = ["-m", "krl_dynamics", command, *COMMANDS[command](folder, scale).split()]
@@ -50,9 +54,9 @@ def run(job: Row, quick: bool) -> Row:
 
 
 def _process(words: list[str], folder: Path) -> tuple[float, float]:
-    """The time [s] and the peak memory [MB] of a new Python process."""
+    """The processor time [s] and the peak memory [MB] of a new Python process."""
     paths = os.pathsep.join([str(ROOT), str(ROOT / "envs")])
-    settings = {**os.environ, "KRL_CACHE": str(folder / "cache"), "PYTHONPATH": paths}
+    settings = {**os.environ, "KRL_CACHE": str(folder / "cache"), "PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
     command = [sys.executable, "-c", _LAUNCHER, sys.executable, *words]
     done = subprocess.run(command, cwd=folder, env=settings, capture_output=True, text=True)
     if done.returncode:
@@ -68,7 +72,12 @@ def render(rows: list[Row]) -> str:
         "Each call runs once on a simulated input that no default was tuned on. The large input is "
         f"{LARGE / SMALL:g} times the small one: {LARGE:g} times a usual log of 2,000 samples, table of 300 rows, "
         "or run of 200 control steps.\n\n"
+        "Times are processor time on one thread. "
         "Cold is the first call with nothing compiled, and warm the second. A function's times leave out imports and "
         "the making of its arguments; a command's are those of the whole process. Memory is the process's peak.\n\n"
-        + table(header, [[f"`{row['call']}`", *(row[key] for key in keys)] for row in rows])
+        + table(header, [[_label(row["call"]), *(row[key] for key in keys)] for row in rows])
     )
+
+
+def _label(call: str) -> str:
+    return f"`{call}`" if call.startswith(("krl", "import")) else call

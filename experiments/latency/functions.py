@@ -164,9 +164,9 @@ def _measure(name: str) -> dict[str, float]:
     row, call = {}, FUNCTIONS[name](inputs.SMALL)
     for key in ("cold", "warm", "large"):
         call = FUNCTIONS[name](inputs.LARGE) if key == "large" else call
-        started = time.perf_counter()
+        started = time.process_time()
         call()
-        row[key] = time.perf_counter() - started
+        row[key] = time.process_time() - started
         row[f"{key}_memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return row
 

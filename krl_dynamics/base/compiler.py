@@ -40,7 +40,7 @@ def dispatcher(function: Callable[..., Any], allocates: bool, fingerprint: str) 
 @memoize
 def callee(function: Callable[..., Any], allocates: bool) -> Any:
     """The function for compiled code to call."""
-    return numba.njit(function, no_cpython_wrapper=True, **_options(allocates))
+    return numba.njit(function, **_options(allocates) | {"no_cpython_wrapper": True})
 
 
 def intrinsic_type(typing: Callable[..., Any]) -> Any:

@@ -255,3 +255,17 @@ def test_a_joint_rests_on_its_stop_while_friction_holds_its_neighbour(options):
     )
     path = krl.rollout(krl.Model(arm), [0, 0, 0, 0], np.linspace(0, 5, 11), max_steps=2000, **options)
     np.testing.assert_allclose(path.x, 0, atol=1e-12)
+
+
+def test_a_driven_chain_with_stops_and_dry_friction_never_stalls_or_passes_a_stop():
+    names, rng = ["a", "b", "c"], np.random.default_rng(0)
+    arm = krl.System(
+        coordinates=names,
+        inputs=[f"u{q}" for q in names],
+        lagrangian="a_dot^2 + b_dot^2 + c_dot^2/2 + b_dot*(a_dot*cos(a - b) + c_dot*cos(b - c)/2) - 3*sin(a) + cos(c)",
+        forces={q: f"u{q} - sign({q}_dot)" for q in names},
+        events=[{"when": f"0.3 {side} {q}", "direction": -1, "restitution": 0} for q in names for side in "+-"],
+    )
+    u = rng.normal(0, 2, (300, 11, 3))
+    path = krl.rollout(krl.Model(arm), np.zeros(6), np.linspace(0, 5, 11), u, max_steps=3000)
+    assert path.x[..., :3].abs().max() == pytest.approx(0.3, abs=1e-8)

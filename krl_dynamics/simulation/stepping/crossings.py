@@ -7,7 +7,7 @@ crossing between the samples, and the first crossing that shows is then brackete
 from krl_dynamics.base.jit import Doubles, inner
 from krl_dynamics.simulation.stepping.primitives import at, copy, invoke
 from krl_dynamics.simulation.stepping.workspace import Workspace, interpolate, place
-from krl_dynamics.simulation.switches import KINK
+from krl_dynamics.simulation.switches import CONTACT, KINK
 
 CALM_STEPS = 100  # A switch has stopped chattering after this many steps without a crossing.
 SHORTEST_PIECE = 1e-13  # Of a step.
@@ -102,4 +102,7 @@ def locate(s: Workspace) -> None:
             return
         start, s.stride = end, max(s.stride, 2 * length * s.h)
     for k in range(s.switches):
-        s.slack[k] = s.slack[k] / 2 if s.kinds[3 * k] == KINK else max(s.slack[k], min(s.margin[k], 0.0))
+        if s.kinds[3 * k] == KINK:
+            s.slack[k] /= 2
+        elif s.kinds[3 * k] != CONTACT or s.margin[k] > 0:
+            s.slack[k] = max(s.slack[k], min(s.margin[k], 0.0))

@@ -19,6 +19,7 @@ IN_A_ROW = 1000  # This many crossings in quick succession are chatter.
 INSTANT = 1e-11  # Of the span. Events that keep firing within this time never end.
 # A contact rests once its next hop would be shorter than this share of the span, or of the longest flight so far.
 HOP_OF_SPAN, HOP_OF_FLIGHT = 1e-8, 1e-5
+DRIFT = 1e3  # Grains. A body that friction holds against a surface may drift this far into it with no impact.
 
 
 @inner
@@ -85,16 +86,22 @@ def _loosen(s: Workspace, fired: bool) -> None:
 def _catch(s: Workspace) -> None:
     """Hold each contact whose next hop is too small to follow, and make due any that is being driven in."""
     hop = max(HOP_OF_SPAN * s.times[s.count - 1], HOP_OF_FLIGHT * s.calm)
-    for k in range(s.first_event, s.switches):
+    following = s.first_event
+    while following < s.switches:
+        k, following = following, following + 1
         if s.kinds[3 * k] == CONTACT and s.mode[k] != HELD:
             invoke(s.facts, s.z, s.known)
             gap, speed, pull = s.margin[k], s.known[k], s.known[s.switches + k]
             s.slack[k] = min(gap, 0.0)
-            height = max(-pull * hop * hop, s.known[2 * s.switches + (1 + s.events) * s.n + k - s.first_event])
+            grain = s.known[2 * s.switches + (1 + s.events) * s.n + k - s.first_event]
+            height = max(-pull * hop * hop, grain)
             if gap <= height and speed * speed < -pull * height:
                 s.mode[k], s.slack[k] = HELD, 0.0
                 _look(s)
                 _project(s)
+                following = s.first_event  # Its force may press an earlier one in.
+            elif max(abs(speed) * s.times[s.count - 1], gap) < DRIFT * grain:
+                s.slack[k] -= DRIFT * grain
             elif gap <= 0 and speed < 0 and not s.mode[3 * s.switches + k]:
                 s.slack[k] = math.inf
 
