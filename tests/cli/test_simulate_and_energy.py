@@ -137,7 +137,8 @@ def test_a_mistake_gets_its_remedy_and_writes_nothing(run_krl, krl_json, words, 
 
 
 def test_a_motion_that_no_step_follows_is_refused(run_krl, krl_json):
-    assert "check the formula for a singularity" in run_krl("simulate", "kepler", "--start", "py=1").err
+    assert "check the formula for a singularity" in run_krl("simulate", "kepler", "--start", "x=1").err
+    assert "a division by zero" in run_krl("simulate", "kepler", "--start", "py=1").err
 
 
 def test_earlier_results_are_kept(run_krl, krl_json):

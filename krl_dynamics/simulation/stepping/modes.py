@@ -139,7 +139,9 @@ def _change(s: Workspace, k: int, located: bool) -> None:
     elif kind == SLIDE and located:
         _stick(s, k)
     elif kind == CONTACT:
-        _fire(s, k)
+        _catch(s)  # One that only settles must not knock the others loose.
+        if s.mode[k] != HELD and s.margin[k] < s.slack[k]:
+            _fire(s, k)
     else:
         _take_side(s, k, _sign(guard))
         counts = (guard < 0 or not directed) and (old != 0 or (kind == RESET and directed + timed > 0))
