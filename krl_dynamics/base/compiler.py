@@ -40,7 +40,8 @@ def dispatcher(function: Callable[..., Any], allocates: bool, fingerprint: str) 
 @memoize
 def callee(function: Callable[..., Any], allocates: bool) -> Any:
     """The function for compiled code to call."""
-    return numba.njit(function, **_options(allocates) | {"no_cpython_wrapper": True})
+    options: dict[str, Any] = {**_options(allocates), "no_cpython_wrapper": True}
+    return numba.njit(function, **options)
 
 
 def intrinsic_type(typing: Callable[..., Any]) -> Any:
