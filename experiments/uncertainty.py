@@ -36,9 +36,9 @@ def run(job: Row, quick: bool) -> Row:
     named = "none" if "complete" in job["case"] else "force" if rig.system.mechanical else "free"
     options = ("auto", "auto") if job["seed"] % 100 < AUTOMATIC else (named, "zero")
     fit = krl.fit(rig.system, rig.record(job["seed"], SAMPLES), *options, job["seed"], baseline=False, starts=1)
-    estimates = {name: [item.value - rig.truth[name], item.stderr] for name, item in fit.parameters.items()}
+    estimates = {name: [fit.parameters[name].value - true, fit.parameters[name].stderr] for name, true in rig.truth.items()}
     fresh = [rig.record(10**6 + 2 * job["seed"] + i, SAMPLES) for i in range(2)]
-    return {"estimates": estimates, **intervals(fit, fresh, WARMUP, list(rig.seen))}
+    return {"choice": fit.choice, "estimates": estimates, **intervals(fit, fresh, WARMUP, list(rig.seen))}
 
 
 def intervals(fit: krl.Fit, runs: list[krl.Run], warmup: int, channels: list[str]) -> Row:

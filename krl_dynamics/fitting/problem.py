@@ -18,6 +18,7 @@ from krl_dynamics.fitting.shooting.unknowns import Layout
 from krl_dynamics.physics.system import System
 
 SEARCH_SAMPLES = 5_000  # Models are compared on about this many; the chosen one is then fitted to all.
+SEARCH_NUMBERS = 20_000  # Samples times states.
 CLEAR = 0.05  # A log whose distance from an event is at least this share of its range never meets it.
 RESOLVED = 12  # Samples in a timescale. A record with more can lose some without changing what a fit sees.
 
@@ -56,19 +57,23 @@ class Problem:
     def record(self) -> Record:
         return self.given.record
 
-    def opening(self) -> Iterate:
-        """The formula's first fit, on an excerpt of a long record."""
-        return self.estimator.on(
-            excerpt(self.record, self.estimator.ranges, SEARCH_SAMPLES, self.given.states)
-        ).opening(self.given)
+    @property
+    def budget(self) -> int:
+        """How many samples models are compared on: fewer for a large system, since each costs more."""
+        return int(np.clip(SEARCH_NUMBERS // self.given.states, SEARCH_SAMPLES // 5, SEARCH_SAMPLES))
+
+    def opening(self, earlier: Iterate | None = None) -> Iterate:
+        """The formula's first fit, on an excerpt of a long record. It may go on from an `earlier` one."""
+        estimator = self.estimator.on(excerpt(self.record, self.estimator.ranges, self.budget, self.given.states))
+        if earlier is None:
+            return estimator.opening(self.given)
+        return estimator.stage(earlier.but(record=self.record), earlier.length, robust=True)
 
     def reduced(self) -> "Problem":
-        """About `SEARCH_SAMPLES` of the record: decimated as far as it is oversampled, and then excerpts of that."""
+        """About `budget` samples of the record: decimated as far as it is oversampled, and then excerpts of that."""
         record, estimator, given = self.record, self.estimator, self.given
         stride = int(
-            min(
-                np.ceil(estimator.ranges.sizes.sum() / SEARCH_SAMPLES), estimator.timescale / record.interval / RESOLVED
-            )
+            min(np.ceil(estimator.ranges.sizes.sum() / self.budget), estimator.timescale / record.interval / RESOLVED)
         )
         if stride > 1 and np.isfinite(record.y[estimator.ranges.samples()]).mean(axis=0).min() > 0.5:
             record, kept = record.decimated(stride)
@@ -76,7 +81,7 @@ class Problem:
             ranges = cut(record, ranges, np.inf, given.states)
             estimator = replace(estimator, curves=LocalPolynomials.of(record), ranges=ranges)
             given = first_iterate(given.model, estimator.curves)
-        return Problem(given, estimator.on(excerpt(record, estimator.ranges, SEARCH_SAMPLES, given.states)))
+        return Problem(given, estimator.on(excerpt(record, estimator.ranges, self.budget, given.states)))
 
     def carried(self, iterate: Iterate) -> Iterate:
         """An iterate of the reduced problem on this record."""

@@ -44,8 +44,8 @@ def explain_motion(fit: Fit, wanted: Wanted, library: bool, say: Callable[[str],
         and judge.folds
         and not (judged.white and not judged.iterate.filtered)
     ):
-        system, formula = evidence.problem.given.model.system, evidence.formula.by(False).iterate
-        extensions = Extensions(system, formula, judge.estimator, evidence.settings.hidden)
+        system, calibrated = evidence.problem.given.model.system, evidence.formula.by(False).iterate
+        extensions = Extensions(system, calibrated, judge.estimator, evidence.settings.hidden)
         stepwise.select(contest := Contest(judge, extensions, evidence.formula, evidence.formula, say), False)
         if contest.best.candidate.memories:
             other = _written(evidence, contest.best.candidate, wanted, library, say)

@@ -14,6 +14,7 @@ from krl_dynamics.fitting.problem import Problem
 from krl_dynamics.fitting.screening.pace import at_own_pace
 from krl_dynamics.fitting.screening.spikes import tamed
 from krl_dynamics.fitting.screening.survey import SAMPLES, STILL, Survey
+from krl_dynamics.fitting.shooting.gradient_matching import matched
 from krl_dynamics.fitting.shooting.iterate import FREE, Iterate
 from krl_dynamics.physics.system import System
 
@@ -64,7 +65,7 @@ def _compared(system: System, runs: Sequence[Run], hold: str, name: str) -> floa
     """The formula's error with all unlabelled angles read as degrees, over that with radians."""
     related = {f"{angle}{end}" for angle in system.angles for end in ("", "_dot", "_ddot")}
 
-    def reading(size: float) -> _Reading | None:
+    def reading(size: float) -> Problem:
         # Given the angle's own rates, a fit may follow those and neglect the angle, whose error is what is compared.
         scaled = [
             Run(
@@ -77,9 +78,14 @@ def _compared(system: System, runs: Sequence[Run], hold: str, name: str) -> floa
             )
             for run in runs
         ]
-        return _Reading.of(system, scaled, hold, name)
+        return Problem.of(system, tamed(make_record(system, scaled, hold)), None)
 
-    radians, degrees = reading(1), reading(math.pi / 180)
+    problems = reading(1), reading(math.pi / 180)
+    # Smoothed accelerations are noisy, but cheap. They often settle the matter for radians.
+    first, second = (matched(own.given, own.estimator.curves, own.estimator.ranges, 0) for own in problems)
+    if first and second and first.error < min(0.5, 0.7 * second.error):
+        return np.inf
+    radians, degrees = (_Reading.of(problem, name) for problem in problems)
     return np.inf if degrees is None else 0.0 if radians is None else _error_ratio(degrees, radians)
 
 
@@ -92,9 +98,7 @@ class _Reading:
     channel: int
 
     @classmethod
-    def of(cls, system: System, runs: Sequence[Run], hold: str, name: str) -> "_Reading | None":
-        record = tamed(make_record(system, runs, hold))
-        problem = Problem.of(system, record, None)
+    def of(cls, problem: Problem, name: str) -> "_Reading | None":
         problem = replace(problem, estimator=at_own_pace(problem.estimator))
         estimator = problem.estimator
         survey = Survey(problem, estimator.windows(problem.given, LENGTH * estimator.timescale))
@@ -103,7 +107,7 @@ class _Reading:
             iterate = estimator.on(windows).opening(problem.given)
         except FitError:
             return None
-        return cls(problem, iterate, record.channels.index(name))
+        return cls(problem, iterate, problem.record.channels.index(name))
 
     @property
     def timescale(self) -> float:

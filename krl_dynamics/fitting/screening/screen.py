@@ -52,7 +52,7 @@ def screened(
         )
     if (wild != suspects).any() or weighted.excess is not None:
         problem = without(wild | clipped, weighted)
-        opening = problem.opening()
+        opening = problem.opening(opening)
     said = [
         *notes.on_readings(raw, wild, "as a spike", "as spikes"),
         *notes.on_readings(raw, clipped & ~hand[:, None], *["as clipped at the sensor's limit"] * 2),

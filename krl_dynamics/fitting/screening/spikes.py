@@ -46,7 +46,7 @@ def judged(problem: Problem, opening: Iterate, whole: Record) -> tuple[np.ndarra
     estimator, spikes = problem.estimator, np.zeros(whole.y.shape)
     iterate = (
         opening
-        if estimator.ranges.sizes.sum() <= SEARCH_SAMPLES
+        if estimator.ranges.sizes.sum() <= problem.budget
         else estimator.objective(opening, opening.length).iterate
     )
     track, spread = Track(iterate, estimator.windows(iterate)), problem.record.spread

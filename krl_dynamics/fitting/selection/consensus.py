@@ -31,7 +31,9 @@ def consensus(student: Iterate, members: Sequence[Iterate], estimator: Estimator
         edges=np.concatenate([[0], *(record.edges[1:] + i * size for i in range(copies))]),
         known=record.known * copies,
         excess=None,
-        **{name: np.concatenate([getattr(own, name) for own in records]) for name in "tyu"},
+        t=np.tile(record.t, copies),
+        y=np.vstack([own.y for own in records]),
+        u=np.vstack([own.u for own in records]),
     )
     ranges = Windows.of((a + i * size, b + i * size) for i in range(copies) for a, b in windows.pairs())
     lessons = replace(estimator, curves=replace(estimator.curves, record=joined), ranges=ranges)

@@ -11,7 +11,7 @@ from krl_dynamics.base.threads import one_thread
 from krl_dynamics.fitting.selection.candidates import Candidate
 from krl_dynamics.fitting.selection.extensions import Extensions
 from krl_dynamics.fitting.selection.judge import VETO, Judge, Judged
-from krl_dynamics.residual.selection import steadily_better, typical_error
+from krl_dynamics.residual.selection import WORTHWHILE, clearly_better, steadily_better, typical_error
 
 
 @dataclass(eq=False)
@@ -41,6 +41,14 @@ class Contest:
         judged = self.entered(candidate)
         return judged if judged and self.admissible(judged) else None
 
+    def with_terms(self, kind: str = "terms") -> Judged | None:
+        """The best candidate with the fewer of the terms that are found, unless all of them predict better."""
+        found = [
+            *filter(None, map(self.admitted, self.extensions.terms(self.best.by(self.judge.feedback).candidate, kind)))
+        ]
+        errors = [typical_error(self.judge.losses(own)) * WORTHWHILE**i for i, own in enumerate(found)]
+        return found[int(np.argmin(errors))] if found else None
+
     def admissible(self, judged: Judged) -> bool:
         """Whether its free runs, held out and over the whole log, leave it no worse than the formula."""
         held_out = typical_error(judged.free_runs) <= typical_error(self.formula.free_runs)
@@ -68,8 +76,10 @@ class Contest:
 
         A few long runs can gain by a model that draws the disturbances. The filter puts those down to process noise.
         """
+        if new.iterate.model.features and old.by(True).white and old.disturbed:  # They leave a network little to do.
+            return clearly_better(new.by(True).innovations, old.by(True).innovations, 1.0)
         pairs = [(new.by(filtering), old.by(filtering)) for filtering in (False, True)]
-        return new.exact or any(
+        return not new.disturbed or any(
             typical_error(one.innovations) < typical_error(other.innovations) for one, other in pairs
         )
 

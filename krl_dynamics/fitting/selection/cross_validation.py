@@ -74,7 +74,13 @@ class Fold:
     def free_runs(self, iterate: Iterate, starts: np.ndarray | None = None) -> np.ndarray:
         """The predicted channels at `runs.samples()`; NaN where a run has diverged."""
         windows = Windows(self.runs.first - 1, self.runs.last)
-        seen = iterate.simulate(windows, self.starts(iterate) if starts is None else starts).seen
+        starts = self.starts(iterate) if starts is None else starts
+        for _ in range(3):  # The step was chosen without this fold, which may be stiffer.
+            result = iterate.simulate(windows, starts)
+            if (result.squares < DIVERGED**2 * windows.sizes[:, None] * iterate.record.spread**2).all():
+                break
+            iterate = iterate.but(step=iterate.step.halved().halved())
+        seen = result.seen
         return np.delete(seen[:, : len(iterate.record.channels)], windows.offsets[:-1], axis=0)
 
     def free_run_loss(self, iterate: Iterate) -> np.ndarray:

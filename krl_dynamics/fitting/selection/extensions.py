@@ -19,7 +19,7 @@ from krl_dynamics.fitting.shooting.relevance import WeightPrior
 from krl_dynamics.fitting.shooting.restarts import POOR
 from krl_dynamics.fitting.shooting.unknowns import Layout
 from krl_dynamics.fitting.terms.library import library
-from krl_dynamics.fitting.terms.search import TermSearch
+from krl_dynamics.fitting.terms.search import TermSearch, Written
 from krl_dynamics.fitting.terms.survey import on_sensor, residual_terms, with_sensor_terms
 from krl_dynamics.physics.system import System
 from krl_dynamics.residual.identifiability import Curvature
@@ -186,21 +186,19 @@ class Extensions:
         terms = library(near, acting_inputs(near, base.memories), self.estimator.filtering)
         return system, near, [term for term in terms if kind == "terms" or on_sensor(term)]
 
-    def terms(self, base: Candidate, kind: str = "terms") -> Candidate | None:
-        """The terms, or the "sensor terms" alone, are sought afresh, in the place of any that the base has."""
+    def terms(self, base: Candidate, kind: str = "terms") -> list[Candidate]:
+        """The terms that every part of the log asks for, and then all that were found if those are more.
+
+        They are sought afresh, in the place of any that the base has. With "sensor terms", only those are.
+        """
         system, near, terms = self._library(base, kind)
         try:
-            written = TermSearch(system, terms, self.estimator, most_collinear=MOST_COLLINEAR).run(near)
+            search = TermSearch(system, terms, self.estimator, most_collinear=MOST_COLLINEAR)
+            found = search.run(near)
+            options = dict.fromkeys([search.pruned(found), found])
         except KRLError:
-            return None
-
-        if not written.terms:
-            return None
-        iterate, values = written.iterate, written.iterate.to_model().values
-        formulas = residual_terms(written.terms, {name: values[name] for term in written.terms for name in term.shape})
-        system = with_sensor_terms(system, [term for term in written.terms if on_sensor(term)])
-        iterate = scaled(iterate, Model(system, iterate.model.structure, terms=formulas))
-        return Candidate(iterate, base.memories, written.terms)
+            return []
+        return [_as_candidate(written, system, base.memories) for written in options if written.terms]
 
     def network(self, base: Candidate, structure: str, sees: tuple[str, ...] | None, seed: int) -> Candidate | None:
         """A network beside what the base has, begun on short windows."""
@@ -218,6 +216,14 @@ class Extensions:
             return replace(base, iterate=estimator.fit(start, GROWTH * first, 3 * ROUND))
         except KRLError:
             return None
+
+
+def _as_candidate(written: Written, system: System, memories: tuple[Memory, ...]) -> Candidate:
+    """With the terms' further parameters as numbers, and with limits that suit the motion."""
+    iterate, values = written.iterate, written.iterate.to_model().values
+    formulas = residual_terms(written.terms, {name: values[name] for term in written.terms for name in term.shape})
+    system = with_sensor_terms(system, [term for term in written.terms if on_sensor(term)])
+    return Candidate(scaled(iterate, Model(system, iterate.model.structure, terms=formulas)), memories, written.terms)
 
 
 def _is_offset(term: Term) -> bool:

@@ -11,7 +11,6 @@ from krl_dynamics.fitting.shooting.estimator import GROWTH, ROUND, SHORTEST, Est
 from krl_dynamics.fitting.shooting.iterate import Iterate
 from krl_dynamics.residual.selection import typical_error
 
-WHITE = 0.85  # Errors are white if they are worth this share of as many independent ones.
 VETO = 1.15  # Free runs with this many times another model's error rule a model out, whatever else speaks for it.
 NEGLIGIBLE = 1e-5  # An error below this share of the spread is not worth a freer model.
 
@@ -36,6 +35,11 @@ class Judged:
     def exact(self) -> bool:
         """Whether its free runs leave only the sensors' noise, so that there is nothing more to learn."""
         return self.iterate.misfit < NEGLIGIBLE or (self.white and not self.iterate.filtered)
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether it has process noise."""
+        return self.iterate.noise is not None and bool(self.iterate.noise.process.any())
 
     def by(self, filtering: bool) -> "Judged":
         """As the likelihood or output error has fitted it, if that is known."""
@@ -63,9 +67,9 @@ class Judge:
         """The evidence for a candidate as it has been fitted."""
         iterate = levelled(candidate.iterate)
         estimator = self.estimator.by(iterate.filtered)
-        iterate = iterate if iterate.filtered else iterate.but(noise=estimator.noise(iterate))
+        iterate = iterate if iterate.filtered else estimator.with_noise(iterate)
         objective = estimator.local(iterate)
-        white = bool(objective.independent.sum() > WHITE * (objective.numbers.sum() - objective.free.sum()))
+        white = objective.white
         candidate = replace(candidate, iterate=iterate)
         if not self.folds:
             own = (iterate.sigma / iterate.record.spread)[None] ** 2
@@ -84,9 +88,8 @@ class Judge:
         model lacks, so otherwise the lower cross-validated error decides.
         """
         judged, iterate = judged or self(candidate), candidate.iterate
-        noisy = judged.iterate.noise is not None and judged.iterate.noise.process.any()
         if (iterate.filtered and (self.feedback or (self.reactive and iterate.model.features))) or not (
-            noisy or iterate.filtered
+            judged.disturbed or iterate.filtered
         ):
             return judged
         try:
@@ -98,9 +101,10 @@ class Judge:
         except FitError:
             return judged
         likeliest, plain = (judged, other) if iterate.filtered else (other, judged)
-        if not self.feedback and not likeliest.iterate.noise.process.any():  # type: ignore[union-attr]
+        if not self.feedback and not (plain.disturbed and likeliest.disturbed):
             return plain
-        allowed = VETO if likeliest.white and not plain.white else 1.0
+        # Where the filter explains all, what a network gains by output error is the disturbances.
+        allowed = (np.inf if iterate.model.features else VETO) if likeliest.white and not plain.white else 1.0
         level = typical_error(likeliest.free_runs) <= allowed * typical_error(plain.free_runs)
         kept, other = (likeliest, plain) if self.feedback or level else (plain, likeliest)
         return replace(kept, other=other)

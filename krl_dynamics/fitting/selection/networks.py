@@ -14,7 +14,7 @@ from krl_dynamics.fitting.selection.judge import VETO, Judged
 from krl_dynamics.fitting.shooting.estimator import ROUND
 from krl_dynamics.fitting.shooting.initial_states import is_hidden
 from krl_dynamics.fitting.shooting.iterate import Iterate
-from krl_dynamics.residual.selection import averaging_weights, simplest_adequate, typical_error
+from krl_dynamics.residual.selection import WORTHWHILE, averaging_weights, simplest_adequate, typical_error
 
 NEARLY_ALL = 0.75  # A network with a larger share is kept whole.
 
@@ -32,6 +32,8 @@ class Learner:
         contest, extensions = self.contest, self.contest.extensions
         self.extensions = replace(extensions, estimator=extensions.estimator.by(contest.judge.reactive))
         self.base, self.start = contest.best, contest.best.by(contest.judge.reactive)
+        # Where a share of zero lies. An unmeasured state keeps its meaning only between a fit and its start.
+        self.origin = self.start if is_hidden(self.start.iterate) else self.base
 
     def optional(self, networks: list[Network]) -> None:
         """The best one, in the share that the evidence supports."""
@@ -58,7 +60,7 @@ class Learner:
             contest.best = chosen
             contest.best = self._final(chosen, network, 1.0) or chosen
             return []
-        self.start = self.base
+        self.origin = self.base
         contest.best = _with(silent := self._share_of(chosen, 0.0), silent.iterate)
         return [f"The {name!r} residual predicts worse than the formula, so it is set to zero."]
 
@@ -124,16 +126,17 @@ class Learner:
             estimator = contest.judge.estimator.by(filtering)
             options.insert(0, merged([first, *filter(None, members)], estimator, self.average))
         chosen = self._share_of(chosen, share) if share < 1 else chosen
+        allowed = VETO if share == 1 else WORTHWHILE  # A mean of two that is worse than both is no mean of like things.
         for iterate in options if contest.admissible(chosen) else ():
-            iterate = blended(self.start.iterate, iterate, share) if share < 1 else iterate
+            iterate = blended(self.origin.iterate, iterate, share) if share < 1 else iterate
             final = _with(chosen, iterate)
-            if contest.judge.whole(final.iterate) <= VETO * min(contest.formula.whole, self.base.whole):
+            if contest.judge.whole(final.iterate) <= min(VETO * contest.formula.whole, allowed * self.base.whole):
                 return final
         return None
 
     def _share_of(self, chosen: Judged, share: float) -> Judged:
-        refits = [blended(one, other, share) for one, other in zip(self.start.refits, chosen.refits, strict=True)]
-        mixed = replace(chosen.candidate, iterate=blended(self.start.iterate, chosen.iterate, share))
+        refits = [blended(one, other, share) for one, other in zip(self.origin.refits, chosen.refits, strict=True)]
+        mixed = replace(chosen.candidate, iterate=blended(self.origin.iterate, chosen.iterate, share))
         judged = self.contest.compared[f"{chosen.candidate} at {share:.0%}"] = self.contest.judge(mixed, refits)
         return judged
 

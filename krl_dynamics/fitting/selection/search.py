@@ -24,7 +24,7 @@ from krl_dynamics.fitting.shooting.predictability import predictable
 from krl_dynamics.fitting.shooting.restarts import calibrated
 from krl_dynamics.residual.selection import clearly_better
 
-FINER = 4  # Until the final fit, an extension gets steps at most this many times shorter than the formula's.
+FINER = 4  # Until the final fit, a trial gets steps at most this many times shorter than the formula's.
 SMALL = 4_000  # Up to this many samples times states, a fit is cheap enough to repeat freely.
 
 
@@ -85,7 +85,8 @@ class Search:
                 learner().optional(networks_for(contest.best.candidate, "auto", settings.sees))
         elif settings.residual == "terms" and fresh:
             self.progress("Fitting a residual: terms")
-            contest.best = contest.admitted(contest.extensions.terms(contest.best.candidate)) or contest.best
+            if judged := contest.with_terms():
+                contest.choose(judged)
         elif settings.residual not in ("auto", "none", "terms"):
             networks = networks_for(contest.best.candidate, settings.residual, settings.sees)
             if not contest.best.iterate.model.features:
@@ -103,7 +104,7 @@ class Search:
         contest = self._begin(judge, judged := judge(Candidate(iterate)))
         if not given.record.varied.any() or judged.white:
             return self._begin(judge, judge.estimated(judged.candidate, judged))
-        likeliest = other = Candidate(estimator.by(True).fit(judged.iterate if is_hidden(given) else opening))
+        likeliest = other = Candidate(judge.estimator.by(True).fit(judged.iterate if is_hidden(given) else opening))
         if settings.choose_hold:
             self.progress("Choosing how the inputs are held")
             screened = mapped(contest.extensions.screened, [(other, kind) for kind in stepwise.other_holds(other)])
@@ -118,9 +119,7 @@ class Search:
         return self._begin(replace(judge, reactive=judge.feedback or (share > 0 and judged.whole > CALM)), judged)
 
     def _begin(self, judge: Judge, formula: Judged) -> Contest:
-        # A trial that strays to stiff values would otherwise take most of the time.
-        estimator = replace(judge.estimator, finest=formula.iterate.step.dt / FINER)
-        judge, system = replace(judge, estimator=estimator), self.problem.given.model.system
+        system, estimator = self.problem.given.model.system, judge.estimator
         extensions = Extensions(system, formula.by(False).iterate, estimator, self.settings.hidden)
         self.contest = Contest(
             judge, extensions, formula, formula, self.progress, self.settings.n_jobs, {"none": formula}
@@ -133,4 +132,6 @@ class Search:
         sizes = min(self.settings.horizon or np.inf, reach), estimator.timescale, formula.states
         folds = [Fold.of(formula.record, estimator.ranges, own, *sizes) for own in folds_of(formula, estimator.ranges)]
         whole = Fold.of(formula.record, estimator.ranges, estimator.ranges, reach, *sizes[1:], warmup=0)
+        # A trial that strays to stiff values would otherwise take most of the time.
+        estimator = replace(estimator, finest=formula.step.dt / FINER)
         return Judge(estimator, [fold for fold in folds if len(fold.runs)], whole)

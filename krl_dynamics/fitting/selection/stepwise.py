@@ -55,9 +55,7 @@ def _forward(contest: Contest, kinds: list[str], choose_hold: bool) -> list[str]
             moves += [(0.0, kind, None) for kind in terms[-1:]]
         for _, kind, found in _in_order(moves):
             kinds, terms = ([other for other in own if other != kind] for own in (kinds, terms))
-            judged = contest.admitted(
-                found or contest.extensions.terms(best.by(contest.judge.feedback).candidate, kind)
-            )
+            judged = contest.admitted(found) if found else contest.with_terms(kind)
             if judged and contest.improves(judged, best) and (found or contest.corroborated(judged, best)):
                 contest.choose(judged)
                 terms = list(TERMS[TERMS.index(kind) + 1 :] if kind in TERMS else TERMS)

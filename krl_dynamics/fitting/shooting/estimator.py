@@ -14,7 +14,7 @@ from krl_dynamics.estimation.noise import Noise
 from krl_dynamics.fitting.data.smoothing import LocalPolynomials
 from krl_dynamics.fitting.data.windows import Windows, cut, excerpt
 from krl_dynamics.fitting.shooting import initial_states
-from krl_dynamics.fitting.shooting.filtering import Track, filled
+from krl_dynamics.fitting.shooting.filtering import Track, filled, innovation_sizes
 from krl_dynamics.fitting.shooting.gradient_matching import matched
 from krl_dynamics.fitting.shooting.iterate import Iterate, Pass, Weighting
 from krl_dynamics.fitting.shooting.objective import EXACT, Objective
@@ -27,6 +27,7 @@ LONGEST_SAMPLES = 25_000  # In one window, so that a Jacobian fits in memory.
 ROUND = 8  # Iterations between updates of the weights' prior, or of the filter's gains.
 ITERATIONS, TOLERANCE = 32, 3e-3
 LOST = 0.6  # An error of this share of the signal's spread means that a free run no longer follows the data.
+FOLLOWED = 0.1  # One below this share means that it does, and that no other start is needed.
 NOISE_NUMBERS = 40_000  # Samples times states squared from which the noise is estimated.
 
 
@@ -117,10 +118,29 @@ class Estimator:
 
     def noise(self, iterate: Iterate) -> Noise:
         """The likeliest noise, from an excerpt of a long record."""
-        samples = max(NOISE_NUMBERS // iterate.states**2, 600)
+        samples = max(NOISE_NUMBERS // iterate.states**2, 1200 // len(iterate.record.channels), 100)
         rough = Track(iterate, excerpt(iterate.record, self.windows(iterate), samples, iterate.states))
         track = rough.settled(noise := rough.estimated(iterate.noise, self.timescale, self.levels), 2)[0]
         return noise if track is rough else track.estimated(noise, self.timescale, self.levels)
+
+    def with_noise(self, iterate: Iterate) -> Iterate:
+        """An iterate of output error with its likeliest noise: on the states, or else coloured and on the sensors.
+
+        A sensor's filter makes errors that are correlated for a moment and never add up, as process noise would.
+        """
+        noise, record = self.noise(iterate), iterate.record
+        if not noise.process.any():
+            return iterate.but(noise=noise)
+        windows = self.windows(iterate, iterate.length)
+        errors = iterate.simulate(windows, filled(iterate)[windows.first]).errors.T
+        series = [own[known] for own, known in zip(errors, np.isfinite(record.y[windows.samples()]).T, strict=True)]
+        sizes = np.array([np.sqrt(np.mean(own**2)) for own in series]) + EXACT * record.spread
+        memory = np.array([own[1:] @ own[:-1] / max(len(own), 1) for own in series]) / sizes**2
+        if (memory < np.exp(-record.interval / self.timescale)).all():
+            innovations = innovation_sizes(Track(iterate, self.windows(iterate)).filtered(noise))
+            if np.prod(sizes * np.sqrt(1 - memory**2) / innovations) < 1:  # First-order autoregression does better.
+                noise = Noise(sizes**2, 0 * noise.process)
+        return iterate.but(noise=noise)
 
     def tracked(self, iterate: Iterate) -> tuple[Iterate, Track]:
         """The iterate with its likeliest noise and its smoothed states, and the model linearised along them."""
@@ -132,7 +152,10 @@ class Estimator:
     def opening(self, iterate: Iterate) -> Iterate:
         """The formula on the shortest windows, from the user's values or from gradient matching."""
         length, results, failure = SHORTEST * self.timescale, [], None
-        for start in filter(None, [matched(iterate, self.curves, self.ranges), iterate]):
+        match = matched(iterate, self.curves, self.ranges)
+        for start in [*([match.iterate] if match else []), iterate]:
+            if results and match and match.own and results[0].misfit < FOLLOWED:
+                break
             try:
                 results.append(self.stage(start, length, robust=True))
             except FitError as error:
@@ -162,7 +185,7 @@ class Estimator:
 
     def stepped(self, iterate: Iterate) -> Iterate:
         """The iterate with a step that has converged on the windows of its fit, or on short ones for the filter."""
-        windows = self.windows(iterate, GROWTH * SHORTEST * self.timescale if self.filtering else iterate.length)
+        windows = self.windows(iterate, SHORTEST * self.timescale if self.filtering else iterate.length)
         return converged_step(iterate, windows, filled(iterate)[windows.first], Weighting(), finest=self.finest)[0]
 
     def stage(

@@ -15,6 +15,7 @@ from krl_dynamics.residual.least_squares import Normal
 
 EXACT = 1e-9  # An error below this share of a channel's spread counts as none.
 PARAMETER_PRIOR = 30.0  # In e-folds from the user's value. It only holds still what the data leave free.
+WHITE = 0.85  # Errors are white if they are worth this share of as many independent ones.
 NUDGE = 1e-4  # Of the time between samples: the difference that gives the derivative for a dead time.
 
 
@@ -80,6 +81,11 @@ class Objective:
         self.orthogonality = Orthogonality.of(iterate, layout)
         self._last = self.start, result
         self._cost: tuple[np.ndarray, float] | None = None
+
+    @property
+    def white(self) -> bool:
+        """Whether the errors are all but independent."""
+        return bool(self.independent.sum() > WHITE * (self.numbers.sum() - self.free.sum()))
 
     def split(self, unknowns: np.ndarray) -> tuple[Iterate, np.ndarray]:
         """The iterate and the starts that a vector of unknowns stands for."""

@@ -8,6 +8,7 @@ import numpy as np
 from krl_dynamics.dynamics.residuals.network import NetworkPart
 from krl_dynamics.dynamics.residuals.part import Group
 from krl_dynamics.fitting.shooting.chart import point_rates
+from krl_dynamics.fitting.shooting.directions import rate_directions
 from krl_dynamics.fitting.shooting.iterate import Iterate
 from krl_dynamics.fitting.shooting.kernels import kernel_for
 from krl_dynamics.fitting.shooting.unknowns import Layout
@@ -15,23 +16,6 @@ from krl_dynamics.fitting.shooting.unknowns import Layout
 POINTS = 300
 STIFF = 3.0  # The weight on the part of a network that the parameters could supply.
 SOFT = 0.02  # The weight on one that has a single sign, as a damping has, and so cannot avoid that part.
-
-
-def rate_jacobian(
-    iterate: Iterate, layout: Layout, samples: np.ndarray, points: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The points' rates, (samples, state), and their derivatives for the shared unknowns, (samples, state, size)."""
-    n, kernel = (
-        iterate.states,
-        kernel_for(iterate.model.equations, point_rates(iterate.model.equations), layout.unknowns),
-    )
-    values, rows = np.split(kernel(iterate.arguments(samples, points), iterate.packed(kernel)), [n], axis=1)
-    rows = rows.reshape(len(samples), n, -1)[..., n:]
-    if rows.shape[-1] == layout.size:
-        return values, rows
-    slopes = np.zeros((len(samples), n, layout.size))
-    np.put_along_axis(slopes, layout.columns[iterate.record.run_of[samples]][:, None], rows, axis=2)
-    return values, slopes
 
 
 def networks_of(iterate: Iterate) -> list[list[Group]]:
@@ -53,7 +37,7 @@ class Orthogonality:
 
     iterate: Iterate
     layout: Layout
-    samples: np.ndarray
+    arguments: np.ndarray  # For a kernel, at some samples.
     formula: np.ndarray  # (samples, state) the rates with no network
     projection: np.ndarray  # (directions, samples × state) onto what the parameters can do, relative to the networks
 
@@ -69,33 +53,38 @@ class Orthogonality:
         samples = iterate.typical_samples(POINTS)
         points, values = iterate.points[samples], layout.vector(iterate)
         bare = iterate.but(weights=shrunk(iterate.weights, networks, 0))
-        formula, slopes = (np.nan_to_num(a, posinf=0, neginf=0) for a in rate_jacobian(bare, layout, samples, points))
-        learned = np.nan_to_num(rate_jacobian(iterate, layout, samples, points)[0] - formula)
+        movable = np.flatnonzero(rivals & (values > layout.lower) & (values < layout.upper)).tolist()
+        found = rate_directions(bare, layout, samples, points, movable)
+        formula, slopes = (np.nan_to_num(array, posinf=0, neginf=0) for array in found)
+        learned = np.nan_to_num(rate_directions(iterate, layout, samples, points, [])[0] - formula)
         scale = np.sqrt(np.mean(formula**2 + learned**2, axis=0)) + 1e-150
-        directions = (slopes / scale[:, None]).reshape(formula.size, -1)
+        directions = (slopes / scale[:, None]).reshape(formula.size, len(movable))
         with np.errstate(over="ignore"):
             norms = np.linalg.norm(directions, axis=0)
-        movable = rivals & (values > layout.lower) & (values < layout.upper) & (norms > 0)
-        basis, strengths, _ = np.linalg.svd(directions[:, movable] / norms[movable], full_matrices=False)
+        basis, strengths, _ = np.linalg.svd(directions[:, norms > 0] / norms[norms > 0], full_matrices=False)
         # While a network is first finding its shape, a stiff penalty would only be in its way.
         size = max(float(np.linalg.norm(learned / scale)), (1e-6 if iterate.length else 0.4) * len(samples) ** 0.5)
         return cls(
-            iterate, layout, samples, formula, basis[:, strengths > 1e-4].T / np.tile(size * scale, len(samples))
+            iterate,
+            layout,
+            iterate.arguments(samples, points),
+            formula,
+            basis[:, strengths > 1e-4].T / np.tile(size * scale, len(samples)),
         )
 
     def penalty(self, weights: dict[str, np.ndarray], slopes: bool) -> tuple[np.ndarray, np.ndarray]:
         """Terms whose squares are the penalty for each measurement, and their derivatives for the shared unknowns."""
-        networks, points, terms, rows = networks_of(self.iterate), self.iterate.points[self.samples], [], []
-        silent = shrunk(self.iterate.weights, networks, 0)
+        equations, networks, terms, rows = self.iterate.model.equations, networks_of(self.iterate), [], []
+        silent, n, layout = shrunk(self.iterate.weights, networks, 0), self.iterate.states, self.layout
+        kernel = kernel_for(equations, point_rates(equations), ((), layout.unknowns[1]) if slopes else None)
         for groups in networks:
-            alone = self.iterate.but(weights=silent | {group.name: weights[group.name] for group in groups})
+            table = kernel(self.arguments, kernel.pack(silent | {group.name: weights[group.name] for group in groups}))
             projection = (SOFT if any(group.floor == 0 for group in groups) else STIFF) ** 0.5 * self.projection
+            terms.append(projection @ np.nan_to_num(table[:, :n] - self.formula).ravel())
             if slopes:
-                values, partial = rate_jacobian(alone, self.layout, self.samples, points)
-                own = np.r_[tuple(self.layout.slices[group.name] for group in groups)]
-                rows.append(np.zeros((len(projection), self.layout.size)))
-                rows[-1][:, own] = projection @ partial.reshape(values.size, -1)[:, own]
-            else:
-                values = alone.evaluate(point_rates(alone.model.equations), self.samples, points)
-            terms.append(projection @ np.nan_to_num(values - self.formula).ravel())
-        return np.concatenate(terms), np.vstack(rows or [np.empty((0, self.layout.size))])
+                own = np.r_[tuple(layout.slices[group.name] for group in groups)]
+                rows.append(np.zeros((len(projection), layout.size)))
+                rows[-1][:, own] = (projection @ table[:, n:].reshape(self.formula.size, -1))[
+                    :, n + own - layout.physical
+                ]
+        return np.concatenate(terms), np.vstack(rows or [np.empty((0, layout.size))])

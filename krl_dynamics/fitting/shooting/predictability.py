@@ -28,13 +28,15 @@ def converged_step(
     """
 
     def halved(iterate: Iterate, times: int) -> tuple[Iterate, Pass, bool]:
-        result = iterate.simulate(windows, starts, weighting)
+        result, before = iterate.simulate(windows, starts, weighting), np.inf
         for _ in range(times):
             finer = iterate.but(step=iterate.step.halved())
             other = finer.simulate(windows, starts, weighting)
-            if _agree(iterate, result, other, tolerance):
+            excess = _excess(iterate, result, other, tolerance)
+            # A change that is below the fit's error and no longer falls comes from chaos, which no step would cure.
+            if excess <= 1 or (tolerance is None and 0.7 * before < excess < 1 / SLIGHT):
                 return iterate, result, True
-            iterate, result = finer, other
+            iterate, result, before = finer, other, excess
         return iterate, result, False
 
     step, record = iterate.step, iterate.record
@@ -55,15 +57,16 @@ def converged_step(
 
 
 @np.errstate(all="ignore")
-def _agree(iterate: Iterate, coarse: Pass, fine: Pass, tolerance: np.ndarray | None) -> bool:
+def _excess(iterate: Iterate, coarse: Pass, fine: Pass, tolerance: np.ndarray | None) -> float:
+    """The change between two simulations, as a multiple of what is allowed."""
     sound, sound_finer = (np.isfinite(item.squares).all(axis=1) for item in (coarse, fine))
     rows, spread = np.repeat(sound & sound_finer, coarse.windows.sizes), iterate.record.spread
     if not rows.any() or sound.sum() < sound_finer.sum():
-        return False
+        return np.inf
     if tolerance is not None:
-        return bool((np.mean((coarse.seen - fine.seen)[rows] ** 2, axis=0) <= tolerance**2).all())
+        return float(np.max(np.mean((coarse.seen - fine.seen)[rows] ** 2, axis=0) / (tolerance**2 + 1e-300))) ** 0.5
     change, error = (np.mean(errors[rows] ** 2, axis=0) for errors in (coarse.errors - fine.errors, fine.errors))
-    return not (change > SLIGHT**2 * np.minimum(error, spread**2) + (1e-6 * spread) ** 2).any()
+    return float(np.max(change / (SLIGHT**2 * np.minimum(error, spread**2) + (1e-6 * spread) ** 2))) ** 0.5
 
 
 @np.errstate(over="ignore", invalid="ignore")  # A run that blows up counts as having come apart.

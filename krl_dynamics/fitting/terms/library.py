@@ -78,7 +78,7 @@ def _sensors(system: System, channels: tuple[str, ...], inputs: list[str]) -> It
 def _forces(system: System, values: Mapping[str, np.ndarray], inputs: list[str]) -> Iterator[Term]:
     several, taken = len(system.coordinates) > 1, taken_names(system)
     for q in system.coordinates:
-        for term in _on_one(system, q, values, inputs, fresh(f"v_dry_{q}" if several else "v_dry", taken)):
+        for term in _on_one(system, q, values, inputs, taken):
             yield replace(term, name=f"{term.name} on {q}", symbol=f"{term.symbol}_{q}") if several else term
     for a, b in _pairs(system.coordinates):
         slip, apart, both = f"({b}_dot - {a}_dot)", f"({b} - {a})", f"between {a} and {b}"
@@ -99,8 +99,11 @@ def _forces(system: System, values: Mapping[str, np.ndarray], inputs: list[str])
             yield Term(f"drag of {other} on {q}", f"c_{q}_from_{other}", {q: f"{other}_dot"}, RARE)
 
 
-def _on_one(system: System, q: str, values: Mapping[str, np.ndarray], inputs: list[str], width: str) -> Iterator[Term]:
+def _on_one(
+    system: System, q: str, values: Mapping[str, np.ndarray], inputs: list[str], taken: set[str]
+) -> Iterator[Term]:
     v, rest = f"{q}_dot", _rest(system, q)
+    width = fresh(f"v_dry_{q}" if len(system.coordinates) > 1 else "v_dry", taken)
     bare = f"{q} - {rest}" if rest else q
     x = f"({bare})" if rest else q
     yield Term("viscous friction", "c_viscous", {q: f"-{v}"}, resists=True)
@@ -133,6 +136,7 @@ def _on_one(system: System, q: str, values: Mapping[str, np.ndarray], inputs: li
             yield Term(f"{word} stiffness", f"k_{word}", {q: f"-{power}"}, rarity, f"{x}**{n + 1}/{n + 1}")
         yield Term("one-sided stiffness", "k_oneway", {q: f"-max({bare}, 0)"}, RARE, f"max({bare}, 0)**2/2")
         yield Term("friction that depends on position", "c_position", {q: f"-{x}**2*{v}"}, UNUSUAL)
+        yield from _stops(q, values[q], taken)
     for u in inputs:
         yield Term(f"gain of {u}", f"b_{u}", {q: u})
         yield Term(f"square of {u}", f"b_{u}2", {q: f"{u}**2"}, RARE)
@@ -142,6 +146,16 @@ def _on_one(system: System, q: str, values: Mapping[str, np.ndarray], inputs: li
         yield Term(f"gain of {u} that depends on position", f"b_{u}_position", {q: f"{u}*{place}"}, RARE)
 
 
+def _stops(q: str, values: np.ndarray, taken: set[str]) -> Iterator[Term]:
+    """A further spring beyond some place at either end. First order cannot move that far, so two places are tried."""
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    for side, function, shares in (("lower", "min", (0.2, 0.35)), ("upper", "max", (0.65, 0.8))) if high > low else ():
+        for share in shares:
+            place, symbol = fresh(f"{q}_{side}_stop", taken), f"k_{side}_stop"
+            shape, depth = {place: Parameter(low + share * (high - low), low, high)}, f"{function}({q} - {place}, 0)"
+            yield Term(f"{side} stop", symbol, {q: f"-{depth}"}, RARE, f"{depth}**2/2", shape, True, (q, side))
+
+
 def _rates(system: System, values: Mapping[str, np.ndarray], inputs: list[str]) -> Iterator[Term]:
     own_states = system.state[: system.essential] or system.state
     plain = [name for name in own_states if name not in system.angles]
@@ -149,10 +163,9 @@ def _rates(system: System, values: Mapping[str, np.ndarray], inputs: list[str]) 
         shapes = [("constant bias", "1", "", COMMON)]
         for name in (*plain, *inputs):
             own = COMMON if name == x else UNUSUAL
-            shapes += [
-                (f"term in {name}", name, name, own),
-                (f"cube of {name}", f"{name}**3", f"{name}3", own + UNUSUAL),
-            ]
+            if not _has_coefficient(system, x, name):
+                shapes.append((f"term in {name}", name, name, own))
+            shapes.append((f"cube of {name}", f"{name}**3", f"{name}3", own + UNUSUAL))
             if name in plain and np.nanmin(values[name]) >= 0:
                 shapes.append((f"root of {name}", f"sqrt({name})", f"root_{name}", own + UNUSUAL))
             elif name == x:
@@ -170,6 +183,14 @@ def _rates(system: System, values: Mapping[str, np.ndarray], inputs: list[str]) 
                     shapes.append((f"{ORDINALS[n]} harmonic of {angle}", text, f"{function}{n}_{angle}", n * UNUSUAL))
         for name, text, tag, rarity in shapes:
             yield Term(f"{name} in the rate of {x}", f"a_{x}_{tag}" if tag else f"bias_{x}", {x: text}, rarity)
+
+
+def _has_coefficient(system: System, x: str, name: str) -> bool:
+    """Whether a free parameter multiplies a variable in the rate of x. A second coefficient would take its meaning."""
+    rate, free = system.rates[x], {symbol(key) for key, own in system.parameters.items() if not own.fixed}
+    if system.functions or system.indices.ranges or not rate.is_polynomial(symbol(name)):
+        return False
+    return bool(rate.diff(symbol(name)).free_symbols & free)
 
 
 def _pairs(coordinates: tuple[str, ...]) -> list[tuple[str, str]]:

@@ -13,7 +13,7 @@ from krl_dynamics.base.terms import Term
 from krl_dynamics.fitting.shooting.estimator import Estimator
 from krl_dynamics.fitting.shooting.iterate import Iterate
 from krl_dynamics.fitting.shooting.unknowns import Layout
-from krl_dynamics.fitting.terms.survey import USUAL_COLLINEARITY, TermSurvey
+from krl_dynamics.fitting.terms.survey import USUAL_COLLINEARITY, TermSurvey, on_sensor
 
 PRICE = 7.0  # In χ²: before the data are seen, a common term is missing about one time in 30.
 LEFTOVER_SHAPES = 8.0  # A force that no few terms describe is as uncertain as this many independent numbers.
@@ -27,7 +27,7 @@ def averaged_over_subsets(
     Args:
         overfit: The χ² that the iterate's residual has gained by following the noise.
     """
-    layout = Layout(iterate)
+    layout, terms = Layout(iterate), [term for term in terms if not on_sensor(term)]  # A gain would redefine them.
     count, none = layout.physical, (np.zeros(layout.physical), np.zeros(layout.physical))
     try:
         found = TermSurvey.of(iterate, estimator, iterate.model.system, terms)
@@ -39,9 +39,14 @@ def averaged_over_subsets(
     values, wanted = layout.vector(iterate)[:count], np.array([step[:count] for _, step, _ in subsets])
     steps = np.clip(values + wanted, layout.lower[:count], layout.upper[:count]) - values
     variances = np.maximum([variance[:count] for _, _, variance in subsets], 1e-300)
-    # A formula that needs a parameter beyond its bound fits that much worse.
+    # A formula that needs a parameter beyond its bound fits that much worse. Far beyond, first order means nothing.
     with np.errstate(over="ignore"):
         misfits = [subset.misfit for subset, _, _ in subsets] + np.max((wanted - steps) ** 2 / variances, axis=1)
+    reach = np.maximum(np.maximum(np.abs(values), np.abs(layout.initial)), 3 * np.sqrt(variances))
+    misfits[(np.abs(wanted - steps) > reach).any(axis=1)] = np.inf
+    # Terms that leave most of what could be explained are not the cause of it, and say nothing of the parameters.
+    if not misfits.min() - found.floor - overfit <= max(subsets[0][0].misfit - misfits.min(), PRICE):
+        return none
     noise = 1 + max(misfits.min() - found.survey.count - overfit, 0) / LEFTOVER_SHAPES
     scores = misfits / noise + [subset.price for subset, _, _ in subsets]
     if not np.isfinite(scores.min()):

@@ -91,7 +91,10 @@ class TermSearch:
         layout = Layout(bare)
         values = {term.symbol: float(value) for term, value in zip(terms, step[layout.size :], strict=True)}
         start = layout.assign(bare, np.clip(layout.vector(bare) + step[: layout.size], layout.lower, layout.upper))
-        return self.fitted(terms, start, values, near.length)
+        with suppress(FitError):
+            if (written := self.fitted(terms, start, values, near.length)).iterate.misfit < 1.5 * near.misfit:
+                return written
+        return self.fitted(terms, bare, {}, near.length)  # The step has gone beyond first order.
 
     def improved(self, present: Written) -> Written:
         """The present formula, or a better one on windows of the same length."""

@@ -10,9 +10,9 @@ import numpy as np
 from krl_dynamics.base.terms import RARE, Term, added
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.dynamics.residuals.terms import POTENTIAL
+from krl_dynamics.fitting.shooting.directions import rate_directions
 from krl_dynamics.fitting.shooting.estimator import Estimator
 from krl_dynamics.fitting.shooting.iterate import Iterate
-from krl_dynamics.fitting.shooting.orthogonality import rate_jacobian
 from krl_dynamics.fitting.terms.functions import in_function, with_function_terms
 from krl_dynamics.fitting.terms.library import SENSOR
 from krl_dynamics.physics.system import System
@@ -94,6 +94,7 @@ class TermSurvey:
     survey: Survey  # Its first unknowns are the system's own parameters.
     gross: np.ndarray  # (terms,) each one's squared size as a force
     net: np.ndarray  # (numbers, terms) what is left of each beside the parameters
+    floor: float  # The χ² that no term could remove: all of it if the errors are white, and else the sensors' share.
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")  # A root's slope is unbounded where its state runs out.
@@ -125,14 +126,16 @@ class TermSurvey:
         survey = Survey.about(terms, count, slope[order], curvature[np.ix_(order, order)], len(own), step[order])
 
         samples = objective.iterate.typical_samples(300)
-        rates, slopes = rate_jacobian(objective.iterate, layout, samples, objective.iterate.points[samples])
+        rates, slopes = rate_directions(
+            objective.iterate, layout, samples, objective.iterate.points[samples], [*own, *places]
+        )
         scale = np.sqrt(np.nanmean(rates**2, axis=0))[:, None] + 1e-150
         directions = np.clip(np.nan_to_num(slopes / scale), -1e100, 1e100).reshape(rates.size, -1)
-        basis, forces = (
-            directions[:, own] / (np.linalg.norm(directions[:, own], axis=0) + 1e-300),
-            directions[:, places],
-        )
-        return cls(survey, np.sum(forces**2, axis=0), forces - basis @ np.linalg.lstsq(basis, forces, rcond=1e-8)[0])
+        basis, forces = np.split(directions, [len(own)], axis=1)
+        basis = basis / (np.linalg.norm(basis, axis=0) + 1e-300)
+        net, noise = forces - basis @ np.linalg.lstsq(basis, forces, rcond=1e-5)[0], iterate.noise
+        shares = 1.0 if objective.white or noise is None else np.minimum(noise.sensor / objective.iterate.sigma**2, 1)
+        return cls(survey, np.sum(forces**2, axis=0), net, float(np.sum(objective.independent * shares)))
 
     def collinearity(self, chosen: Sequence[int], coefficients: np.ndarray) -> float:
         """How many times larger some terms are than the part of them that the parameters cannot supply.

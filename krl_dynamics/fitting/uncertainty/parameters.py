@@ -14,7 +14,7 @@ from krl_dynamics.base.errors import FitError, listing
 from krl_dynamics.base.parameter import Estimate
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.fitting.selection.cross_validation import jackknife
-from krl_dynamics.fitting.selection.judge import WHITE, Judge, Judged
+from krl_dynamics.fitting.selection.judge import Judge, Judged
 from krl_dynamics.fitting.selection.memory import acting_inputs
 from krl_dynamics.fitting.shooting.estimator import Estimator
 from krl_dynamics.fitting.shooting.iterate import Iterate
@@ -52,7 +52,7 @@ def assess(iterate: Iterate, estimator: Estimator, judged: Judged, judge: Judge)
     shift = np.zeros(layout.size) if alternative is None else layout.vector(alternative) - layout.vector(judged.iterate)
     variance, step, among, notes = np.diag(covariance)[:count], np.zeros(count), np.zeros(count), {}
     if count:
-        if objective.independent.sum() < WHITE * objective.numbers.sum() and len(judged.refits) > 1:
+        if not objective.white and len(judged.refits) > 1:
             own = Layout(judged.refits[0])
             variance = np.fmax(variance, jackknife(np.array([own.vector(refit)[:count] for refit in judged.refits])))
         terms = library(judged.iterate, acting_inputs(judged.iterate, judged.candidate.memories), judge.feedback)
