@@ -11,11 +11,20 @@ from gymnasium import spaces
 from krl_dynamics.base.arrays import to_numpy
 from krl_dynamics.base.errors import KRLError, check_choice
 from krl_dynamics.control.probe import HUGE
-from krl_dynamics.control.problem import Problem, checked_vector
+from krl_dynamics.control.problem import Problem, TaskSource, checked_vector
+from krl_dynamics.control.task import Task
+from krl_dynamics.control.tasks import load_task
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.physics.system import System
 
 ModelSource = Model | System | str | os.PathLike[str]
+UNLIMITED = -1  # As `max_episode_steps`, Gymnasium's way to ask for no time limit.
+
+
+def lasting(task: TaskSource, max_episode_steps: int | None) -> Task:
+    """The task, with Gymnasium's `max_episode_steps` as its length if there is one."""
+    task = load_task(task)
+    return task if max_episode_steps in (None, UNLIMITED) else task.replace(steps=max_episode_steps)
 
 
 def observation_space(problem: Problem) -> spaces.Box:

@@ -1,6 +1,5 @@
 """One Gymnasium environment from a model and a task."""
 
-import math
 from typing import Any
 
 import gymnasium
@@ -41,7 +40,7 @@ class ModelEnv(gymnasium.Env[np.ndarray, Any]):
         time_limit: bool = True,
         uncertainty: bool = False,
     ) -> None:
-        self._episodes = Episodes(open_model(model), task, 1, None if time_limit else math.inf, uncertainty)
+        self._episodes = Episodes(open_model(model), task, 1, time_limit, uncertainty)
         problem = self._episodes.problem
         self.model, self.task, self.normalize, self.render_mode = problem.model, problem.task, normalize, render_mode
         self._actions, self._renderer = Actions(problem, normalize, ()), Renderer(self._episodes, render_mode)

@@ -12,9 +12,8 @@ from gymnasium.vector.utils import batch_space
 from krl_dynamics.base.errors import KRLError
 from krl_dynamics.control.episodes import DIVERGED, REWARD, TERMINATED, TRUNCATED, Episodes
 from krl_dynamics.control.problem import TaskSource
-from krl_dynamics.control.tasks import load_task
 from krl_dynamics.storage.sources import open_model
-from krl_envs.interface import Actions, ModelSource, observation_space, start_states
+from krl_envs.interface import UNLIMITED, Actions, ModelSource, lasting, observation_space, start_states
 from krl_envs.rendering import RENDER_MODES, Renderer
 
 MAX_ENVS = 1_000_000
@@ -27,7 +26,7 @@ class ModelVectorEnv(VectorEnv):
     `reset` takes the options "state", for all rows or for each, and "reset_mask".
 
     Args:
-        max_episode_steps: A time limit beside the task's own, as Gymnasium's `TimeLimit` would add. −1 adds none.
+        max_episode_steps: In place of the task's number of steps; −1 for no time limit.
     """
 
     metadata = {"render_modes": RENDER_MODES, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
@@ -45,11 +44,8 @@ class ModelVectorEnv(VectorEnv):
     ) -> None:
         if not isinstance(num_envs, int | np.integer) or not 1 <= num_envs <= MAX_ENVS:
             raise KRLError(f"num_envs must be a whole number from 1 to {MAX_ENVS:,}; got {num_envs!r}.")
-        task = load_task(task)
-        limit = task.steps if max_episode_steps in (None, -1) else max_episode_steps
-        if not isinstance(limit, int | np.integer) or limit < 1:
-            raise KRLError(f"max_episode_steps must be a whole number, 1 or more; got {max_episode_steps!r}.")
-        self._episodes = Episodes(open_model(model), task, num_envs, min(limit, task.steps), uncertainty)
+        task = lasting(task, max_episode_steps)
+        self._episodes = Episodes(open_model(model), task, num_envs, max_episode_steps != UNLIMITED, uncertainty)
         problem = self._episodes.problem
         self.model, self.task, self.num_envs, self.render_mode = problem.model, problem.task, num_envs, render_mode
         self._actions, self._renderer = Actions(problem, normalize, (num_envs,)), Renderer(self._episodes, render_mode)

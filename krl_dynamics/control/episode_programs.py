@@ -48,7 +48,7 @@ class Record:
             "drawn": len(problem.start) + len(variation.draws),
             "starting": 1,
             "eventful": 1,
-            "settings": 3,  # The substeps, the time limit in steps, and a step's worst likely cost.
+            "settings": 3,  # The substeps, 1 if the time limit truncates, and a step's worst likely cost.
             "outcome": 4,  # Reward, terminated, truncated, diverged.
             "balance": len(balance),
             "violation": bool(problem.constraints),
@@ -138,7 +138,7 @@ class Record:
         worst = where(less(worst, cost) * less(cost, HUGE**2), cost, worst)
         lump = sum((where(less(0, s) * less(s, HUGE**2), s, 0) for s in stakes), ZERO)
         penalty = PENALTY * (task.steps * worst + lump)
-        terminated, truncated = where(sound, where(ends, 1, 0), 1), less(groups["settings"][1], count + 1.5)
+        terminated, truncated = where(sound, where(ends, 1, 0), 1), groups["settings"][1] * less(left, 0.5)
         violation = ZERO
         for excess in problem.constraints:  # One on an input holds as the input is applied; any other, after the step.
             (value,) = self._at([excess], *(start if problem.steers(excess) else end))

@@ -27,16 +27,16 @@ class Episodes:
     the reward, whether it terminated, was truncated and diverged, and then the terms that `reported` names.
 
     Args:
-        limit: The number of steps that truncates an episode. By default, the task's.
+        time_limit: Whether the task's number of steps truncates an episode.
         uncertainty: Whether to draw the parameters from the fit's posterior, and add the noise that it found.
     """
 
     def __init__(
-        self, model: Model, task: TaskSource, rows: int = 1, limit: float | None = None, uncertainty: bool = False
+        self, model: Model, task: TaskSource, rows: int = 1, time_limit: bool = True, uncertainty: bool = False
     ) -> None:
         problem = Problem(model, task)
         problem = self.problem = Problem(model, with_noise_of_fit(problem)) if uncertainty else problem
-        self.rows, self.probe, self._options = rows, Probe(problem), (limit, uncertainty)
+        self.rows, self.probe, self._options = rows, Probe(problem), (time_limit, uncertainty)
         variation, task = Variation(problem, uncertainty), problem.task
         record, lanes = Record(problem, variation), LANES if rows > 2 else 1
         self.reported, self._places, key = record.reported, record.places, (variation.factor.tobytes(), variation.depth)
@@ -51,7 +51,7 @@ class Episodes:
         ]
         self._table = np.zeros((-(-rows // lanes), len(record.fields), lanes))
         self._streams = np.zeros(rows, np.uint64)
-        settings = self.probe.accurate, limit or task.steps, self.probe.worst
+        settings = self.probe.accurate, time_limit, self.probe.worst
         self._table[:, record.places["settings"]] = np.array(settings)[:, None]
         deviations = [*task.noise.values(), *(size / task.dt**0.5 for size in task.process_noise.values())]
         noise = [Distribution(0.0, deviation, normal=True) for deviation in deviations]

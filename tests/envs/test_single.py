@@ -115,7 +115,7 @@ def run_out(env, action, **options):
 def test_a_time_limit_sets_truncated_alone():
     task = krl.Task(1, "1", {"u": (-1, 1)}, steps=5, terminal_cost="10*x", start={"x": 0})
     assert run_out(ModelEnv(DRIFT, task), [1])[:4] == (5, -55, False, True)
-    assert run_out(gymnasium.make("KRL/Spring-v0", max_episode_steps=50), [0])[::3] == (50, True)
+    assert run_out(gymnasium.make("KRL/Spring-v0", max_episode_steps=250), [0])[::3] == (250, True)
 
 
 @pytest.mark.parametrize(("fields", "total"), [({"termination_cost": "7*x"}, -3 - 21), ({}, -10)])

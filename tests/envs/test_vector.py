@@ -106,15 +106,14 @@ def test_bad_input_is_refused():
             call()
 
 
-@pytest.mark.parametrize(("limit", "steps"), [(None, 230), (3, 3), (250, 230), (-1, 230)])
-def test_a_replaced_task_sets_the_length_and_max_episode_steps_can_shorten_it(limit, steps):
+@pytest.mark.parametrize(
+    ("options", "steps"), [({}, 230), ({"max_episode_steps": 3}, 3), ({"max_episode_steps": 250}, 250)]
+)
+def test_a_replaced_task_or_max_episode_steps_sets_the_length_and_the_costs_at_the_end(options, steps):
     task = krl.load_task("spring").replace(steps=230, terminal_cost="100*q**2", termination="abs(q) > 1.3")
-    make = partial(gymnasium.make_vec, "KRL/Spring-v0", 2, task=task, max_episode_steps=limit)
-    assert assert_alike(make(), make("sync"), 260).any()
-    calm = make(task=task.replace(termination=None))
-    calm.reset(seed=0)
-    assert [calm.step(np.zeros((2, 1)))[3][0] for _ in range(steps)] == [False] * (steps - 1) + [True]
-    assert gymnasium.make("KRL/Spring-v0", task=task).spec.max_episode_steps == 230
+    ours, sync = (gymnasium.make_vec("KRL/Spring-v0", 2, mode, task=task, **options) for mode in (None, "sync"))
+    assert assert_alike(ours, sync, 260).any()
+    assert ours.task.steps == gymnasium.make("KRL/Spring-v0", task=task, **options).spec.max_episode_steps == steps
 
 
 def test_lists_of_pictures_match_gymnasium_s_own_collection():
