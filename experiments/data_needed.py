@@ -77,6 +77,7 @@ def render(rows: list[Row]) -> str:
         for i, size in enumerate(sizes)
     ]  # fmt: skip
     behind = {role: sum(row["hybrid"] > 1.05 * row[role] for row in rows) for role in ("formula", "network")}
+    worst = max(rows, key=lambda row: row["hybrid"] / row["formula"])
     return f"""
 {markdown.image("data_needed", "Test error against training samples for the formula, the network and the hybrid")}
 
@@ -86,7 +87,8 @@ Medians over three random training sets; the bands span them all. The formula's 
 samples. The network is the hybrid's own learner with the formula taken away, which for tables includes its kernel.
 The last column is interpolated along the hybrid's curve; ≤ marks a saving that may be larger, since no run has under
 10 samples. Of the {len(rows)} single runs, the hybrid is over 5% behind the formula in {behind["formula"]}, and behind
-the network in {behind["network"]}.
+the network in {behind["network"]}. Its worst run against the formula is on {worst["problem"]} with {worst["samples"]}
+samples: {worst["hybrid"]:.3g} against {worst["formula"]:.3g}.
 
 - Pend has the small-angle formula, q' = a·p and p' = −k·q. The noise keeps every model above about 0.18.
 - Nuclear masses have the five-term liquid-drop formula, and are tested on the nuclei left over.
