@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from krl_dynamics.base.graph import Node, ordered
+from krl_dynamics.base.graph import depends_on
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.fitting.data.windows import Windows
 from krl_dynamics.fitting.shooting.iterate import FREE, Iterate
@@ -14,25 +14,15 @@ ACCURACY = 0.03  # Of the integration, as a share of the model's own error.
 
 
 def needs_rollout(model: Model) -> bool:
-    """Whether the fitter's steps only approximate the model. A rollout cannot begin with a dead time under way."""
+    """Whether the fitter's steps only approximate the model, or could miss a pulse in it.
+
+    A rollout cannot begin with a dead time under way.
+    """
     equations = model.equations
     return (
-        bool(
-            equations.events
-            or ramps(equations)
-            or any(node.op in ("less", "sign", "floor") for node in _clocked(model))
-        )
+        bool(equations.events or ramps(equations) or depends_on(equations.rates, [equations.t]))
         and not equations.delays
     )
-
-
-def _clocked(model: Model) -> list[Node]:
-    """The nodes of the rates that depend on the time."""
-    moving = {model.equations.t: None}
-    for node in ordered(model.equations.rates):
-        if any(arg in moving for arg in node.args):
-            moving[node] = None
-    return list(moving)
 
 
 def rolled_out(model: Model, iterate: Iterate, first: int, last: int, point: np.ndarray) -> np.ndarray:

@@ -76,6 +76,8 @@ class Contest:
 
         A few long runs can gain by a model that draws the disturbances. The filter puts those down to process noise.
         """
+        if new.exact:
+            return True
         if new.iterate.model.features and old.by(True).white and old.disturbed:  # They leave a network little to do.
             return clearly_better(new.by(True).innovations, old.by(True).innovations, 1.0)
         pairs = [(new.by(filtering), old.by(filtering)) for filtering in (False, True)]

@@ -18,7 +18,7 @@ from krl_dynamics.fitting.shooting.iterate import Iterate, groups_of
 from krl_dynamics.fitting.shooting.relevance import WeightPrior
 from krl_dynamics.fitting.shooting.restarts import POOR
 from krl_dynamics.fitting.shooting.unknowns import Layout
-from krl_dynamics.fitting.terms.library import library
+from krl_dynamics.fitting.terms.library import SENSOR, library
 from krl_dynamics.fitting.terms.search import TermSearch, Written
 from krl_dynamics.fitting.terms.survey import on_sensor, residual_terms, with_sensor_terms
 from krl_dynamics.physics.system import System
@@ -184,7 +184,12 @@ class Extensions:
         system = with_memory(self.system, base.memories)
         near = base.iterate.moved_to(Model(system, "none"))
         terms = library(near, acting_inputs(near, base.memories), self.estimator.filtering)
-        return system, near, [term for term in terms if kind == "terms" or on_sensor(term)]
+        if kind != "terms":
+            return system, near, [*filter(on_sensor, terms)]
+        # An angle's gain would retune every harmonic to draw some curve, so it must have earned its place alone.
+        gains = [{SENSOR + angle: angle} for angle in system.angles]
+        earned = [term.parts for term in base.terms]
+        return system, near, [term for term in terms if term.parts not in gains or term.parts in earned]
 
     def terms(self, base: Candidate, kind: str = "terms") -> list[Candidate]:
         """The terms that every part of the log asks for, and then all that were found if those are more.
