@@ -9,8 +9,8 @@ from experiments.registry import Row
 
 TITLE = "Standard errors and prediction intervals"
 
-SAMPLES, SEEDS, WARMUP = 500, 100, 100
-AUTOMATIC = 50  # The seeds of each case whose fits choose their own residual, which takes most of the time.
+SAMPLES, SEEDS, WARMUP = 500, 60, 100
+AUTOMATIC = 30  # The seeds of each case whose fits choose their own residual, which takes most of the time.
 Z = 1.96
 CASES = {
     "pendulum, lacks all friction": lambda: rigs.pendulum({"viscous": 0.08, "dry": 0.1}),
@@ -36,7 +36,8 @@ def run(job: Row, quick: bool) -> Row:
     named = "none" if "complete" in job["case"] else "force" if rig.system.mechanical else "free"
     options = ("auto", "auto") if job["seed"] % 100 < AUTOMATIC else (named, "zero")
     fit = krl.fit(rig.system, rig.record(job["seed"], SAMPLES), *options, job["seed"], baseline=False, starts=1)
-    estimates = {name: [fit.parameters[name].value - true, fit.parameters[name].stderr] for name, true in rig.truth.items()}
+    found = fit.parameters
+    estimates = {name: [found[name].value - true, found[name].stderr] for name, true in rig.truth.items()}
     fresh = [rig.record(10**6 + 2 * job["seed"] + i, SAMPLES) for i in range(2)]
     return {"choice": fit.choice, "estimates": estimates, **intervals(fit, fresh, WARMUP, list(rig.seen))}
 
@@ -79,7 +80,7 @@ Over {len(rows)} simulated logs, each with a seed of its own, 95% intervals for 
 Each log has {SAMPLES} noisy samples, and is fitted with `starts=1`. In {AUTOMATIC} seeds of each case the fit chooses
 its residual; the others are given a free force, or none if the formula is complete. A fit then predicts two
 new logs from a warm-up of {WARMUP} samples. Errors and widths of parameters are shares of the true value. Stribeck
-friction and the stop are not among the terms that the fitter knows. The gusts are a random force that is not recorded.
+friction is not among the terms that the fitter knows. The gusts are a random force that is not recorded.
 """
 
 

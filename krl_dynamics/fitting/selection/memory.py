@@ -90,8 +90,8 @@ def _hidden_states(at: Setting) -> Iterator[Memory]:
     """A store that a state exchanges with, such as a thermal mass or a spring that relaxes."""
     for x in at.system.coordinates or at.system.state:
         (time, entry, tries), z = at.time(f"{x}_hidden_time", 1, (0.5, 3)), fresh(f"{x}_hidden", at.taken)
-        gain = fresh(f"{x}_hidden_gain", at.taken)
-        parameters, states = {gain: Parameter(0.0)} | entry, {z: (f"({x} - {z})/{time}", x)}
+        gain = fresh(f"{x}_hidden_gain", at.taken)  # Below zero it would be a source of energy.
+        parameters, states = {gain: Parameter(0.0, 0.0)} | entry, {z: (f"({x} - {z})/{time}", x)}
         yield Memory(
             "hidden state", f"hidden state beside {x}", parameters, tries, states, effects={x: f"{gain}*({z} - {x})"}
         )
@@ -122,7 +122,7 @@ def _hystereses(at: Setting) -> Iterator[Memory]:
         )
         size = min(float(spread), 1.0) if q in at.system.angles else float(spread)
         parameters = {
-            force: Parameter(0.0),
+            force: Parameter(0.0, 0.0),
             length: Parameter(0.3 * size, 0.01 * size, 10 * size),
             shape: Parameter(1.0, 0.1, 3.0),
         }
@@ -143,6 +143,7 @@ KINDS: dict[str, Callable[[Setting], Iterator[Memory]]] = {
     "second response": _slow_responses,
     "hysteresis": _hystereses,
 }
+FORCES = ("hidden state", "hysteresis")  # The kinds that add a force, as terms do.
 SIZES = dict(zip(KINDS, (1, 1, 1, 2, 2, 3), strict=True))  # The parameters of each.
 
 

@@ -14,6 +14,7 @@ from krl_dynamics.fitting.selection.judge import VETO, Judged
 from krl_dynamics.fitting.shooting.estimator import ROUND
 from krl_dynamics.fitting.shooting.initial_states import is_hidden
 from krl_dynamics.fitting.shooting.iterate import Iterate
+from krl_dynamics.fitting.shooting.unknowns import Layout
 from krl_dynamics.residual.selection import WORTHWHILE, averaging_weights, simplest_adequate, typical_error
 
 NEARLY_ALL = 0.75  # A network with a larger share is kept whole.
@@ -90,26 +91,31 @@ class Learner:
     def _fades_badly(self, hybrid: Judged) -> bool:
         """Whether a network has drawn the parameters to values that predict badly where it fades.
 
-        Values that leave only the sensors' noise are taken for the true ones, however they do alone.
+        A parameter or a term that has changed its sign will, as a friction does that the network cancels. Otherwise,
+        values that leave only the sensors' noise are taken for the true ones, however they do alone.
         """
-        if not hybrid.iterate.model.features or hybrid.exact:
+        if not hybrid.iterate.model.features:
             return False
-        bare = hybrid.iterate.moved_to(self.base.iterate.model)
-        return self.contest.judge.whole(bare) > VETO * self.contest.formula.whole
+        old, layout = self.base.iterate, Layout(self.base.iterate)
+        bare = hybrid.iterate.moved_to(old.model)
+        signed = np.r_[layout.initial != 0, np.ones(layout.size - layout.physical, bool)]
+        if (layout.vector(bare) * layout.vector(old) < 0)[signed].any():
+            return True
+        return not hybrid.exact and self.contest.judge.whole(bare) > VETO * self.contest.formula.whole
 
     def _share(self, hybrid: Judged) -> float:
         """How far to go from the base to the hybrid. A gain that is in doubt gets no more than its odds.
 
-        Cross-validation flatters a network, since each refit remembers its fold. So unless only the sensors' noise is
-        left, the two are weighed as forecasts are, by their inverse squared errors. These are in the less favourable
-        of the held-out ratio and that over the whole log.
+        Cross-validation flatters a network, since each refit remembers its fold. So the two are weighed as
+        forecasts are, by their inverse squared errors, in the less favourable of the held-out ratio and that over the
+        whole log.
         """
         losses = [self.contest.judge.losses(own) for own in (self.base, hybrid)]
         odds = float(averaging_weights(losses)[1])
         if self.base.iterate.model.features:  # Two networks cannot be mixed.
             return float(odds == 1)
         ratio = max(typical_error(losses[1]) / typical_error(losses[0]), hybrid.whole / self.base.whole)
-        share = odds if hybrid.exact else min(odds, 1 / (1 + ratio**2))
+        share = min(odds, 1 / (1 + ratio**2))
         return 1.0 if share > NEARLY_ALL else share
 
     def _final(self, chosen: Judged, network: Network, share: float) -> Judged | None:

@@ -57,12 +57,21 @@ def _forward(contest: Contest, kinds: list[str], choose_hold: bool) -> list[str]
             kinds, terms = ([other for other in own if other != kind] for own in (kinds, terms))
             judged = contest.admitted(found) if found else contest.with_terms(kind)
             if judged and contest.improves(judged, best) and (found or contest.corroborated(judged, best)):
+                if kind in memory.FORCES and "terms" in terms and (plain := _as_terms(contest, judged)):
+                    judged, kinds, kind = plain, [*kinds, kind], "terms"
                 contest.choose(judged)
                 terms = list(TERMS[TERMS.index(kind) + 1 :] if kind in TERMS else TERMS)
                 break
         else:
             break
     return [kind for kind in memory.KINDS if kind in shown]
+
+
+def _as_terms(contest: Contest, judged: Judged) -> Judged | None:
+    """Terms that do as well as a state which adds a force. A quick state is a friction or a gain in disguise."""
+    plain = contest.with_terms()
+    fit = plain and contest.improves(plain, contest.best) and contest.corroborated(plain, contest.best)
+    return plain if plain and fit and not contest.improves(judged, plain, clearly_better) else None
 
 
 def _revised(contest: Contest, shown: list[str], visited: list[list[str]]) -> bool:
