@@ -25,7 +25,7 @@ class Case:
     target: Mapping[str, float] = field(default_factory=dict)
     authors: Callable[[], krl.System] | None = None  # Their fitted model, whose error is both of the above.
     explained: bool = False  # Whether to score the system that `explain` writes.
-    seeds: int = 1
+    seeds: int = 3
     stride: int = 1  # The samples in a step of the neural ODE.
 
 
@@ -89,7 +89,9 @@ EMPS = krl.System(
 )
 
 SIMULATED = {
-    "simulated spring": Case(_simulated, _SPRING.system, ["q", "q**3", "q_dot", "u"], "m", target={"test": 0.05})
+    "simulated spring": Case(
+        _simulated, _SPRING.system, ["q", "q**3", "q_dot", "u"], "m", target={"test": 0.05}, seeds=1
+    )
 }
 CASES = {
     "encoder pendulum": Case(
@@ -111,7 +113,6 @@ CASES = {
         "V",
         published={"test": 0.18},
         target={"test": 0.30},
-        seeds=3,
     ),
     "EMPS": Case(
         trajectories.emps,
@@ -121,7 +122,6 @@ CASES = {
         1e3,
         published={"test": 2.64},
         target={"test": 5.1},
-        seeds=3,
         stride=10,
     ),
     # These two logs hang at π. The starting values are those of point masses on arms of 20 cm, without friction.

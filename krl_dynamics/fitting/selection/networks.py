@@ -17,6 +17,7 @@ from krl_dynamics.fitting.shooting.iterate import Iterate
 from krl_dynamics.fitting.shooting.unknowns import Layout
 from krl_dynamics.residual.selection import WORTHWHILE, averaging_weights, simplest_adequate, typical_error
 
+FLATTERY = 1.1  # Each refit remembers its fold, so a network that has learned nothing gains up to about this ratio.
 NEARLY_ALL = 0.75  # A network with a larger share is kept whole.
 
 
@@ -38,8 +39,8 @@ class Learner:
 
     def optional(self, networks: list[Network]) -> None:
         """The best one, in the share that the evidence supports."""
-        contest, base, losses = self.contest, self.base, self.contest.judge.losses
-        if not (found := self._best_of(networks)) or not averaging_weights([losses(base), losses(found[1])])[1]:
+        contest, base = self.contest, self.base
+        if not (found := self._best_of(networks)) or not self._odds(found[1]):
             return
         network, chosen = found[0], self._estimated(found[1])
         if self._fades_badly(chosen):
@@ -103,15 +104,18 @@ class Learner:
             return True
         return not hybrid.exact and self.contest.judge.whole(bare) > VETO * self.contest.formula.whole
 
+    def _odds(self, hybrid: Judged) -> float:
+        """The chance that its gain is worthwhile."""
+        return float(averaging_weights([self.contest.judge.losses(own) for own in (self.base, hybrid)], FLATTERY)[1])
+
     def _share(self, hybrid: Judged) -> float:
         """How far to go from the base to the hybrid. A gain that is in doubt gets no more than its odds.
 
-        Cross-validation flatters a network, since each refit remembers its fold. So the two are weighed as
-        forecasts are, by their inverse squared errors, in the less favourable of the held-out ratio and that over the
-        whole log.
+        The two are weighed as forecasts are, by their inverse squared errors, in the less favourable of the held-out
+        ratio and that over the whole log.
         """
         losses = [self.contest.judge.losses(own) for own in (self.base, hybrid)]
-        odds = float(averaging_weights(losses)[1])
+        odds = self._odds(hybrid)
         if self.base.iterate.model.features:  # Two networks cannot be mixed.
             return float(odds == 1)
         ratio = max(typical_error(losses[1]) / typical_error(losses[0]), hybrid.whole / self.base.whole)
