@@ -130,4 +130,4 @@ an error of {drift[-1]:.0f} mm, or {np.sqrt(np.mean(drift**2)):.0f} mm RMS. A mo
 therefore cannot be exact on the test, and a score much below that probably owes something to an error that happens to
 point the right way.
 
-The stage ran under feedback, which the fit's test does not detect on this log."""
+The stage ran under feedback, of which the fit's test finds a weak sign."""

@@ -1,7 +1,6 @@
 """A fit's diagnostics: the noise, the errors against each input by lag, and the poles and step response."""
 
 import numpy as np
-import scipy.signal
 from matplotlib.figure import Figure
 
 from krl_dynamics.analysis.linearization import linearization, steady_state
@@ -124,4 +123,4 @@ def _correlations(fit: Fit) -> dict[tuple[str, str], tuple[np.ndarray, np.ndarra
 
 def _lagged(a: np.ndarray, b: np.ndarray, reach: int) -> np.ndarray:
     """The correlation of `a` with `b` as it was from −reach to reach samples earlier."""
-    return scipy.signal.correlate(np.pad(a, reach), b, "valid") / np.sqrt((a @ a) * (b @ b))
+    return np.correlate(np.pad(a, reach), b) / np.sqrt((a @ a) * (b @ b))

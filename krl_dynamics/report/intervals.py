@@ -1,7 +1,6 @@
 """Held-out predictions with their intervals, and the autocorrelation of their errors."""
 
 import numpy as np
-import scipy.signal
 from matplotlib.figure import Figure
 from scipy.special import ndtri
 
@@ -97,6 +96,5 @@ def _autocorrelation(stretches: list[np.ndarray]) -> tuple[np.ndarray, float]:
     series = [errors[np.isfinite(errors)] for errors in stretches]
     total = np.zeros(int(np.clip(max(map(len, series)) // 2, 6, 200)))
     for errors in filter(len, series):
-        products = scipy.signal.correlate(errors, errors)[len(errors) - 1 :][: len(total)]
-        total[: len(products)] += products
+        total += np.correlate(np.pad(errors, (0, len(total) - 1)), errors)
     return total / (total[0] or 1.0), 1.96 / sum(map(len, series)) ** 0.5

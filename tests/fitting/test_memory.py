@@ -1,10 +1,12 @@
 """Rigs with a dead time, a lag, a hidden state or hysteresis that their formula lacks. SciPy makes the logs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import krl_dynamics as krl
-from experiments.datasets import memory_rigs
+from experiments.datasets import memory_rigs, rigs
 from tests.fitting.rigs import rms
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -79,3 +81,26 @@ def test_a_sensors_offset_is_added_to_its_reading():
     result = krl.fit(system, run := krl.Run(t, {"q": q}), baseline=False)
     assert result.model.values["k"] == pytest.approx(9.01, rel=0.01)
     assert rms(krl.predict(result, run)["q"] - q) < 0.012
+
+
+def test_a_lag_moves_to_the_input_once_the_terms_can_tell():
+    rig = memory_rigs.FAMILIES["input lag"]
+    result = krl.fit(rig.system, rig.record(1, 600), baseline=False)
+    assert list(result.added) == ["u_lag"] and result.model.values["u_lag"] == pytest.approx(0.3, rel=0.05)
+
+
+def test_the_input_before_the_log_does_not_bias_a_dead_time():
+    rig = memory_rigs.FAMILIES["dead time"]
+    log = rig.record(0, 500)[12:]  # It begins with a step, while the level before is still on its way.
+    result = krl.fit(rig.system, log, hold="zero", baseline=False)
+    assert list(result.added) == ["u_delay"] and not any(result.process_noise.values())
+    assert result.model.values == pytest.approx({**rig.truth, "u_delay": 0.17}, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_is_added_to_a_frictionless_formula_adds_no_energy_at_larger_swings(seed):
+    rig = rigs.pendulum({"viscous": 0.05}, dt=0.1, noise=0.003)
+    small = replace(rig, start=lambda generator: [0.3, 0.0])
+    model = krl.fit(rig.system, small.record(seed, 100), seed=seed, baseline=False).model
+    angle = krl.rollout(model, [1.5, 0.0], np.arange(600) / 10)["q"].numpy()
+    assert np.abs(angle[-50:]).max() < 1.5

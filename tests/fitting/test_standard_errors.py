@@ -37,7 +37,13 @@ def test_correlated_noise_is_covered():
     fits = [quick(rig.system, rig.record(seed, 300)).parameters for seed in range(10)]
     scores = np.array([(fit[name].value - rig.truth[name]) / fit[name].stderr for fit in fits for name in fit])
     assert np.mean(np.abs(scores) < 1.96) >= 0.85  # Treated as white, the errors would be four times too small.
-    assert all(1.96 * fit["c"].stderr < rig.truth["c"] for fit in fits)  # The friction is still told from none.
+    assert np.median([fit["c"].stderr for fit in fits]) < 0.1 * rig.truth["c"]
+
+
+def test_a_filtered_sensor_is_not_taken_for_a_random_force():
+    rig = rigs.pendulum({}, 0.15, memory=0.8)
+    result = quick(rig.system, rig.record(0, 500))
+    assert not any(result.process_noise.values()) and result.sensor_noise["q"] == pytest.approx(rig.noise, rel=0.25)
 
 
 def test_a_parameter_that_stands_in_for_a_missing_force_still_covers_the_truth():

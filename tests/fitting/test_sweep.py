@@ -9,9 +9,11 @@ from krl_dynamics.estimation.noise import Noise
 from krl_dynamics.fitting.data.record import make_record
 from krl_dynamics.fitting.data.windows import Windows
 from krl_dynamics.fitting.shooting import lockstep
+from krl_dynamics.fitting.shooting.directions import rate_directions
 from krl_dynamics.fitting.shooting.filtering import Track
 from krl_dynamics.fitting.shooting.grid import Step
 from krl_dynamics.fitting.shooting.iterate import FREE, Iterate, Weighting
+from krl_dynamics.fitting.shooting.predictability import MAX_AMPLIFICATION, predictable
 from krl_dynamics.fitting.shooting.unknowns import Layout
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -150,3 +152,20 @@ def test_a_dead_time_acts_as_in_a_rollout(hold, delay):
     iterate = iterate_of(model, hold, 0.005)
     path = krl.rollout(model, model.state(q=0.5, q_dot=1.0), iterate.record.t[:30], iterate.record.u[:30], hold=hold)
     np.testing.assert_allclose(iterate.simulate(Windows.of([(0, 30)]), STARTS[:1]).seen[:, 0], path["q"], atol=1e-7)
+
+
+def test_directions_of_the_rates_are_the_derivatives_of_the_formula():
+    iterate = iterate_of(krl.Model(krl.System(**ARM | {"lagrangian": "m*q_dot**2/2 + k*cos(q)"})))
+    layout, points = Layout(iterate), STARTS[:2]
+    slopes = rate_directions(iterate, layout, np.array([3, 7]), points, [layout.names.index(name) for name in "kc"])[1]
+    np.testing.assert_allclose(slopes[:, 1], -np.c_[np.sin(points[:, 0]), points[:, 1]] / 1.2, rtol=1e-6)
+
+
+def test_short_runs_do_not_hide_how_soon_an_unstable_plant_is_lost():
+    model, t = krl.Model(krl.System(rates={"x": "10*x"})), np.arange(200) / 100
+    record = make_record(
+        model.system, [krl.Run(t[:size], {"x": np.sin(t[:size])}) for size in [10] * 60 + [200]], "zero"
+    )
+    iterate = Iterate.of(model, record, Step(0.01)).but(points=record.y)
+    reach = predictable(iterate, Windows(record.edges[:-1], record.edges[1:]), np.inf)
+    assert reach == pytest.approx(np.log(MAX_AMPLIFICATION) / 10, abs=0.02)
