@@ -78,7 +78,7 @@ class Conclusion:
             record, folds = validation_folds(
                 self.others, problem, min(search.settings.horizon or np.inf, search.predictable)
             )
-            models = {name: faded(final.get(name, own.iterate)) for name, own in judged.items() if own}
+            models = {name: faded(final[name]) if name in final else own.iterate for name, own in judged.items() if own}
             scored = {name: [on_validation(own, record, folds)] * len(folds) for name, own in models.items()}
         scores = Scores(record, folds, {name: free_runs(folds, own) for name, own in scored.items()} if folds else {})
         model = with_posterior(final["hybrid"], assessed, scores, "hybrid", scored["hybrid"])
@@ -106,7 +106,7 @@ class Conclusion:
         return Fit(
             model=model if taught is None else returned.to_model(),
             physics=final["formula"].to_model(),
-            network=faded(self.network.iterate).to_model() if self.network else None,
+            network=self.network.iterate.to_model() if self.network else None,
             parameters=assessed.parameters,
             scores={name: scores.rmse(name) for name in scores.predicted},
             spread={name: scores.spread(name) for name in scores.predicted},
@@ -139,7 +139,7 @@ class Conclusion:
         estimator = self.contest.judge.estimator
         try:
             if start := network_alone(self.contest.formula.iterate, search.settings.hidden, search.settings.seed):
-                return self.contest.judge(
+                return replace(self.contest.judge, fading=False)(
                     Candidate(estimator.fit(start.but(length=0.0), SHORTEST * estimator.timescale))
                 )
         except KRLError:

@@ -54,6 +54,7 @@ class Judge:
     folds: list[Fold]
     everything: Fold  # The whole log, from a short warm-up.
     reactive: bool = False  # Whether the inputs show any feedback. By output error, a network would then learn it.
+    fading: bool = True  # Whether networks are gated. One with no formula has nothing to fade to.
 
     @property
     def feedback(self) -> bool:
@@ -75,7 +76,7 @@ class Judge:
             own = (iterate.sigma / iterate.record.spread)[None] ** 2
             return Judged(candidate, [], own, own, iterate.misfit, white)
         refits = refits or refitted(objective, [fold.blocks for fold in self.folds])
-        gated = faded(iterate)
+        gated = faded(iterate) if self.fading else iterate
         refits = [gated.but(theta=refit.theta, weights=gated.weights | refit.weights) for refit in refits]
         free_runs, innovations = (losses(self.folds, refits, likelihood) for likelihood in (False, True))
         return Judged(candidate, refits, free_runs, innovations, self.whole(gated), white)
@@ -111,4 +112,6 @@ class Judge:
 
     def whole(self, iterate: Iterate) -> float:
         """The error of predicting the whole log from its first samples, or as far ahead as it can be followed."""
-        return typical_error(losses([self.everything], [faded(iterate)], False)) + NEGLIGIBLE
+        return (
+            typical_error(losses([self.everything], [faded(iterate) if self.fading else iterate], False)) + NEGLIGIBLE
+        )
