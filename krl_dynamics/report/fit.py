@@ -125,7 +125,7 @@ def _residual(page: Page, fit: Fit, plotted: bool) -> None:
             ["candidate", "error", ""],
             rows,
             f"The candidates in the order in which they were tried, with their cross-validated {errors}, as shares "
-            "of the spread. One replaces a simpler one only if it is better by 3% and a standard error, and if its "
+            "of the spread. One replaces a simpler one only if its gain is large or holds in most folds, and if its "
             "free run over the whole log holds up.",
             highlight=list(fit.candidates).index(fit.choice) if fit.choice in fit.candidates else None,
         )

@@ -54,6 +54,6 @@ def _plane(fit: Fit) -> tuple[str, str]:
 
 
 def _in_plane(iterate: Iterate, plane: tuple[str, str], samples: np.ndarray, points: np.ndarray) -> np.ndarray:
-    nodes = [iterate.model.equations.signal(name) for name in plane]
+    nodes = [iterate.model.equations.reading(name) for name in plane]  # As the measurements beside them are.
     values = iterate.evaluate(nodes, samples, iterate.states_at(samples, points)).T
     return np.where(np.abs(values) < 1e100, values, np.nan)

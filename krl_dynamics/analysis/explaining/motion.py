@@ -120,9 +120,7 @@ def _written(
     best = search.pruned(found)
     judged = _judged(evidence, system, best, base)
     # Terms that resemble each other are each unsteady, and may yet be needed together.
-    if best is not found and clearly_better(
-        evidence.judge.losses(whole := _judged(evidence, system, found, base)), evidence.judge.losses(judged)
-    ):
+    if best is not found and evidence.judge.least([judged, whole := _judged(evidence, system, found, base)]) is whole:
         return own, found, whole
     return own, best, judged
 

@@ -11,7 +11,9 @@ from krl_dynamics.base.threads import one_thread
 from krl_dynamics.fitting.selection.candidates import Candidate
 from krl_dynamics.fitting.selection.extensions import Extensions
 from krl_dynamics.fitting.selection.judge import VETO, Judge, Judged
-from krl_dynamics.residual.selection import WORTHWHILE, clearly_better, steadily_better, typical_error
+from krl_dynamics.residual.selection import clearly_better, steadily_better, typical_error
+
+DECISIVE = 1.5  # A ratio of errors, both held out and over the whole log, that need not hold in every fold.
 
 
 @dataclass(eq=False)
@@ -46,8 +48,7 @@ class Contest:
         found = [
             *filter(None, map(self.admitted, self.extensions.terms(self.best.by(self.judge.feedback).candidate, kind)))
         ]
-        errors = [typical_error(self.judge.losses(own)) * WORTHWHILE**i for i, own in enumerate(found)]
-        return found[int(np.argmin(errors))] if found else None
+        return self.judge.least(found) if found else None
 
     def admissible(self, judged: Judged) -> bool:
         """Whether its free runs, held out and over the whole log, leave it no worse than the formula."""
@@ -61,6 +62,12 @@ class Contest:
         any other state would gain there by colouring the noise, which does nothing for a prediction.
         """
         if rule(self.judge.losses(new), self.judge.losses(old)):
+            return True
+        # The folds of a decay or a sweep are different regimes, and a poor model is right by chance in one of them.
+        if (
+            min(typical_error(self.judge.losses(old)) / typical_error(self.judge.losses(new)), old.whole / new.whole)
+            > DECISIVE
+        ):
             return True
         added = [own for own in new.candidate.memories if own.kind not in old.candidate.kinds]
         level = typical_error(new.free_runs) <= typical_error(old.free_runs)

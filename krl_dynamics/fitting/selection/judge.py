@@ -1,5 +1,6 @@
 """A candidate's evidence: its estimate by either method, cross-validated, and its free runs over the whole log."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from krl_dynamics.fitting.selection.candidates import Candidate, faded, levelled
 from krl_dynamics.fitting.selection.cross_validation import Fold, losses, refitted
 from krl_dynamics.fitting.shooting.estimator import GROWTH, ROUND, SHORTEST, Estimator
 from krl_dynamics.fitting.shooting.iterate import Iterate
-from krl_dynamics.residual.selection import typical_error
+from krl_dynamics.residual.selection import WORTHWHILE, typical_error
 
 VETO = 1.15  # Free runs with this many times another model's error rule a model out, whatever else speaks for it.
 NEGLIGIBLE = 1e-5  # An error below this share of the spread is not worth a freer model.
@@ -63,6 +64,12 @@ class Judge:
     def losses(self, judged: Judged) -> np.ndarray:
         """Those by which candidates are ranked. Under feedback a free run rewards having learned the controller."""
         return judged.innovations if self.feedback else judged.free_runs
+
+    def least(self, options: Sequence[Judged]) -> Judged:
+        """The one with the least error, if each must gain a worthwhile ratio on those before it."""
+        return options[
+            int(np.argmin([typical_error(self.losses(own)) * WORTHWHILE**i for i, own in enumerate(options)]))
+        ]
 
     def __call__(self, candidate: Candidate, refits: list[Iterate] | None = None) -> Judged:
         """The evidence for a candidate as it has been fitted."""

@@ -34,6 +34,9 @@ class Learner:
         contest, extensions = self.contest, self.contest.extensions
         self.extensions = replace(extensions, estimator=extensions.estimator.by(contest.judge.reactive))
         self.base, self.start = contest.best, contest.best.by(contest.judge.reactive)
+        # Whether the starts differ much, as they do in what they make of an unmeasured state.
+        driven = bool(self.start.iterate.record.varied.any()) and not contest.judge.reactive
+        self.varies = self.starts > 1 and self.average and driven and is_hidden(self.start.iterate)
         # Where a share of zero lies. An unmeasured state keeps its meaning only between a fit and its start.
         self.origin = self.start if is_hidden(self.start.iterate) else self.base
 
@@ -45,9 +48,9 @@ class Learner:
         network, chosen = found[0], self._estimated(found[1])
         if self._fades_badly(chosen):
             self.extensions = replace(self.extensions, frozen=True)
-            if (held := contest.entered(self.extensions.network(self.start.candidate, *network, self.seed))) is None:
+            if (held := self._judged(network)) is None:
                 return
-            chosen = held
+            chosen = self._estimated(held)
         if contest.admissible(chosen) and contest.corroborated(chosen, base) and (share := self._share(chosen)):
             contest.best = chosen
             contest.best = self._final(chosen, network, share) or base
@@ -72,20 +75,30 @@ class Learner:
         found: list[tuple[Network, Judged]] = []
         for network in networks:
             contest.progress(f"Fitting a residual: {network[0]}")
-            try:
-                if candidate := self.extensions.network(self.start.candidate, *network, self.seed):
-                    found.append((network, judged := judge(candidate)))
-                    contest.compared[str(candidate)] = judged
-                    if judged.white and contest.improves(judged, self.base):
-                        break
-            except FitError:
-                continue
+            if judged := self._judged(network):
+                found.append((network, judged))
+                if judged.white and contest.improves(judged, self.base):
+                    break
         wholes = np.minimum.accumulate([contest.formula.whole, *(judged.whole for _, judged in found)])
         found = [item for item, least in zip(found, wholes, strict=False) if item[1].whole <= VETO * least] or found
         found = [item for item in found if contest.improves(item[1], self.base)] or found
         return found[simplest_adequate([judge.losses(judged) for _, judged in found])] if found else None
 
+    def _judged(self, network: Network) -> Judged | None:
+        """A network's evidence, from the better of two starts where they differ much; None if it diverges."""
+        seeds = range(self.seed, self.seed + 1 + self.varies)
+        found = filter(None, (self.extensions.network(self.start.candidate, *network, seed) for seed in seeds))
+        try:
+            if candidate := min(found, key=lambda own: own.iterate.misfit, default=None):
+                self.contest.compared[str(candidate)] = judged = self.contest.judge(candidate)
+                return judged
+        except FitError:
+            pass
+        return None
+
     def _estimated(self, judged: Judged) -> Judged:
+        if self.varies:  # The starts' consensus is one of output error.
+            return judged
         judged = self.contest.compared[str(judged.candidate)] = self.contest.judge.estimated(judged.candidate, judged)
         return judged
 
@@ -120,20 +133,21 @@ class Learner:
             return float(odds == 1)
         ratio = max(typical_error(losses[1]) / typical_error(losses[0]), hybrid.whole / self.base.whole)
         share = min(odds, 1 / (1 + ratio**2))
+        if self.varies:  # Halfway between two meanings of a state lies no sensible model.
+            return float(share > 0.5)
         return 1.0 if share > NEARLY_ALL else share
 
     def _final(self, chosen: Judged, network: Network, share: float) -> Judged | None:
         """That share of the mean over further starts, or else of the first; None if both are vetoed."""
         contest, first = self.contest, chosen.iterate
-        # Where a state is not measured, the starts differ more.
-        starts, options = self.starts * (2 if self.starts > 1 and self.average and is_hidden(first) else 1), [first]
+        starts, options = self.starts * (1 + self.varies), [first]
         if starts > 1 and first.model.features:
             contest.progress("Fitting the chosen network from further starts")
-            filtering = first.filtered and (contest.judge.reactive or not is_hidden(first))
-            first = chosen.by(filtering).iterate
-            jobs = [(self.extensions, self.start.candidate, network, self.seed + i) for i in range(1, starts)]
-            members = each(contest.n_jobs, partial(_started, filtering=filtering), jobs)
-            estimator = contest.judge.estimator.by(filtering)
+            jobs = [
+                (self.extensions, self.start.candidate, network, self.seed + self.varies + i) for i in range(1, starts)
+            ]
+            members = each(contest.n_jobs, partial(_started, filtering=first.filtered), jobs)
+            estimator = contest.judge.estimator.by(first.filtered)
             options.insert(0, merged([first, *filter(None, members)], estimator, self.average))
         chosen = self._share_of(chosen, share) if share < 1 else chosen
         allowed = VETO if share == 1 else WORTHWHILE  # A mean of two that is worse than both is no mean of like things.
