@@ -15,8 +15,8 @@ from krl_dynamics.report import plots
 
 TITLE = "Swing-up with effects that the formula lacks"
 MODELS = {"formula": "formula, calibrated", "network": "network alone", "hybrid": "hybrid"}
-SIZES = (100, 500, 2000)
-DATA_SETS, SEEDS = 12, 8  # Each data set's models are scored on their own reset seeds.
+SIZES = (100, 500)
+DATA_SETS, SEEDS = 10, 12  # Each data set's models are scored on their own reset seeds.
 STEPS = {"pendulum": 90, "cartpole": 80, "acrobot": 120}  # Long enough for the swing-up, which is what is compared.
 NOISE = 0.01
 
