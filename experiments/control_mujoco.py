@@ -1,7 +1,6 @@
 """Gymnasium's unmodified MuJoCo environments, controlled from 400 steps of data with default settings."""
 
 import time
-import warnings
 from typing import Any
 
 import numpy as np
@@ -13,23 +12,11 @@ from experiments.registry import Row
 
 TITLE = "Control of Gymnasium's MuJoCo environments"
 EPISODES = 50
-CASES = {
-    "thin rods": "InvertedDoublePendulum-v5",
-    "its robot file": "InvertedDoublePendulum-v5",
-    "two free joints": "Reacher-v5",
-    "the robot file": "Reacher-v5",
-}
+CASES = {"thin rods": "InvertedDoublePendulum-v5", "two free joints": "Reacher-v5"}
 
 
 def arguments(name: str) -> dict[str, Any]:
     """Those of `krl.learn`. A formula's constants start wrong by about a factor of two."""
-    if name == "its robot file":
-        return {
-            "cost": "hinge**2 + (hinge + hinge2)**2 + 0.1*slider**2 + 0.01*hinge_dot**2 + 0.01*hinge2_dot**2 + slide**2"
-        }
-    if name == "the robot file":
-        gap = "(fingertip_x - target_point_x)**2 + (fingertip_y - target_point_y)**2"
-        return {"cost": f"sqrt({gap} + 1e-6) + actuator1**2 + actuator2**2"}
     if name == "thin rods":
         kinetic = (
             "(M + 2*m)*x_dot**2/2 + m*l*x_dot*(3*cos(a)*a_dot + cos(a + b)*(a_dot + b_dot))/2"
@@ -76,8 +63,7 @@ def jobs(quick: bool) -> list[Row]:
 def run(job: Row, quick: bool) -> Row:
     options: dict[str, Any] = {"steps": 50, "rounds": 1, "residual": "none"} if quick else {}
     started = time.process_time()
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # That a robot's contacts are left out.
-        learned = krl.learn(CASES[job["case"]], **arguments(job["case"]), **options)
+    learned = krl.learn(CASES[job["case"]], **arguments(job["case"]), **options)
     seconds, played = time.process_time() - started, learned.agent.play(range(2 if quick else EPISODES))
     returns = [episode.total for episode in played]
     return {
@@ -104,7 +90,6 @@ def render(rows: list[Row]) -> str:
     header = ["environment", "starting from", "steps of data", "residual", "learning [CPU s]", "mean return", "falls"]
     return (
         "`krl.learn` and `MPC` with default settings. A formula's constants start wrong by about a factor of two. The "
-        "thin rods have the wrong inertia for their length, and the two free joints lack Reacher's joint stop. With a "
-        "robot file, the call gives only the environment's id and a cost, and the fit starts from the true constants. "
+        "thin rods have the wrong inertia for their length, and the two free joints lack Reacher's joint stop. "
         "Episodes use the reset seeds from 0 up, and ± is the standard error over them.\n\n" + table(header, lines)
     )
