@@ -45,9 +45,8 @@ class Contest:
 
     def with_terms(self, kind: str = "terms") -> Judged | None:
         """The best candidate with the fewer of the terms that are found, unless all of them predict better."""
-        found = [
-            *filter(None, map(self.admitted, self.extensions.terms(self.best.by(self.judge.feedback).candidate, kind)))
-        ]
+        options = self.extensions.terms(self.best.by(self.judge.feedback).candidate, kind)
+        found = [*filter(None, map(self.admitted, options))]
         return self.judge.least(found) if found else None
 
     def admissible(self, judged: Judged) -> bool:
@@ -61,22 +60,15 @@ class Contest:
         A delay or lag of an input acts over moments, so it may show that in the innovations instead. Nothing else may:
         any other state would gain there by colouring the noise, which does nothing for a prediction.
         """
-        if rule(self.judge.losses(new), self.judge.losses(old)):
-            return True
+        losses = self.judge.losses(new), self.judge.losses(old)
         # The folds of a decay or a sweep are different regimes, and a poor model is right by chance in one of them.
-        if (
-            min(typical_error(self.judge.losses(old)) / typical_error(self.judge.losses(new)), old.whole / new.whole)
-            > DECISIVE
-        ):
+        if rule(*losses) or min(typical_error(losses[1]) / typical_error(losses[0]), old.whole / new.whole) > DECISIVE:
             return True
         added = [own for own in new.candidate.memories if own.kind not in old.candidate.kinds]
+        if not added or not all(own.inputs for own in added):
+            return False
         level = typical_error(new.free_runs) <= typical_error(old.free_runs)
-        return (
-            bool(added)
-            and all(own.inputs for own in added)
-            and level
-            and rule(new.by(True).innovations, old.by(True).innovations)
-        )
+        return level and rule(new.by(True).innovations, old.by(True).innovations)
 
     def corroborated(self, new: Judged, old: Judged) -> bool:
         """Whether its held-out innovations are smaller too, by however little, with either estimator.

@@ -96,11 +96,9 @@ def _revised(contest: Contest, shown: list[str], visited: list[list[str]]) -> bo
         moves += [move for move in exchanges if move[0] > PRICE / 2]
     for _, kind, found in _in_order(moves):
         judged = contest.admitted(found)
-        if (
-            not judged
-            or not contest.improves(judged, contest.formula)
-            or contest.improves(best, judged, clearly_better)
-        ):
+        if not judged or not contest.improves(judged, contest.formula):
+            continue
+        if contest.improves(best, judged, clearly_better):
             continue
         if kind == "drop" or typical_error(judged.free_runs) <= WORTHWHILE * typical_error(best.free_runs):
             contest.choose(judged)
