@@ -33,6 +33,7 @@ def test_type_checkers_see_the_same_names_from_the_same_modules():
     nodes = ast.walk(ast.parse(Path(krl.__file__).read_text(encoding="utf-8")))
     imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("krl_dynamics.")]
     seen = {alias.asname: node.module.removeprefix("krl_dynamics.") for node in imports for alias in node.names}
+    del seen[None]  # What the module itself uses has no alias.
     assert seen == krl._PUBLIC
 
 

@@ -151,7 +151,7 @@ class Estimator:
 
     def opening(self, iterate: Iterate) -> Iterate:
         """The formula on the shortest windows, from the user's values or from gradient matching."""
-        length, results, failure = SHORTEST * self.timescale, [], None
+        length, results, failure = SHORTEST * self.timescale, list[Iterate](), None
         match = matched(iterate, self.curves, self.ranges)
         for start in [*([match.iterate] if match else []), iterate]:
             if results and match and match.own and results[0].misfit < FOLLOWED:

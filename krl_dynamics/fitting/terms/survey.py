@@ -116,8 +116,8 @@ class TermSurvey:
         idle = ~(np.diag(curvature) > 1e-11 * whole) | ~np.isfinite(curvature).all(axis=0, where=np.isfinite(whole))
         slope[idle] = curvature[idle] = curvature[:, idle] = 0
         own = [i for i, name in enumerate(layout.names) if name in system.parameters]
-        forces = iter(range(layout.size)[layout.slices.get("coefficients", slice(0))][old:])
-        places = [layout.names.index(term.symbol) if on_sensor(term) else next(forces) for term in terms]
+        weights = iter(range(layout.size)[layout.slices.get("coefficients", slice(0))][old:])
+        places = [layout.names.index(term.symbol) if on_sensor(term) else next(weights) for term in terms]
         order = [*own, *places, *sorted(set(range(layout.size)) - {*own, *places})]
         removed = np.isin(np.arange(layout.size), places)
         for group in layout.groups:
