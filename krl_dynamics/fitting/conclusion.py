@@ -27,7 +27,7 @@ from krl_dynamics.physics.base_parameters import inertial_names
 from krl_dynamics.residual.selection import WORTHWHILE, typical_error
 from krl_dynamics.simulation.holds import HOLDS
 
-POLISH = 400_000  # Samples times states times iterations for the last fit.
+POLISH = 200_000  # Samples times iterations for the last fit.
 WORSE = 1.5  # A student with this many times its teacher's error gets a note.
 
 
@@ -175,7 +175,7 @@ def final_fit(problem: Problem, iterate: Iterate, choose_hold: bool) -> Iterate:
     seen = not decimated and len(iterate.fitted) > 0.9 * estimator.ranges.sizes.sum()
     if seen and not plain and estimator.stepped(iterate).step == iterate.step:
         return iterate
-    iterations = int(np.clip(POLISH // (estimator.ranges.sizes.sum() * iterate.states), 4, 50 if plain else ROUND))
+    iterations = int(np.clip(POLISH // estimator.ranges.sizes.sum(), 4, 50 if plain else ROUND))
     tolerance = 1e-7 if plain and not iterate.filtered else TOLERANCE / 10
     try:
         best = problem.carried(iterate)
