@@ -14,8 +14,8 @@ _HEAD = """\
 Every measured figure of the project stands here. `python -m experiments page` writes this page from the summaries in
 `experiments/results/`; [Running the experiments](experiments.md) tells how to get the data and repeat them.
 
-- **Fits.** On the measured rigs the hybrid usually has a fraction of its formula's error, or else the formula is kept. It
-  is behind the best published models on Silverbox's multisine, the tanks and EMPS.
+- **Fits.** On the measured rigs the hybrid usually has a fraction of its formula's error, or else the formula is kept.
+  It is behind the best published models on Silverbox's multisine, the tanks and EMPS.
 - **Uncertainty.** Intervals cover about as often as they should. They are too narrow under unrecorded forces, and for a
   friction beside Stribeck's.
 - **Tables.** The default is ahead of the best peer on average, though not in every case.
