@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-from joblib import Parallel, delayed
 
+from krl_dynamics.base import workers
 from krl_dynamics.base.errors import FitError
 from krl_dynamics.base.threads import one_thread
 from krl_dynamics.fitting.selection.candidates import Candidate
@@ -89,8 +89,8 @@ class Contest:
 
 
 def each(n_jobs: int | None, work: Callable, jobs: list[tuple]) -> list:
-    """A function's result for each tuple of arguments, through joblib."""
-    return Parallel(n_jobs)(delayed(_single_threaded)(work, *job) for job in jobs)
+    """A function's result for each tuple of arguments, with the libraries held to one thread."""
+    return workers.each(_single_threaded, [(work, *job) for job in jobs], n_jobs)
 
 
 def _single_threaded(work: Callable, *arguments: object) -> object:
