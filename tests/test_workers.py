@@ -8,7 +8,6 @@ import torch
 
 import krl_dynamics as krl
 from experiments.routes import grid_city
-from krl_dynamics.base import workers
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame({"x": RNG.uniform(0, 3, 301), "z": RNG.normal(size=301)})
@@ -128,11 +127,12 @@ def test_the_commands_pass_jobs_on(run_krl, tmp_path, monkeypatch, words, work):
         def run(tasks):
             tasks = list(tasks)
             asked[tasks[0][0].__name__] = n_jobs
-            return joblib.Parallel(1)(tasks)
+            return serial(tasks)
 
         return run
 
-    monkeypatch.setattr(workers, "Parallel", parallel)
+    serial = joblib.Parallel(1)
+    monkeypatch.setattr(joblib, "Parallel", parallel)
     printed = run_krl(*words.split(), "--jobs", 2)
     assert not printed.code, printed.err
     assert asked[work] == 2

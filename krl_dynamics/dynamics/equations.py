@@ -45,7 +45,7 @@ class Field:
     def once(self, key: Hashable, build: Callable[[], Built]) -> Built:
         """What `build` returns, kept for as long as these equations are. Kernels are kept this way."""
         if key not in self._built:
-            self._built[key] = build()
+            self._built.setdefault(key, build())  # Another thread may be running the one that it has built.
         return self._built[key]
 
 

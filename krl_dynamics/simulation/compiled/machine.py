@@ -108,4 +108,9 @@ class Entry:
         self.call = ctypes.CFUNCTYPE(None, *arguments)(self.address)
 
 
-entry = memoize(Entry)
+_entries: dict[Callable[..., None], Entry] = {}
+
+
+def entry(function: Callable[..., None]) -> Entry:
+    """The function's one `Entry`. Threads that make it at once all get the first, since another would soon be freed."""
+    return _entries.get(function) or _entries.setdefault(function, Entry(function))

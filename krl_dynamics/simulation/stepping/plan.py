@@ -106,7 +106,8 @@ class Plan:
         if key not in self._code:
             program = Program(self.inputs, outputs())
             own = any(node.op.startswith("module") for node in program.nodes)
-            self._code[key] = program, None if own else Kernel(program, lanes=self.lanes)
+            # Another thread may be running the kernel that it has built meanwhile, so that one must stay.
+            self._code.setdefault(key, (program, None if own else Kernel(program, lanes=self.lanes)))
         return self._code[key]
 
 
