@@ -65,7 +65,7 @@ def networks_for(base: Candidate, residual: str, sees: Sequence[str] | None) -> 
     result: list[Network] = [("conservative", plain)] if plain is None or set(plain) & set(system.coordinates) else []
     coupled = len(system.coordinates) <= MOST_DAMPED
     result += [("friction", None)] * (plain is None)
-    result += [("mass", plain)] * (1 < len(system.coordinates) <= MOST_DAMPED and bool(result[:1]) and plain is None)
+    result += [("mass", plain)] * (1 < len(system.coordinates) <= MOST_DAMPED and plain is None)
     result += [("dissipative", plain)] * coupled + [("force", view) for view in views]
     # With positions alone, a correction to the kinematics is a force in other coordinates.
     return result + [("free", views[-1])] * measures_velocity(iterate)

@@ -83,7 +83,7 @@ class Judge:
             own = (iterate.sigma / iterate.record.spread)[None] ** 2
             return Judged(candidate, [], own, own, iterate.misfit, white)
         refits = refits or refitted(objective, [fold.blocks for fold in self.folds])
-        gated = faded(iterate) if self.fading else iterate
+        gated = self._gated(iterate)
         refits = [gated.but(theta=refit.theta, weights=gated.weights | refit.weights) for refit in refits]
         free_runs, innovations = (losses(self.folds, refits, likelihood) for likelihood in (False, True))
         return Judged(candidate, refits, free_runs, innovations, self.whole(gated), white)
@@ -119,6 +119,7 @@ class Judge:
 
     def whole(self, iterate: Iterate) -> float:
         """The error of predicting the whole log from its first samples, or as far ahead as it can be followed."""
-        return (
-            typical_error(losses([self.everything], [faded(iterate) if self.fading else iterate], False)) + NEGLIGIBLE
-        )
+        return typical_error(losses([self.everything], [self._gated(iterate)], False)) + NEGLIGIBLE
+
+    def _gated(self, iterate: Iterate) -> Iterate:
+        return faded(iterate) if self.fading else iterate

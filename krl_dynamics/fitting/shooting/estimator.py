@@ -94,10 +94,8 @@ class Estimator:
             factors = np.hypot(1, error / (3 * np.median(error) + 1e-150))
             emphasis[windows.samples()] /= np.repeat(factors, windows.sizes)[:, None]
             weighting = Weighting(emphasis * (1 if weighting.emphasis is None else weighting.emphasis))
-            return Objective(
-                updated(iterate, result), starts, iterate.simulate(windows, starts, weighting), self.levels, weighting
-            )
-        return Objective(updated(iterate, result), starts, result, self.levels, weighting)
+        weighted = iterate.simulate(windows, starts, weighting) if robust else result
+        return Objective(updated(iterate, result), starts, weighted, self.levels, weighting)
 
     def likelihood(self, iterate: Iterate, refresh: bool = True) -> Objective:
         """The filter's innovations with its gains held. With `refresh`, the noise and states are estimated first."""

@@ -260,7 +260,8 @@ class Iterate:
         kernels = kernel_for(equations, entry, unknowns), rates, kernel_for(equations, observed, unknowns)
         columns = kernels[0].outputs // n - 1
         events = events_for(equations, self.weights, self.theta, unknowns, bool(self.step.implicit))
-        handles = np.array([(kernel.address, address_of(self.packed(kernel))) for kernel in kernels])
+        packed = [self.packed(kernel) for kernel in kernels]  # Held here, since the sweep has only their addresses.
+        handles = np.array([(kernel.address, address_of(own)) for kernel, own in zip(kernels, packed, strict=True)])
         fixed: tuple = (handles, events, *self.grid, y, periodic, weighting.gains, weighting.whitening, emphasis, scale)
         total = int(offsets[-1])
         numbers = total * channels * max(columns, 8)
