@@ -39,7 +39,7 @@ def command(
     constraint: Annotated[
         Many, option("FORMULA", "A comparison that must hold, beside the task's. Repeatable.")
     ] = None,
-    controller: Annotated[str, typer.Option(metavar="KIND", help="Or lqr, or swingup.")] = "mpc",
+    controller: Annotated[str, typer.Option(metavar="KIND", help="mpc, lqr or swingup.")] = "mpc",
     horizon: Annotated[float | None, option("SECONDS", "How far MPC plans ahead. By default it is found.")] = None,
     effort: Annotated[int | None, option("N", "MPC's rounds of search in each step. By default, up to 2.")] = None,
     budget: Annotated[float | None, option("SECONDS", "The time within which MPC returns its best plan.")] = None,
@@ -50,7 +50,7 @@ def command(
         Many,
         option("NAME=FORMULA", "With --env: a variable from obs[0], obs[1] and so on. Repeatable. MuJoCo needs none."),
     ] = None,
-    env_option: Annotated[Many, option("NAME=NUMBER", "With --env: a keyword for it. Repeatable.")] = None,
+    env_option: Annotated[Many, option("NAME=NUMBER", "With --env: a keyword for gymnasium.make. Repeatable.")] = None,
     steps: Annotated[int | None, option("N", "With --env: the steps of data in each round. [default: 200]")] = None,
     rounds: Annotated[int | None, option("N", "With --env: the rounds; the first is random. [default: 2]")] = None,
     residual: Annotated[str | None, option("KIND", "With --env: the residual to fit. [default: auto]")] = None,

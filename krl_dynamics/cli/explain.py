@@ -26,22 +26,24 @@ EXAMPLES = [
 def command(
     files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Logs, each a run; or one table.")],
     *,
-    system: Annotated[str | None, option("NAME", "For logs: a built-in name or a system file.", "--system")] = None,
+    system: Annotated[
+        str | None, option("NAME", "For logs: a built-in name, or a system or robot file.", "--system")
+    ] = None,
     term: Annotated[
         Many, option("[NAME=]FORMULA", "A further candidate, which gets a coefficient. Repeatable.")
     ] = None,
     library: Annotated[bool, typer.Option(help="Try the built-in terms, or only your own.")] = True,
-    residual: Annotated[str, typer.Option(metavar="KIND", help="That of the hybrid; none is quickest.")] = "auto",
+    residual: Annotated[str, typer.Option(metavar="KIND", help="The hybrid's residual; none is quickest.")] = "auto",
     hold: Annotated[str, typer.Option(metavar="KIND", help="An input between samples: zero, linear, cubic.")] = "auto",
     target: Annotated[Many, option("COLUMN", "For a table: what to predict. Repeat it for several outputs.")] = None,
-    formula: Annotated[Many, option("TEXT", "For a table: in the column names; one for each target.")] = None,
+    formula: Annotated[Many, option("TEXT", "For a table: a formula in the columns, for each target.")] = None,
     parameter: Annotated[Many, option("NAME=VALUE", "For a table: a starting value.", "--parameter", "-p")] = None,
     fix: Annotated[Many, option("NAME=VALUE", "For a table: a parameter that is not fitted.")] = None,
     min: Annotated[Many, option("NAME=VALUE", "For a table: a parameter's lower bound.")] = None,
     max: Annotated[Many, option("NAME=VALUE", "For a table: a parameter's upper bound.")] = None,
     per: Annotated[Many, option("NAME=COLUMN", "For a table: a parameter for each group in a column.")] = None,
-    feature: Annotated[Many, option("COLUMN", "For a table: for terms to use; by default all others.")] = None,
-    ignore: Annotated[Many, option("COLUMN", "For a table: for terms not to use.")] = None,
+    feature: Annotated[Many, option("COLUMN", "For a table: a column that terms may use; by default all.")] = None,
+    ignore: Annotated[Many, option("COLUMN", "For a table: a column that terms may not use.")] = None,
     weight: Annotated[str | None, option("COLUMN", "For a table: each row's weight.")] = None,
     classify: Annotated[bool, typer.Option("--classify", help="For a table: the target holds classes.")] = False,
     drop_empty: Annotated[bool, typer.Option("--drop-empty", help="For a table: leave out incomplete rows.")] = False,

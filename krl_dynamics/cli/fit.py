@@ -28,7 +28,9 @@ NAMES = ("model.krl", "report.html", "summary.json")
 def command(
     logs: Logs,
     *,
-    system: Annotated[str, option("NAME|FILE", "The formula: a name from krl systems, or a system file.", "--system")],
+    system: Annotated[
+        str, option("NAME|FILE", "The formula: a name from krl systems, or a system or robot file.", "--system")
+    ],
     reading: LogOptions,
     parameter: Annotated[Many, option("NAME=VALUE", "A starting value. Repeatable.", "--parameter", "-p")] = None,
     fix: Annotated[Many, option("NAME[=VALUE]", "A parameter that is not fitted. Repeatable.")] = None,
@@ -46,7 +48,7 @@ def command(
     validation: Annotated[
         list[Path] | None, option("LOG", "Score on this, not by cross-validation. Repeatable.")
     ] = None,
-    starts: Annotated[int | None, typer.Option(min=1, metavar="N", help="Fresh starts for each model.")] = None,
+    starts: Annotated[int | None, typer.Option(min=1, metavar="N", help="Restarts of each model's fit.")] = None,
     jobs: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many candidates run at once.")] = None,
     baseline: Annotated[bool, typer.Option(help="Also fit a network alone, for comparison.")] = True,
     out: Out = Path("fit"),

@@ -18,7 +18,7 @@ Seed = Annotated[
 ]
 Jobs = Annotated[
     int | None,
-    typer.Option("--jobs", min=1, metavar="N", help="How many processes share the networks, rows or trials."),
+    typer.Option("--jobs", min=1, metavar="N", help="How many worker processes share the work."),
 ]
 Many = list[str] | None
 

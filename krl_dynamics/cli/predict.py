@@ -68,7 +68,7 @@ def command(
             fit_words.label(name, model.system, runs),
             item.run.t[-1] - item.run.t[item.warmup - 1],
             f"{error:.3g}",
-            fit_words.percent(error / fit_words.spreads(item.record)[name]),
+            fit_words.percent(error / fit_words.deviations(item.record)[name]),
         ]
         for item in forecasts
         for name, error in item.errors.items()

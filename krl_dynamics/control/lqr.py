@@ -179,7 +179,7 @@ class LQR(Controller):
         return held[:n], held[n:]
 
     def _weights(self, x: np.ndarray, u: np.ndarray, Q: Any, R: Any) -> tuple[np.ndarray, bool]:
-        """Those on (z, u), and whether the task's own cost is a smooth bowl.
+        """Those on (z, u), and whether the task's own cost is smooth and convex.
 
         Whatever has no cost gets a trace of one, so that the Riccati equation has a solution.
         """
@@ -201,7 +201,7 @@ class LQR(Controller):
             weights[n:, n:] = np.pad(_matrix(R, "R", m), (len(both) - n - m, 0))
         if not (level := _largest_level(weights, scale)):
             raise KRLError(
-                f"LQR needs a cost that is a smooth bowl around the goal {x}, and this one is not. "
+                f"LQR needs a cost that is smooth and convex around the goal {x}, and this one is not. "
                 "Write the cost with squares, or give Q= and R=, positive semi-definite."
             )
         share = np.where(np.arange(len(scale)) < len(stage.z), 1e-9, 1e-3)

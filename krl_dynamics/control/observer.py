@@ -42,8 +42,8 @@ class Observer:
         exact: Whether to compile exact Jacobians, as an export has, in place of central differences.
 
     Attributes:
-        missing, rejected: The latest readings that were absent, and those that were too wild to use.
-        leaps: By measured input, how far its reading may jump and be believed at once.
+        missing, rejected: The latest readings that were absent, and those that were rejected as outliers.
+        leaps: By measured input, how far its reading may jump without being rejected.
     """
 
     @one_thread()

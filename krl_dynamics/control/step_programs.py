@@ -38,9 +38,7 @@ def step_programs(controller: LQR) -> StepPrograms:
     """Those of an `LQR` or a `SwingUp`. They give what its `step` does, with each reference given as a number."""
     observer, problem = controller.observer, controller.problem
     if observer.tracked:
-        raise KRLError(
-            "A controller that tracks parameters works out its gain anew, which an export cannot. Drop track=."
-        )
+        raise KRLError("A controller that tracks parameters recomputes its gain, which an export cannot. Drop track=.")
     if not observer.sensors.names:
         raise KRLError("None of the task's observations tells of the state, so there is no filter to export.")
     if (steps := controller.probe.accurate * (1 + controller.stage.lead)) > MAX_UNROLLED:

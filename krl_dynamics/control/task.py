@@ -69,7 +69,7 @@ class Task:
             `u_dot` for an input u: its change since the last step, divided by `dt`.
         limits: The least and greatest value of each input.
         constraints: Comparisons that must hold at every step, such as "h <= 1.03" or "abs(x) <= 2".
-        measured: Inputs that are known, but not the controller's to set. `reference` may give each one's course.
+        measured: Inputs that are known, but not the controller's to set. `reference` may give each one over time.
         terminal_cost: What the state costs at the time limit.
         termination: A condition that ends the episode, such as "abs(x) > 2.4".
         termination_cost: What that costs. By default it is a failure: the worst cost that a step is likely to have,

@@ -10,7 +10,7 @@ MOST_CURVES = 6
 _CAPTIONS = {
     "Terms": "A share is the term's part of the squared error that the terms remove together.",
     "Parameters": "Fitted again, together with the terms.",
-    "Scores": "On data that played no part in fitting these models.",
+    "Scores": "On held-out data, the same for each model.",
 }
 
 

@@ -51,16 +51,16 @@ def label(name: str, system: System, runs: Sequence[Run]) -> str:
     return f"{name} [{unit}]" if unit else name
 
 
-def spreads(record: Record) -> dict[str, float]:
+def deviations(record: Record) -> dict[str, float]:
     """Each channel's standard deviation. However often an angle turns, a blind guess misses it by at most π/√3."""
-    spread = np.where(record.periodic, np.minimum(record.spread, math.pi / 3**0.5), record.spread)
-    return dict(zip(record.channels, spread.tolist(), strict=True))
+    deviation = np.where(record.periodic, np.minimum(record.spread, math.pi / 3**0.5), record.spread)
+    return dict(zip(record.channels, deviation.tolist(), strict=True))
 
 
 def shares(fit: Fit, model: str) -> dict[str, float]:
     """A model's normalised RMSEs: each channel's held-out RMSE over its standard deviation in the log."""
-    spread = spreads(fit.evidence.iterate.record)
-    return {name: error / spread[name] for name, error in fit.scores[model].items()}
+    deviation = deviations(fit.evidence.iterate.record)
+    return {name: error / deviation[name] for name, error in fit.scores[model].items()}
 
 
 def typical_share(fit: Fit, model: str) -> float:

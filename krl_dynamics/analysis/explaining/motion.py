@@ -82,7 +82,7 @@ def explain_motion(fit: Fit, wanted: Wanted, library: bool, say: Callable[[str],
     if len(frictions) > 1 and (negative := [name for name, value in frictions.items() if value < 0]):
         notes.append(
             f"The coefficient of {listing(negative)} is negative, so it offsets the other friction terms. Together "
-            "they draw the friction over the measured range; do not read them one by one."
+            "they describe the friction over the measured range; do not read them one by one."
         )
     if adequate and any(model.process_noise.values()):
         notes.append(

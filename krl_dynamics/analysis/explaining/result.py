@@ -46,7 +46,7 @@ class FoundTerm:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """A formula with the terms that it lacked, and how it does on data that played no part in finding them."""
+    """A formula with the terms that it lacked, and how it does on held-out data."""
 
     terms: tuple[FoundTerm, ...]
     adequate: bool  # False if no short formula fits: the hybrid predicts far better.
