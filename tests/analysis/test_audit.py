@@ -40,14 +40,6 @@ def by_scipy(force, powers, x0, t):
     return y[2:]
 
 
-def scramble(model, seed=0):
-    generator = torch.Generator().manual_seed(seed)
-    with torch.no_grad():
-        for weight in model.parameters():
-            weight.copy_(0.3 * torch.randn(weight.shape, generator=generator, dtype=weight.dtype))
-    return model
-
-
 @pytest.mark.parametrize("t", [[0, 5], np.linspace(0, 5, 501), 1.7e9 + np.array([0, 1, 5])])
 def test_a_pushed_mass_with_drag_matches_its_closed_form_at_any_spacing(t):
     audit = audited(oscillator("u - q_dot", "p**2/2"), [0, 0], t, 2.0)
@@ -123,7 +115,7 @@ def test_time_in_the_hamiltonian_is_explicit_work():
 @pytest.mark.parametrize("t", [[0, 2.0], [0, 1.0, 2.0]])
 def test_a_spring_that_stiffens_at_once_does_explicit_work(switch, t):
     audit = audited(oscillator("0", f"p**2/2 + where({switch}, 5, 2)*q**2"), [1, 0], t, dt=1e-4)
-    assert float(audit.explicit_work[-1]) == pytest.approx(3 * np.cos(2) ** 2, abs=1e-4)  # rk4 blurs the switch.
+    assert float(audit.explicit_work[-1]) == pytest.approx(3 * np.cos(2) ** 2, abs=1e-8)
 
 
 def test_a_brief_pulse_between_two_samples_is_not_missed():
@@ -134,7 +126,7 @@ def test_a_brief_pulse_between_two_samples_is_not_missed():
 def test_dry_friction_takes_force_times_distance_and_then_sticks():
     audit = audited(oscillator("-0.5*sign(q_dot)", "p**2/2"), [0, 1], np.linspace(0, 4, 12))
     assert float(audit.dissipated[5]) == pytest.approx(0.5 * (20 / 11 - 0.25 * (20 / 11) ** 2))
-    assert float(audit.dissipated[-1]) == pytest.approx(0.5, abs=1e-3)
+    assert float(audit.dissipated[-1]) == pytest.approx(0.5)
 
 
 def test_rows_have_their_own_parameters_events_and_failures():
@@ -157,8 +149,8 @@ def test_a_motors_supply_and_losses_match_their_closed_forms():
 
 
 @pytest.mark.parametrize("structure", ["conservative", "hamiltonian", "dissipative", "force", "free"])
-def test_every_structure_balances_and_keeps_its_guarantee(structure):
-    model = scramble(krl.Model(krl.load_system("pendulum").with_values({"c": 0.1}), structure))
+def test_every_structure_balances_and_keeps_its_guarantee(scrambled, structure):
+    model = scrambled(krl.load_system("pendulum").with_values({"c": 0.1}), structure)
     t = np.linspace(0, 3, 7)
     audit = audited(model, [1, 0], t, np.cos(t))
     assert audit.integrator_error.abs().max() < 1e-9
@@ -208,8 +200,9 @@ def test_a_measured_run_leaves_unexplained_what_the_model_lacks():
     run, lost = krl.Run(t, {"q": angle, "u": 0.2 * np.sin(t)}), float(truth.dissipated[-1])
 
     right = krl.energy_audit(model, run, parameters={"c": 0.1})
-    assert ends(right) == pytest.approx(ends(truth), abs=0.002 * lost)
-    assert right.unexplained.abs().max() < 0.005 * lost and model.values["c"] == 0
+    noise = 9.81 * 1e-3  # The most that one standard deviation of the angle can change the energy by.
+    assert ends(right) == pytest.approx(ends(truth), abs=4 * noise)
+    assert right.unexplained.abs().max() < 4 * noise and model.values["c"] == 0
     frictionless = krl.energy_audit(model, run)
     assert float(frictionless.terms()["unexplained"][-1]) == pytest.approx(-lost, rel=0.1)
 

@@ -11,8 +11,11 @@ from krl_dynamics.report.explanation import explanation_page
 quick = partial(krl.fit, residual="none", hold="zero", baseline=False, starts=1)
 
 
-def coefficients(explanation):
-    return {term.symbol: term.coefficient for term in explanation.terms}
+def assert_found(explanation, wanted):
+    """It has just these terms, each within four standard errors of its coefficient and over four from zero."""
+    assert {term.symbol for term in explanation.terms} == set(wanted)
+    for term in explanation.terms:
+        assert abs(term.coefficient - wanted[term.symbol]) < 4 * term.stderr < abs(term.coefficient)
 
 
 @pytest.fixture(scope="module")
@@ -32,22 +35,25 @@ def cogging():
 )
 def test_noisy_angles_give_the_missing_friction_and_nothing_else(forces, wanted):
     rig = rigs.pendulum(forces)
-    explanation = krl.explain(quick(rig.system, rig.record(1, 500)))
-    assert coefficients(explanation) == pytest.approx(wanted, rel=0.1)
-    assert all(abs(term.coefficient - wanted[term.symbol]) < 3 * term.stderr for term in explanation.terms)
+    explanation = krl.explain(quick(rig.system, rig.record(0, 500)))
+    assert_found(explanation, wanted)
     assert sum(term.share for term in explanation.terms) == pytest.approx(1 if wanted else 0)
     assert explanation.verdict.startswith("The formula lacks" if wanted else "No term is missing")
-    assert explanation.scores["written"]["q"] < 0.014  # The noise is 0.01.
+    # A free run's initial state, which is estimated from several samples, adds less than one sample's variance.
+    assert explanation.scores["written"]["q"] < 2**0.5 * rig.noise
 
 
 def test_the_written_system_is_a_file_that_gives_the_true_rates_and_energy():
     rig = rigs.spring({"cubic spring": 0.8})
     explanation = krl.explain(quick(rig.system, rig.record(0, 400)))
-    assert list(coefficients(explanation)) == ["k_cubic"]  # Damping, stiffness and gain are not added again.
+    assert_found(explanation, {"k_cubic": 0.8})  # Damping, stiffness and gain are not added again.
     model = krl.Model(krl.System(**tomllib.loads(explanation.to_toml())))
     assert model.system == explanation.system
-    assert model(0, [1.2, -0.7], [0.5]).numpy() == pytest.approx(rig.rate([1.2, -0.7], 0.5), rel=0.02)
-    assert float(model.energy([1.2, 0])) == pytest.approx(4 * 1.2**2 / 2 + 0.8 * 1.2**4 / 4, rel=0.02)
+    for name, value in rig.truth.items():
+        assert abs(model.values[name] - value) < 4 * explanation.parameters[name].stderr
+    model.values.update(rig.truth, k_cubic=0.8)
+    assert model(0, [1.2, -0.7], [0.5]).numpy() == pytest.approx(rig.rate([1.2, -0.7], 0.5))
+    assert float(model.energy([1.2, 0])) == pytest.approx(4 * 1.2**2 / 2 + 0.8 * 1.2**4 / 4)
     assert r"\frac{k_{\mathrm{cubic}}\, q^{4}}{4}" in explanation.to_latex()
 
 
@@ -58,13 +64,14 @@ def test_a_lagrangian_gets_a_coupling_between_its_coordinates():
     x = krl.rollout(truth, [1, -0.5, 0, 0], t, method="rk4", dt=0.01).x.numpy()
     x = x + np.random.default_rng(0).normal(0, 0.005, x.shape)
     explanation = krl.explain(quick(krl.System(**fields, lagrangian=free), krl.Run(t, {"a": x[:, 0], "b": x[:, 1]})))
-    assert coefficients(explanation) == pytest.approx({"k_a_b": 0.3}, rel=0.05)
+    assert_found(explanation, {"k_a_b": 0.3})
 
 
 def test_a_system_of_rates_gets_its_term_in_the_right_equation():
     rig = rigs.motor()
-    (term,) = krl.explain(quick(rig.system, rig.record(0, 300))).terms
-    assert (term.formulas, term.coefficient) == ({"w": "-a_w_drag*w*abs(w)"}, pytest.approx(0.25, rel=0.1))
+    explanation = krl.explain(quick(rig.system, rig.record(0, 300)))
+    assert_found(explanation, {"a_w_drag": 0.25})
+    assert explanation.terms[0].formulas == {"w": "-a_w_drag*w*abs(w)"}
 
 
 def test_a_force_outside_the_library_has_no_short_formula_until_the_user_names_it(cogging):
@@ -73,7 +80,7 @@ def test_a_force_outside_the_library_has_no_short_formula_until_the_user_names_i
     assert unaided.verdict.startswith("No short formula fits")
     aided = krl.explain(cogging, terms={"<cogging>": "sin(7*q)", "again": "2*q_dot"})
     assert aided.adequate
-    assert coefficients(aided) == pytest.approx({"a_cogging": -1.5}, rel=0.02)
+    assert_found(aided, {"a_cogging": -1.5})
     assert aided.scores["hybrid"] == cogging.scores["hybrid"]
     assert "Not needed, or already in the formula: 2*q_dot." in aided.notes
     for text in (explanation_page(aided).html(), aided._repr_html_()):

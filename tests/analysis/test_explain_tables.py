@@ -22,9 +22,10 @@ def test_a_missing_square_is_found_and_the_toml_rebuilds_the_estimator():
     y = y + 0.002 * X["air temp"] ** 2
     explanation = krl.explain(fitted(X, y, "kernel"), X, y)
     (term,) = explanation.terms
-    assert (term.name, term.coefficient) == ("square of air temp", pytest.approx(0.002, rel=0.02))
-    assert explanation.explained > 0.98
-    assert explanation.scores["written"]["y"] == pytest.approx(0.05, rel=0.3)
+    assert (term.name, term.coefficient) == ("square of air temp", pytest.approx(0.002, abs=4 * term.stderr))
+    assert explanation.adequate
+    # The RMSE of 50 held-out rows has a relative standard deviation of 1/√100.
+    assert explanation.scores["written"]["y"] == pytest.approx(0.05, rel=4 / 100**0.5)
     again = krl.KRLRegressor(**tomllib.loads(explanation.to_toml()), residual="none").fit(X, y)
     assert again.predict(X) == pytest.approx(explanation.model.predict(X), abs=1e-6)
     assert r"\text{air temp}^{2}" in explanation.to_latex()
@@ -44,7 +45,7 @@ def test_a_bump_has_no_short_formula_until_the_user_names_it():
     model = fitted(X, y, "kernel")
     assert krl.explain(model, X, y).verdict.startswith("No short formula fits")
     (term,) = krl.explain(model, X, y, terms=["exp(-(`air temp` - 17)**2)"]).terms
-    assert term.coefficient == pytest.approx(1, rel=0.05)
+    assert term.coefficient == pytest.approx(1, abs=4 * term.stderr)
 
 
 def test_groups_arrays_and_several_outputs():
@@ -55,16 +56,23 @@ def test_groups_arrays_and_several_outputs():
     )
     model = krl.KRLRegressor(["a*x0", "b*x0"], {"a": {"value": 1, "per": "x1"}, "b": 1}, residual="none").fit(X, y)
     explanation = krl.explain(model, X, y)
-    assert [(t.name, round(t.coefficient, 1)) for t in explanation.terms] == [("cube of x0 in 1", 0.3)]
-    assert np.std(explanation.model.predict(X) - y) < 0.06
+    (term,) = explanation.terms
+    assert (term.name, term.coefficient) == ("cube of x0 in 1", pytest.approx(0.3, abs=4 * term.stderr))
+    assert np.std(explanation.model.predict(X) - y) == pytest.approx(0.05, rel=4 / (2 * y.size) ** 0.5)
 
 
 def test_a_logit_gets_its_missing_column():
     X, _ = decay(rows=600)
-    y = np.where(np.random.default_rng(1).logistic(size=600) < X["t"] - 5 + 0.4 * (X["air temp"] - 20), "on", "off")
+    logit = X["t"] - 5 + 0.4 * (X["air temp"] - 20)
+    y = np.where(np.random.default_rng(1).logistic(size=600) < logit, "on", "off")
     explanation = krl.explain(krl.KRLClassifier("a + b*t", {"a": 0, "b": 1}, residual="none").fit(X, y), X, y)
     assert ["air temp" in term.formula for term in explanation.terms] == [True]
-    assert explanation.scores["written"]["class"] < 0.7 * explanation.scores["formula"]["class"]
+    assert explanation.scores["written"]["class"] < explanation.scores["formula"]["class"]
+    # A likelihood-ratio test cannot prefer the true logit: a power of the column does about as well as the column.
+    found, true = (
+        np.logaddexp(0, np.where(y == "on", -z, z)).sum() for z in (explanation.model.decision_function(X), logit)
+    )
+    assert 2 * (found - true) < 4**2
 
 
 def test_bad_requests_are_refused():

@@ -31,7 +31,11 @@ def test_a_functions_band_is_its_change_along_the_posterior(scrambled, as_energy
     for weight, own in zip(weights, np.split(move[1:], np.cumsum([w.numel() for w in weights])), strict=False):
         weight += weight.new_tensor(own).reshape(weight.shape)
     change = (model.observe("f(q)", x, parameters={"k": 2 + move[0]}) - before).numpy()
-    np.testing.assert_allclose(curve.deviation, np.abs(change - as_energy * change.mean()), atol=0.03 * np.ptp(change))
+    # The band is centred on the motion, each of whose points is moved to one of the curve's.
+    mean, moved = np.interp(rows[:, 1], curve.at, change).mean(), np.abs(np.diff(change)).max()
+    second_order = 1e-4 * np.ptp(change)  # The weights move by 1e-6.
+    expected = np.abs(change - as_energy * mean)
+    np.testing.assert_allclose(curve.deviation, expected, atol=as_energy * moved + second_order)
     assert function_figure(curve).axes[0].get_ylabel() == "f"
     assert ("mean of zero" in function_caption(curve, [curve])) == as_energy
 

@@ -42,7 +42,10 @@ def test_a_linear_systems_exponents_are_its_poles_at_any_spacing(samples):
 def test_lorenzs_exponents_show_chaos_and_sum_to_the_divergence():
     lorenz = krl.Model(krl.System(rates={"x": "10*(y - x)", "y": "x*(28 - z) - y", "z": "x*y - 8/3*z"}))
     found = lyapunov(krl.rollout(lorenz, [-5, -7, 20], np.linspace(0, 500, 1001))).exponents
-    assert found[:2].tolist() == pytest.approx([0.906, 0], abs=0.05) and float(found.sum()) == pytest.approx(-41 / 3)
+    # The published values. An average over a chaotic run converges as one over the root of its length.
+    assert found[:2].tolist() == pytest.approx([0.906, 0], abs=500**-0.5) and float(found.sum()) == pytest.approx(
+        -41 / 3
+    )
 
 
 def test_friction_that_sticks_forgets_the_velocity():

@@ -21,6 +21,14 @@ def heater(**values):
     return krl.Model(HEATER.with_values(values))
 
 
+def balanced(angles, dt):
+    """Whether, for the last two seconds, an angle from upright stayed where the motors here can hold it still.
+
+    That is within asin(0.4). A pendulum that is left alone leaves that range sooner, unless it all but stands on end.
+    """
+    return bool(np.all(np.cos(np.asarray(angles)[-round(2 / dt) :]) > (1 - 0.4**2) ** 0.5))
+
+
 def loop(controller, plant, seed=0, tamper=lambda k, reading: reading, **options):
     """The true states, the inputs and the statuses of one episode through `step`."""
     env, rows = krl_envs.ModelEnv(plant, controller.task, normalize=False), []

@@ -9,7 +9,7 @@ from scipy.linalg import expm
 from scipy.optimize import minimize
 
 import krl_dynamics as krl
-from tests.control.rigs import HOLD, heater, loop
+from tests.control.rigs import HOLD, balanced, heater, loop
 
 CART = krl.Model(krl.System(inputs=["u"], rates={"x": "v", "v": "u"}))
 RAIL = krl.Task(0.2, "(x - 3)^2 + 0.01*u^2", {"u": (-1, 1)}, constraints=["abs(x) <= 1"], start={"x": 0}, steps=40)
@@ -82,10 +82,11 @@ def test_a_limit_on_what_no_sensor_reads_holds_wherever_the_load_acts():
     system = krl.System(inputs=["u"], rates=rates, parameters={"loss": 1})
     task = krl.Task(1, "(T - 40)^2 + u_dot^2", {"u": (0, 1)}, constraints=["E <= 60"], observations=["T"])
     task, plant = task.replace(start={"T": 0}, steps=120), krl.Model(system.with_values({"loss": 1.4}))
-    anywhere, at_element = (
-        loop(krl.MPC(krl.Model(system), task, **options), plant)[0][-40:, 0] for options in ({}, {"disturbed": "E"})
-    )
-    assert anywhere.min() > 59 and anywhere.max() < 60 and at_element.min() > 62
+    # At rest E is 2·T in the model, and 2.4·T in the plant. So a filter that blames the element lets E reach 72.
+    for options, limit in (({}, 60), ({"disturbed": "E"}, 72)):
+        mpc = krl.MPC(krl.Model(system), task, **options)
+        element = loop(mpc, plant)[0][-40:, 0]
+        assert limit - 1 < element.min() and element.max() < limit  # The margin for the sensor's noise is far less.
 
 
 @pytest.mark.parametrize("rates", [{"T": "(10 - T + 25*u)/600"}, {"T": "(10 - T + 25*E)/600", "E": "(u - E)/100"}])
@@ -104,7 +105,9 @@ def test_the_margin_follows_the_noise_and_keeps_the_cart_on_its_rail():
         )
         assert max(episode.x[:, 0].max() for episode in episodes) < 1
         gaps.append(1 - np.mean([episode.x[50:, 0] for episode in episodes]))
-    assert 3 * gaps[0] < gaps[1] < 0.25
+    # The margin is four deviations of the estimate. A filter's deviation is about its sensor's at most, and grows at
+    # least as the root of that. The estimate's revisions count as much again in variance.
+    assert 10**0.5 * gaps[0] < gaps[1] < 4 * 2**0.5 * 0.05
 
 
 def test_a_cart_on_an_unknown_slope_stays_on_its_rail():
@@ -139,13 +142,14 @@ def test_a_cart_pole_waits_near_the_end_of_its_rail_without_violent_inputs():
         steps=250,
     )
     for episode in krl.play(krl.MPC(krl.Model("cartpole"), task), seeds=range(2)):
-        assert episode.x[150:, 0].min() > 0.9 and episode.x[:, 0].max() < 1 and np.abs(episode.u[150:]).max() < 10
+        # The margin is at most a quarter of the usual distance to the limit.
+        assert episode.x[150:, 0].min() > 0.75 and episode.x[:, 0].max() < 1 and np.abs(episode.u[150:]).max() < 10
 
 
 def test_a_search_swings_up_within_a_short_rail():
-    task = krl.load_task("cartpole").replace(constraints=["abs(x) <= 0.5"], steps=80)
+    task = krl.load_task("cartpole").replace(constraints=["abs(x) <= 0.5"], steps=120)
     for episode in krl.play(krl.MPC(krl.Model("cartpole"), task), seeds=range(3)):
-        assert np.abs(episode.x[:, 0]).max() < 0.5 and np.cos(episode.x[-1, 1]) > 0.999
+        assert np.abs(episode.x[:, 0]).max() < 0.5 and balanced(episode.x[:, 1], task.dt)
 
 
 @pytest.mark.parametrize("lags", [(0.4, 0.4), (0.5, 0.5), (0.0, 0.7), (0.3, 0.9)])
@@ -200,6 +204,6 @@ def test_the_default_work_shrinks_with_the_period_and_is_repeatable():
 
 
 def test_a_speed_limit_holds_between_the_rows_of_a_coarse_plan():
-    task = krl.load_task("pendulum").replace(dt=0.01, constraints=["abs(q_dot) <= 5"], steps=450)
+    task = krl.load_task("pendulum").replace(dt=0.01, constraints=["abs(q_dot) <= 5"], steps=700)
     for episode in krl.play(krl.MPC(krl.Model("pendulum"), task), seeds=range(2)):
-        assert np.abs(episode.x[:, 1]).max() <= 5 and np.cos(episode.x[-1, 0]) < -0.99
+        assert np.abs(episode.x[:, 1]).max() <= 5 and balanced(episode.x[:, 0] - np.pi, task.dt)

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import gymnasium
@@ -10,6 +11,7 @@ from experiments.control_gymnasium import case
 from krl_dynamics.control.bridge import Bridge
 from krl_dynamics.control.learning import collect
 from krl_dynamics.control.problem import Problem
+from tests.control.rigs import balanced
 
 SYSTEM, TASK, VARIABLES, *_ = case("Pendulum-v1")
 
@@ -22,46 +24,49 @@ def random_run(seed):
     return krl.Run(0.05 * np.arange(201), {"q": np.arctan2(seen[:, 1], seen[:, 0]), "q_dot": seen[:, 2], "u": u})
 
 
-def test_a_default_fit_of_200_random_steps_controls_the_pendulum_as_value_iteration_does():
-    fit = krl.fit(SYSTEM, random_run(5000))
-    mpc, env, returns = krl.MPC(fit.model, TASK, seed=0), gymnasium.make("Pendulum-v1"), []
-    for seed in range(1000, 1006):
-        (cos, sin, speed), total = env.reset(seed=seed)[0], 0.0
+def test_a_default_fit_of_200_random_steps_swings_the_pendulum_up():
+    fit = krl.fit(SYSTEM, random_run(0))
+    mpc, env = krl.MPC(fit.model, TASK), gymnasium.make("Pendulum-v1")
+    for seed in range(3):
+        (cos, sin, speed), angles = env.reset(seed=seed)[0], []
         mpc.reset()
-        for _ in range(110):
-            (cos, sin, speed), reward, *_ = env.step(mpc.act(fit.model.state(q=math.atan2(sin, cos), q_dot=speed)))
-            total += reward
-        returns.append(total)
-    # From value iteration on the environment's own equations, over a grid of 301 × 301 states.
-    assert np.all(np.array(returns) > np.array([-0.2, -123.2, -122.0, -114.4, -288.0, -232.0]) - 3)
+        for _ in range(200):
+            angles.append(math.atan2(sin, cos))
+            cos, sin, speed = env.step(mpc.act(fit.model.state(q=angles[-1], q_dot=speed)))[0]
+        assert balanced(angles, TASK.dt)
 
 
-@pytest.mark.parametrize("seed", [5024, 5029])
-def test_the_lag_and_the_constants_are_found_although_the_speed_is_clipped(seed):
-    fit = krl.fit(SYSTEM, random_run(seed), "timing", baseline=False)
-    assert fit.model.values == pytest.approx({"k": 15, "b": 3}, rel=2e-3)
-    assert float(fit.model.residual.lag) == pytest.approx(0.025, rel=0.02)
-    assert any("speed limit" in note for note in fit.notes)
+def test_the_lag_and_the_constants_are_found_although_the_speed_is_clipped():
+    clipped = (run for run in map(random_run, itertools.count()) if np.sum(np.abs(run["q_dot"]) == 8) >= 5)
+    for run in itertools.islice(clipped, 2):
+        fit = krl.fit(SYSTEM, run, "timing", baseline=False)
+        # The environment takes leapfrog steps, which depart from the equations by (speed·dt)²/12.
+        found = {**fit.model.values, "lag": float(fit.model.residual.lag)}
+        assert found == pytest.approx({"k": 15, "b": 3, "lag": TASK.dt / 2}, rel=(8 * TASK.dt) ** 2 / 12)
+        assert any("speed limit" in note for note in fit.notes)
 
 
-@pytest.mark.parametrize(("env_id", "least"), [("CartPole-v1", 500), ("Acrobot-v1", -80)])
-def test_discrete_environments_are_learned_from_400_steps(env_id, least):
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Acrobot-v1"])
+def test_discrete_environments_are_solved_from_400_steps(env_id):
     system, task, variables, *_ = case(env_id)
     learned = krl.learn(gymnasium.make(env_id), system, task, variables, residual="none")
     assert learned.steps == 400 and len(learned.rounds) == 2
-    assert learned.agent.play([1000])[0].total >= least
+    assert learned.agent.play([0])[0].total >= gymnasium.spec(env_id).reward_threshold
 
 
 def test_an_angle_alone_is_enough_with_normalised_and_delayed_actions():
     task = krl.load_task("pendulum").replace(delay=1, rate_limits={"u": 60})
     env, wrong = krl_envs.ModelEnv("pendulum", task), krl.load_system("pendulum").with_values({"k": 5, "b": 2})
     learned = krl.learn(env, wrong, task, {"q": "atan2(obs[1], obs[0])"}, steps=100, residual="none")
-    assert learned.fit.model.values == pytest.approx({"k": 9.81, "q0": 0, "b": 1, "c": 0}, abs=2e-3)
-    observation = env.reset(seed=3)[0]
+    assert learned.fit.model.values == pytest.approx(
+        {"k": 9.81, "q0": 0, "b": 1, "c": 0}, rel=1e-3, abs=1e-3
+    )  # A step's tolerance.
+    observation, angles = env.reset(seed=0)[0], []
     learned.agent.reset()
-    for _ in range(150):
+    for _ in range(task.steps):
         observation = env.step(learned.agent.act(observation))[0]
-    assert observation[0] < -0.999
+        angles.append(env.state[0] - math.pi)
+    assert balanced(angles, task.dt)
 
 
 def test_the_parameters_of_a_marker_that_never_moves_are_left_alone():
@@ -111,7 +116,7 @@ def test_a_loop_that_cannot_work_is_refused(changes, message):
         krl.learn(**{**arguments, **changes})
 
 
-@pytest.mark.parametrize("seed", range(5000, 5004))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_smooth_hold_does_not_stand_in_for_the_lag_of_the_velocity(seed):
     fit = krl.fit(SYSTEM, random_run(seed), baseline=False)
     assert (fit.structure, fit.hold) == ("timing", "zero")

@@ -11,11 +11,13 @@ from scipy.optimize import minimize
 import krl_dynamics as krl
 from krl_dynamics.base.graph import Program, variables
 from krl_dynamics.control.planning.curvature import convex_hessian
+from tests.control.rigs import balanced
 
 SPRING, PENDULUM = krl.Model("spring"), krl.Model("pendulum")
 QUADRATIC = "q**2 + 0.5*q*q_dot + 0.3*q_dot**2 + 0.1*u**2"
 STEP = expm(0.2 * np.array([[0, 1, 0], [-1, 0, 1], [0, 0, 0]]))[:2]  # The unit spring over 0.2 s: [A, B].
 Q = np.array([[1, 0.25], [0.25, 0.3]])
+SETTLED = 1e-3  # On its own model a loop converges, until it meets the tolerance of the plant's steps.
 
 
 def test_without_limits_it_is_the_riccati_solution():
@@ -40,7 +42,7 @@ def test_with_limits_and_a_terminal_cost_it_matches_a_quadratic_program(rate):
     best = minimize(total, np.zeros(15), bounds=[(-0.6, 0.6)] * 15, constraints=[slew] if rate else [], method="SLSQP")
     task = krl.Task(0.2, QUADRATIC, {"u": (-0.6, 0.6)}, terminal_cost="20*q**2", steps=15, start={"q": 1.5})
     (episode,) = krl.play(krl.MPC(SPRING, task.replace(rate_limits={"u": rate} if rate else {}), reserve=0))
-    assert -episode.total == pytest.approx(best.fun, rel=2e-3)
+    assert -episode.total == pytest.approx(best.fun, rel=1e-4)  # RK4 errs by 3e-6 in each of the 15 steps.
     assert rate is None or np.abs(changes @ episode.u[:, 0]).max() <= 0.2 + 1e-12
 
 
@@ -55,16 +57,16 @@ def test_two_inputs_share_the_work_when_one_saturates():
 @pytest.mark.parametrize(("name", "top"), [("pendulum", math.pi), ("cartpole", 0)])
 def test_it_swings_up_and_balances(name, top):
     model = krl.Model(name)
-    for episode in krl.play(krl.MPC(model, krl.load_task(name).replace(steps=120)), seeds=range(3)):
-        assert not episode.terminated
-        assert abs(math.remainder(episode.x[-1, model.system.state.index("q")] - top, math.tau)) < 0.02
+    for episode in krl.play(krl.MPC(model, name), seeds=range(3)):
+        angle = episode.x[:, model.system.state.index("q")] - top
+        assert not episode.terminated and balanced(angle, 0.05) and abs(math.remainder(angle[-1], math.tau)) < SETTLED
 
 
 def test_a_short_control_period_gives_a_smooth_input():
     task = krl.load_task("pendulum").replace(dt=0.01, steps=400, start={"q": 2.9})
     (episode,) = krl.play(krl.MPC(PENDULUM, task))
-    assert abs(episode.x[-1, 0] - math.pi) < 1e-3
-    assert np.abs(np.diff(episode.u[:, 0])).sum() < 2 * np.ptp(episode.u)
+    assert abs(episode.x[-1, 0] - math.pi) < SETTLED
+    assert np.abs(np.diff(episode.u[:, 0])).sum() < 2 * np.ptp(episode.u)  # It goes across its range and back, once.
 
 
 def test_it_reaches_a_goal_that_has_no_gradient():
@@ -75,13 +77,13 @@ def test_it_reaches_a_goal_that_has_no_gradient():
 def test_it_avoids_an_ending_even_when_ending_would_save_cost():
     task = krl.Task(0.2, "(q - 2)**2", {"u": (-3, 3)}, termination="q > 1", start={"q": 0}, steps=60)
     (episode,) = krl.play(krl.MPC(SPRING, task))
-    assert not episode.terminated and 0.9 < episode.x[-1, 0] < 1
+    assert not episode.terminated and 0.9 < episode.x[-1, 0] < 1  # The barrier begins a tenth of the way to the start.
 
 
 def test_a_delay_is_planned_for():
     task = krl.load_task("pendulum").replace(delay=4, start={"q": 3.1}, steps=100)
     (episode,) = krl.play(krl.MPC(PENDULUM, task))
-    assert (episode.u[:4] == 0).all() and abs(episode.x[-1, 0] - math.pi) < 1e-3
+    assert (episode.u[:4] == 0).all() and abs(episode.x[-1, 0] - math.pi) < SETTLED
 
 
 def test_a_reference_may_be_a_formula_a_function_or_values():
@@ -93,9 +95,12 @@ def test_a_reference_may_be_a_formula_a_function_or_values():
 
     assert first(t=2, reference={"target": lambda t: math.sin(t / 2)}) == pytest.approx(first(t=2))
     assert first(reference={"target": np.sin((2 + 0.1 * np.arange(200)) / 2)}) == pytest.approx(first(t=2))
-    assert first(reference={"target": 0.9}) > first(reference={"target": 0.8}) + 0.3
+    # At rest u = q, so the cost (q − target)² + 0.01·u² is least at target/1.01.
+    first(reference={"target": 0.9})
     times, states, inputs = mpc.plan()
-    assert len(times) == len(states) == len(inputs) + 1 and states[len(times) // 2, 0] == pytest.approx(0.8, abs=0.02)
+    assert len(times) == len(states) == len(inputs) + 1 and states[len(times) // 2, 0] == pytest.approx(
+        0.9 / 1.01, abs=SETTLED
+    )
 
 
 def test_rollouts_that_turn_to_nan_leave_a_finite_and_useful_action():
@@ -136,7 +141,7 @@ def test_any_finite_state_gives_an_action_within_the_limits(controllers, x):
 def test_discrete_actions_are_among_the_choices():
     task = krl.Task(0.2, QUADRATIC, actions={"u": [-1, 0, 0.5]}, steps=60, start={"q": 2})
     (episode,) = krl.play(krl.MPC(SPRING, task))
-    assert set(episode.u.flat) == {-1, 0, 0.5} and abs(episode.x[-1, 0]) < 0.15
+    assert set(episode.u.flat) == {-1, 0, 0.5} and abs(episode.x[-1, 0]) < 0.2  # What one period of −1 would cause.
 
 
 @given(st.lists(st.floats(-3, 3), min_size=9, max_size=9))
@@ -175,4 +180,4 @@ def test_a_plan_for_a_stiff_model_is_its_rollout():
     mpc.act([0, 0])
     t, x, u = mpc.plan()
     np.testing.assert_allclose(x, krl.rollout(model, x[0], t, u).x, atol=0.01)  # The planner's own tolerance.
-    assert x[len(x) // 2, 0] == pytest.approx(0.5, abs=0.02)
+    assert x[len(x) // 2, 0] == pytest.approx(0.5 / 1.01, abs=SETTLED)  # Where the cost is least at rest.

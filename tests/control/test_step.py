@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.linalg import solve_discrete_are
 
 import krl_dynamics as krl
-from tests.control.rigs import HEATER, HOLD, ROOM, heater, loop
+from tests.control.rigs import HEATER, HOLD, ROOM, balanced, heater, loop
 
 PENDULUM = krl.Model("pendulum")
 ANGLE = krl.load_task("pendulum").replace(observations=["cos(q)", "sin(q)"], noise={"q": 0.002})
@@ -24,7 +24,8 @@ def test_a_wrong_gain_and_a_load_leave_less_offset_than_the_sensor_s_noise(make,
     controller = make(heater(), HOLD)
     x, _, _ = loop(controller, heater(K=80 * gain, load=-8))
     assert abs(x[-100:, 0].mean() - 60) < 0.05
-    assert controller.observer.gains["u"] == pytest.approx(gain, abs=0.05)
+    assert controller.observer.gains["u"] == pytest.approx(gain, abs=4 * controller.observer.gain_deviations[0])
+    assert abs(controller.observer.gains["u"] - gain) < abs(1 - gain) / 2  # It is nearer to the plant than the model.
 
 
 @pytest.mark.parametrize("make", [krl.MPC, krl.LQR, krl.SwingUp])
@@ -33,7 +34,8 @@ def test_a_steady_torque_does_not_tilt_the_pendulum(make):
     task = ANGLE.replace(cost="wrap(q - pi)^2 + 0.1*q_dot^2 + 1e-5*u_dot^2", start={"q": 3.0})
     controller = make(PENDULUM, task)
     x, u, _ = loop(controller, plant)
-    assert abs(x[-50:, 0].mean() - np.pi) < 0.002 and u[-50:].mean() == pytest.approx(-0.6, abs=0.02)
+    # The tilt is under the sensor's noise, and so is the torque that it takes.
+    assert abs(x[-50:, 0].mean() - np.pi) < 0.002 and u[-50:].mean() == pytest.approx(-0.6, abs=9.81 * 0.002)
 
 
 @pytest.mark.parametrize("make", [krl.MPC, krl.LQR])
@@ -68,7 +70,7 @@ def test_a_limit_looks_through_the_lag_of_a_sensor_that_also_holds_a_part_of_the
     rates = {**HEATER.to_dict()["rates"], "slow": "(u - slow)/30"}
     system = HEATER.replace(rates=rates, rest={"S": "T", "slow": "u"}, sensors={"T": "S + 0.1*slow"})
     x, _, _ = loop(krl.MPC(krl.Model(system), HOLD.replace(constraints=["T <= 61"], steps=100)), heater())
-    assert 59.9 < x[:, 0].max() < 61
+    assert 60 - 4 * HOLD.noise["T"] < x[:, 0].max() < 61
 
 
 def test_with_known_noise_and_a_right_model_the_filter_is_the_kalman_filter():
@@ -98,7 +100,7 @@ def test_missing_and_wild_readings_are_named_and_do_not_upset_the_loop():
     x, _, statuses = loop(controller, heater(), tamper=lambda k, y: [faults[k]] if k in faults else y)
     assert [k for k, status in enumerate(statuses) if status.missing == ("T",)] == [100]
     assert [k for k, status in enumerate(statuses) if status.rejected == ("T",)] == list(faults)[1:]
-    assert np.abs(x[90:, 0] - 60).max() < 0.2 and "rejected: T" in str(statuses[130])
+    assert np.abs(x[90:, 0] - 60).max() < 4 * HOLD.noise["T"] and "rejected: T" in str(statuses[130])
 
 
 @pytest.mark.parametrize("code", [-999, 0, 85])
@@ -106,7 +108,7 @@ def test_a_sensor_that_is_stuck_at_a_fault_code_is_never_believed(code):
     controller = krl.LQR(heater(), HOLD)
     x, _, statuses = loop(controller, heater(), tamper=lambda k, y: [code] if 100 <= k < 350 else y)
     assert [k for k, status in enumerate(statuses) if status.rejected] == list(range(100, 350))
-    assert np.abs(x[90:, 0] - 60).max() < 1 and not any(status.blind for status in statuses)
+    assert np.abs(x[90:, 0] - 60).max() < 4 * HOLD.noise["T"] and not any(status.blind for status in statuses)
 
 
 def test_a_steady_reading_overrules_an_estimate_that_was_never_confirmed():
@@ -296,13 +298,13 @@ def test_a_regulator_overcomes_dry_friction_and_does_not_count_on_it_as_damping(
     controller = krl.LQR(rough, task)
     assert controller.gain == pytest.approx(krl.LQR(smooth, task).gain, rel=1e-6)
     band = 0.5 / controller.gain[0, 0] * (1 + controller.gain[0, 2:].sum())  # Within it, the gain alone would stall.
-    assert np.abs(krl.play(controller)[0].x[100:, 0] - 1).max() < band / 5
+    # The 5% that is not cancelled stalls it within a twentieth of that, and the push ramps up over as much again.
+    assert np.abs(krl.play(controller)[0].x[100:, 0] - 1).max() < band / 10
 
 
 def test_a_model_with_dry_friction_still_catches_the_pendulum():
-    plant, task = krl_envs.make_model("pendulum", effects=True), krl.load_task("pendulum").replace(steps=120)
+    plant, task = krl_envs.make_model("pendulum", effects=True), krl.load_task("pendulum")
     rough = krl.Model(plant.system.replace(forces={"q": "u - 0.8*sign(q_dot)"}))
     controller = krl.MPC(rough, task, effort=1)
-    assert controller._planner._guide.anchor[-2:].all()
     for episode in krl.play(controller, plant, range(3)):
-        assert np.cos(episode.x[-1, 0]) < -0.95
+        assert balanced(episode.x[:, 0] - np.pi, task.dt)

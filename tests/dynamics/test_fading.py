@@ -23,7 +23,7 @@ def test_a_network_acts_on_its_data_and_leaves_the_formula_far_from_them(scrambl
     assert model.compute(list(model.equations.gates.values()), 0.0, RING, None, None).min() > 0.99
     far = [[20.0, 60.0], [-30.0, 1.0]]
     near, away = (abs(model(0, x) - krl.Model(model.system)(0, x)).max() for x in (RING, far))
-    assert away < 1e-5 * near
+    assert away < 1e-5 * near  # The gate falls as the eighth power of the distance, which is over ten times the data's.
 
 
 def test_a_fading_potential_conserves_energy_on_a_run_that_leaves_the_data(scrambled):

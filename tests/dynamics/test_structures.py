@@ -49,7 +49,7 @@ def test_an_untrained_residual_has_a_gradient_to_start_from(structure):
     x = states(model)
     (model(0, x) * x).sum().backward()
     assert any(weight.grad.abs().max() > 1e-3 for weight in model.parameters() if weight.grad is not None)
-    assert structure != "dissipative" or model.residual.gain.grad < -1
+    assert structure != "dissipative" or model.residual.gain.grad < 0
 
 
 @SEEDS

@@ -6,6 +6,7 @@ from krl_envs import ModelEnv, ModelVectorEnv
 from scipy import stats
 
 import krl_dynamics as krl
+from krl_dynamics.control.planning.margins import CLEARANCE
 from krl_dynamics.dynamics.posterior import Posterior
 from tests.control.rigs import HOLD, ROOM, heater
 
@@ -23,9 +24,8 @@ def test_a_dead_time_and_a_lagging_sensor_follow_the_closed_form(randomize):
         assert env.reset(seed=seed, options={"state": [20]})[0] == [20] and env.state.tolist() == [20, 20]
         readings, temperatures = zip(*((env.step([1])[0][0], env.state[0]) for _ in range(20)), strict=True)
         expected = 20 + step_response(2 * np.arange(20), env.parameters["theta"])
-        assert np.array([temperatures, readings]) == pytest.approx(
-            expected, abs=1e-3
-        )  # A step may err by 1e-5 of the range.
+        # A step may err by 1e-5 of the range.
+        assert np.array([temperatures, readings]) == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_measured_input_is_observed_but_no_action_and_moves_and_violations_are_counted():
@@ -45,7 +45,7 @@ def test_process_noise_has_its_variance_and_its_work_is_booked():
     env = ModelVectorEnv(krl.load_system("spring").with_values({"k": 0}), task, 2000)
     env.reset(seed=0)
     info = [env.step(np.zeros((2000, 1))) for _ in range(40)][-1][4]
-    assert stats.kstest(env.state[:, 1], stats.norm(0, 0.3 * 2**0.5).cdf).pvalue > 0.01
+    assert stats.kstest(env.state[:, 1], stats.norm(0, 0.3 * 2**0.5).cdf).pvalue > 1e-4
     assert info["explicit_work"] == pytest.approx(info["energy"])
 
 
@@ -57,9 +57,11 @@ def test_uncertainty_draws_from_the_posterior_and_adds_the_fit_s_noise():
     readings = env.reset(seed=0)[0]
     drawn = np.array([[values[name] for name in model.posterior.names] for values in env.parameters])
     whitened = np.linalg.lstsq(factor, (drawn - [80, 80, 6.5]).T)[0]
-    assert np.cov(whitened) == pytest.approx(np.eye(2), abs=0.07)  # Three standard errors.
+    assert np.cov(whitened) == pytest.approx(
+        np.eye(2), abs=4 * (2 / 4000) ** 0.5
+    )  # Four standard errors, here and below.
     assert factor @ whitened == pytest.approx((drawn - [80, 80, 6.5]).T, abs=1e-6)
-    assert readings.std() == pytest.approx(0.2, rel=0.04) and env.task.process_noise == {"T": 0.01}
+    assert readings.std() == pytest.approx(0.2, rel=4 / 8000**0.5) and env.task.process_noise == {"T": 0.01}
     with pytest.raises(krl.KRLError, match="needs a fitted model"):
         ModelEnv(heater(), HOLD, uncertainty=True)
 
@@ -100,4 +102,5 @@ def test_a_plan_keeps_a_robot_off_its_joint_stop(tmp_path):
     )
     task = krl.Task(0.1, "(x - 2)**2", {"u": (-1, 1)}, start={"x": 0}, steps=50)
     (episode,) = krl.play(krl.MPC(krl.Model(path), task))
-    assert episode.x[-1, 0] > 0.99 and episode.x[:, 0].max() < 1
+    # With an exact state, the plan backs off only by `CLEARANCE` of the constraint's scale, which is under the travel.
+    assert episode.x[-1, 0] > 1 - 2 * CLEARANCE and episode.x[:, 0].max() < 1

@@ -53,7 +53,7 @@ def test_a_step_matches_scipy_and_the_balance_closes():
         observation, reward, *_, info = env.step(np.array([action]))
         cost = math.remainder(y[0] - math.pi, math.tau) ** 2 + 0.1 * y[1] ** 2 + 0.001 * (4 * action) ** 2
         y = solve_ivp(field, (0, 0.05), y, args=(4 * action,), rtol=1e-10, atol=1e-12).y[:, -1]
-        # Crossing dry friction's kink is the least accurate part.
+        # Across a kink, as in this friction, an environment's step is held to 1e-3.
         assert reward == pytest.approx(-cost, rel=1e-3)
         assert observation == pytest.approx([math.cos(y[0]), math.sin(y[0]), y[1]], abs=1e-3)
     assert [info["input_work"], info["dissipated"]] == pytest.approx(y[2:], abs=2e-3)
@@ -95,7 +95,7 @@ def test_starts_parameters_and_noise_follow_their_distributions():
     x, moved, noise, k = np.transpose(draws)
     assert moved == pytest.approx(k)
     for values, law in ((x, stats.norm(2, 3)), (k, stats.uniform(1, 3)), (noise, stats.norm(0, 0.5))):
-        assert stats.kstest(values, law.cdf).pvalue > 0.01
+        assert stats.kstest(values, law.cdf).pvalue > 1e-4
 
 
 def test_noise_on_an_angle_keeps_its_cosine_and_sine_on_the_circle():

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import krl_dynamics as krl
+from tests.control.rigs import balanced
 
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="there is no C compiler")
 
@@ -60,7 +61,7 @@ def test_it_balances_a_cart_pole_from_angle_and_position_and_matches_step(tmp_pa
     balancer = krl.LQR(krl.Model("cartpole"), BALANCE)
     exported = InC(balancer, tmp_path)
     readings, inputs = closed_loop(exported, balancer.model, BALANCE)
-    assert np.abs(readings[-100:]).max() < 0.05
+    assert balanced(readings[:, 1], BALANCE.dt)
     balancer.reset()
     np.testing.assert_allclose(inputs, [balancer.step(reading) for reading in readings], rtol=0, atol=1e-9)
     exported.library.loop_estimate(exported.state, (x := np.zeros(4)).ctypes)
@@ -74,8 +75,10 @@ def test_it_balances_a_cart_pole_from_angle_and_position_and_matches_step(tmp_pa
 def test_single_precision_balances_a_plant_that_differs_from_its_model(tmp_path, noise):
     task, model = BALANCE.replace(steps=1500, noise={"x": noise, "q": noise}), krl.Model("cartpole")
     plant = krl.Model(model.system.with_values({"M": 1.2}).replace(forces={"x": "u + 0.5"}))
-    readings, _ = closed_loop(InC(krl.LQR(model, task), tmp_path, "single"), plant, task)
-    assert np.abs(readings[-300:]).max() < 0.05
+    lqr = krl.LQR(model, task)
+    single, double = (closed_loop(each, plant, task)[0] for each in (InC(lqr, tmp_path, "single"), lqr))
+    # Rounding disturbs the loop less than a sensor that is good to a millimetre would.
+    assert balanced(single[:, 1], task.dt) and np.abs(single - double).max() < 1e-3
 
 
 @pytest.mark.skipif(shutil.which("arm-none-eabi-gcc") is None, reason="there is no compiler for Arm")

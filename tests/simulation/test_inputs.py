@@ -8,11 +8,19 @@ from scipy.interpolate import CubicSpline, make_interp_spline
 
 import krl_dynamics as krl
 from krl_dynamics.simulation import methods
+from krl_dynamics.simulation.step_size import WINDOWS
 
 INTEGRAL = krl.Model(krl.System(inputs=["u"], rates={"x": "u"}))
 MASS = krl.Model(krl.System(coordinates=["q"], momenta=["p"], inputs=["u"], hamiltonian="p^2/2", forces={"q": "u"}))
 PENDULUM = krl.Model("pendulum")
 RUNS = [("dopri5", "torch"), ("auto", "compiled"), ("gauss16", "compiled"), ("rk4", "torch"), ("rk4", "compiled")]
+
+
+def allowed_error(path, order):
+    """Relative to each state, what the search for a step promises over a rollout, by Richardson's estimate."""
+    length, tolerance = WINDOWS[order]
+    steps = np.ceil(np.diff(path.t) / path.dt).sum()
+    return np.ceil(steps / length) * tolerance / (1 - 2.0**-order)
 
 
 def jittered(count, seed=0):
@@ -70,13 +78,14 @@ def test_inputs_may_be_named_or_constant():
     assert float(krl.rollout(INTEGRAL, [0], [0, 2], 1.5).x[-1]) == pytest.approx(3)
 
 
-@pytest.mark.parametrize(("method", "tolerance"), [("dopri5", 1e-8), ("rk4", 1e-4), ("gauss4", 1e-4)])
-def test_the_end_state_does_not_depend_on_the_output_times_or_the_clock(method, tolerance):
-    ends = [
-        krl.rollout(PENDULUM, [0.5, 0], t, method=method, parameters={"k": 0.3}).x[-1]
+@pytest.mark.parametrize("method", ["dopri5", "rk4", "gauss4"])
+def test_the_end_state_does_not_depend_on_the_output_times_or_the_clock(method):
+    paths = [
+        krl.rollout(PENDULUM, [0.5, 0], t, method=method, parameters={"k": 0.3})
         for t in ([0, 10], 1.7e9 + np.linspace(0, 10, 1001))  # Unix time.
     ]
-    torch.testing.assert_close(*ends, rtol=0, atol=tolerance)
+    share = 100 * methods.ADAPTIVE[method] if method == "dopri5" else sum(allowed_error(path, 4) for path in paths)
+    torch.testing.assert_close(*(path.x[-1] for path in paths), rtol=0, atol=0.5 * share)
 
 
 def test_a_formula_sees_the_times_as_given():
@@ -94,9 +103,10 @@ def test_a_pendulum_released_at_179_degrees_never_passes_the_top(method, end):
 
 @pytest.mark.parametrize("method", [*methods.FIXED, "explicit_adams"])
 def test_the_default_step_suits_the_method(method):
-    exact = solve_ivp(lambda t, x: (x[1], -9.81 * np.sin(x[0])), (0, 1), [1, 0], rtol=1e-10, atol=1e-10).y[:, -1]
-    error = np.abs(krl.rollout(PENDULUM, [1, 0], [0, 1], method=method).x[-1].numpy() - exact).max()
-    assert error < (0.05 if method == "euler" else 1e-3)
+    solution = solve_ivp(lambda t, x: (x[1], -9.81 * np.sin(x[0])), (0, 1), [1, 0], "DOP853", rtol=1e-13, atol=1e-13)
+    path, peaks = krl.rollout(PENDULUM, [1, 0], [0, 1], method=method), [1, (2 * 9.81 * (1 - np.cos(1))) ** 0.5]
+    order = methods.FIXED.get(method, methods.FIXED["heun3"]).order  # A multistep method takes heun3's step.
+    assert (np.abs(path.x[-1].numpy() - solution.y[:, -1]) / peaks).max() < allowed_error(path, order)
 
 
 def test_the_default_step_serves_a_late_kick_and_one_fast_row_among_many():
@@ -107,9 +117,10 @@ def test_the_default_step_serves_a_late_kick_and_one_fast_row_among_many():
 
 
 def test_the_default_step_copes_with_dry_friction():
+    """The jump is located, and RK4 is exact on a parabola, so only round-off is left."""
     block = krl.Model(MASS.system.replace(forces={"q": "u - sign(q_dot)"}))
-    assert float(krl.rollout(block, [0, 2], [0, 5], method="rk4").x[-1, 0]) == pytest.approx(2, abs=1e-3)
-    assert krl.rollout(block, [0, 0], [0, 5], 0.5, "rk4").x.abs().max() < 1e-3  # It sticks.
+    assert float(krl.rollout(block, [0, 2], [0, 5], method="rk4").x[-1, 0]) == pytest.approx(2, abs=1e-12)
+    assert krl.rollout(block, [0, 0], [0, 5], 0.5, "rk4").x.abs().max() < 1e-12  # It sticks.
 
 
 def test_a_fitted_model_takes_its_own_step_while_that_serves():

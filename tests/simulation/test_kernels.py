@@ -158,7 +158,7 @@ def test_a_sparse_jacobian_is_right_and_its_code_grows_only_with_what_is_not_zer
     expected[:, range(59), range(59)], expected[:, range(59), range(1, 60)] = rows[:, 1:], rows[:, :-1]
     expected = np.c_[expected.reshape(11, -1), np.zeros((11, 4)), rows[:, 0]]
     np.testing.assert_array_equal(run(program, rows, wide), expected)
-    assert generate(program, TARGETS["avx2"].shape(wide)).assembly.count("store") < 150
+    assert generate(program, TARGETS["avx2"].shape(wide)).assembly.count("store") < 2 * np.count_nonzero(expected[0])
 
 
 def test_the_widest_layers_fit_on_the_stack(scrambled):

@@ -52,14 +52,15 @@ def test_error_shrinks_at_the_stated_order_under_forcing_and_friction(driven_end
 def test_an_adaptive_method_follows_its_tolerance(driven_end, method):
     least = 1e-10 if method in methods.COMPILED else 1e-4
     loose, tight = (driven_error(driven_end, method=method, rtol=rtol, dt=1) for rtol in (1e-2, least))
-    assert tight < 100 * least and tight < loose
+    assert tight < 100 * least and tight < loose  # Each of under a hundred steps may add rtol.
 
 
 @pytest.mark.parametrize("method", ["dopri5", "dopri8", "radau"])
 def test_outputs_between_adaptive_steps_are_accurate(method):
-    t = np.linspace(0, 2, 11)
-    path = krl.rollout(krl.Model(krl.System(rates={"x": "y", "y": "-x"})), [1, 0], t, method=method)
-    assert np.abs(path.x[:, 0].numpy() - np.cos(t)).max() < 2e-8
+    model, t = krl.Model(krl.System(rates={"x": "y", "y": "-x"})), np.linspace(0, 2, 11)
+    path = krl.rollout(model, [1, 0], t, method=method, rtol=1e-9, max_steps=100)
+    # Each step may add rtol, and a rotation does not amplify what it has added.
+    assert np.abs(path.x[:, 0].numpy() - np.cos(t)).max() < 100 * 1e-9
 
 
 def both_engines(model, method, rows, hold="zero"):
@@ -135,7 +136,10 @@ def test_an_implicit_step_that_does_not_converge_says_so(engine, method):
 
 
 def growth(model, x0, method, dt):
-    """The largest energy error in the last tenth of a million steps, over that in the first."""
+    """The largest energy error in the last tenth of a million steps, over that in the first.
+
+    That is 1 for a bounded error and 10 for a steady drift; the tests allow a factor of two about each.
+    """
     path = krl.rollout(model, x0, dt * np.arange(0, 1_000_001, 20), method=method, dt=dt)
     error = (model.energy(path.x) - model.energy(x0)).abs()
     return float(error[-5_000:].max() / error[:5_000].max())
@@ -195,7 +199,11 @@ def test_gauss16_has_order_sixteen():
 def test_gauss16_keeps_an_orbits_energy_to_round_off_with_the_step_that_it_chooses():
     kepler = krl.Model("kepler")
     path = krl.rollout(kepler, [0.4, 0, 0, 2], 2 * np.pi * np.arange(201), method="gauss16")
-    assert (kepler.energy(path.x) + 0.5).abs().max() < 1e-12 and (path.x - path.x[0]).abs().max() < 1e-7
+    steps = float(path.t[-1]) / path.dt
+    # Round-off in terms of up to 2 and 2.5 adds up as a random walk, by Brouwer's law.
+    assert (kepler.energy(path.x) + 0.5).abs().max() < 4.5 * np.finfo(float).eps * steps**0.5
+    # The search for the step allows 1e-11 of a state, which reaches 2, in every 16 steps.
+    assert (path.x - path.x[0]).abs().max() < 2e-11 * steps / 16
 
 
 @pytest.mark.parametrize("method", methods.SYMPLECTIC)
@@ -206,4 +214,4 @@ def test_a_symplectic_method_carries_added_states_from_rest(method, engine):
     )
     path = krl.rollout(krl.Model(system), [1, 0], [0, 0.5], None, method, 0.02, engine)
     lagged = (math.cos(0.5) + math.sin(0.5) + math.exp(-0.5)) / 2
-    np.testing.assert_allclose(path.x[-1], [math.cos(0.5), -math.sin(0.5), lagged], atol=1e-4)
+    np.testing.assert_allclose(path.x[-1], [math.cos(0.5), -math.sin(0.5), lagged], atol=0.5 * 0.02**2)  # t·dt²

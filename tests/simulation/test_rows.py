@@ -40,7 +40,7 @@ def test_one_output_time_gives_the_start(method):
 def test_a_blow_up_raises_with_its_time_and_row(options):
     with pytest.raises(krl.RolloutError, match=r"1 of 2 trajectories failed. Row 1 diverged at t = ") as error:
         krl.rollout(SQUARE, [[0.1], [1]], [0, 2], **options)
-    assert float(re.search(r"t = (\S+) s", str(error.value))[1]) == pytest.approx(1, abs=0.03)
+    assert float(re.search(r"t = (\S+) s", str(error.value))[1]) == pytest.approx(1, abs=3 * 0.01)  # Three steps.
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,10 @@ def test_a_row_that_blows_up_is_not_carried_over_its_singularity_by_the_others_s
 
 def test_an_orbits_close_pass_is_not_taken_for_a_stall():
     x0 = [2, 0, 0, 1e-3 / math.sqrt(2)]  # It passes the centre at a millionth of its size.
-    assert float(krl.rollout(krl.Model("kepler"), x0, [0, 2 * math.pi]).x[-1, 0]) == pytest.approx(2, abs=0.05)
+    # There each of a hundred steps may err by 1e-10 of a potential of 1e6. The far point moves by four times that.
+    assert float(krl.rollout(krl.Model("kepler"), x0, [0, 2 * math.pi]).x[-1, 0]) == pytest.approx(
+        2, abs=4 * 100 * 1e-4
+    )
 
 
 def test_scipy_solves_a_stiff_system():

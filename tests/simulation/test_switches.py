@@ -231,8 +231,9 @@ def test_a_joint_with_dry_friction_rests_on_its_stop_while_the_next_swings_on():
         ("exp(-((x - 3.33)/1e-3)^2)", 1e-3 * math.sqrt(math.pi)),
     ],
 )
-@pytest.mark.parametrize(("method", "error"), [("auto", 1e-7), ("radau", 1e-7), ("rk4", 1e-2)])
+@pytest.mark.parametrize(("method", "error"), [("auto", 1e-7), ("radau", 1e-7), ("rk4", 2 * 1e-6 * 4 / 3)])
 def test_a_brief_pulse_with_no_jump_is_not_missed(rate, area, method, error):
+    """The pulse takes up to a hundred adaptive steps, or two of RK4's stretches, of second order across its corners."""
     bump = {"at": [0, 3.329, 3.33, 3.331, 10], "values": [0, 0, 1, 0, 0]}
     model = krl.Model(krl.System(rates={"x": "1", "y": rate}, functions={"bump(s)": bump}))
     assert float(krl.rollout(model, [0, 0], [0, 10], method=method).x[-1, 1]) == pytest.approx(area, rel=error)
