@@ -124,10 +124,14 @@ def test_a_limit_above_the_set_point_holds_on_a_heater_with_a_wrong_gain(gain):
 
 
 def test_the_surprise_of_a_load_does_not_widen_the_margin_so_far_that_the_heater_dips_again():
-    task = HOLD.replace(cost="(T - 60)^2 + 400*u_dot^2", constraints=["T <= 61"])
-    after = loop(krl.MPC(heater(), task), heater(load=-8))[0][150:, 0]
-    recovery = after[after.argmin() :]
-    assert (np.maximum.accumulate(recovery) - recovery).max() < 4 * task.noise["T"]
+    def second_dip(constraints):
+        task = HOLD.replace(cost="(T - 60)^2 + 400*u_dot^2", constraints=constraints, steps=260)
+        episodes = krl.play(krl.MPC(heater(), task), heater(load=-8), range(4))
+        recoveries = (after[after.argmin() :] for after in (episode.x[150:, 0] for episode in episodes))
+        return np.mean([(np.maximum.accumulate(recovery) - recovery).max() for recovery in recoveries])
+
+    # The sensor's noise makes dips without any constraint too.
+    assert second_dip(["T <= 61"]) - second_dip([]) < 4 * HOLD.noise["T"]
 
 
 def test_a_cart_pole_waits_near_the_end_of_its_rail_without_violent_inputs():
