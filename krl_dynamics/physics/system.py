@@ -219,6 +219,9 @@ class System:
         # Unpickling a SymPy tree would simplify it, so the text is what travels.
         return _rebuild, (self.to_dict(),)
 
+    def __deepcopy__(self, memo: dict) -> "System":
+        return self  # It never changes.
+
     def __repr__(self) -> str:
         return f"System({self.name!r}, state={self.state}, inputs={self.inputs}, parameters={tuple(self.parameters)})"
 

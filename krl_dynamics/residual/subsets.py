@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from krl_dynamics.base.terms import Term
 from krl_dynamics.residual.identifiability import Curvature
@@ -53,16 +54,19 @@ class Survey:
         """Minus twice the log of a subset's chance, when the size of the noise is unknown."""
         return self.count * np.log(subset.misfit + 1e-3 * self.count) + subset.price
 
-    def solve(self, chosen: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """The best changes in the parameters and then the chosen terms' coefficients, and their variances."""
+    def solve(self, chosen: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The best changes in the parameters and then the chosen terms' coefficients, and their variances.
+
+        Several subsets of one size may be stacked along leading axes.
+        """
         inverse, follow, _, slope, curvature = self._eliminated
         rows = np.array(chosen, dtype=int)
-        size = np.diag(self.curvature)[self.kept + rows]
-        own = np.linalg.inv(curvature[rows][:, rows] + np.diag(REDUNDANT / 1e3 * size + 1e-300))
-        step, follow = -own @ slope[rows], follow[rows]
-        steps = -inverse @ self.slope[: self.kept] - step @ follow, step
-        variances = np.diag(inverse) + np.sum(own @ follow * follow, axis=0), np.diag(own)
-        return np.concatenate(steps), np.concatenate(variances)
+        curvature = curvature + np.diag(REDUNDANT / 1e3 * np.diag(self.curvature)[self.kept :] + 1e-300)
+        own, follow = np.linalg.inv(curvature[rows[..., None], rows[..., None, :]]), follow[rows]
+        step = -own @ slope[rows, None]
+        steps = -inverse @ self.slope[: self.kept] - np.sum(step * follow, axis=-2), step[..., 0]
+        variances = np.diag(inverse) + np.sum(own @ follow * follow, axis=-2), np.linalg.diagonal(own)
+        return np.concatenate(steps, axis=-1), np.concatenate(variances, axis=-1)
 
     @cached_property
     def _eliminated(self) -> tuple[np.ndarray, np.ndarray, float, np.ndarray, np.ndarray]:
