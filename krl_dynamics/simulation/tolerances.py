@@ -47,7 +47,10 @@ def guessed(x0: np.ndarray) -> np.ndarray:
 
 def with_own_scales(job: Job, solve: Callable[[Job], Outcome]) -> Outcome:
     """Run an adaptive job that was given no `atol`. The outcome's `peaks` are no smaller than what was resolved."""
-    scale = guessed(as_array(job.x0))
+    scale = guessed(x0 := as_array(job.x0))
+    # The forces on a state that is held cancel only to round-off, and so its start may be no more than that.
+    if (scale < FLOOR / SLACK).any() and hybrid_of(job.field, None).holds:
+        scale = guessed(np.where(np.abs(x0) < FLOOR / SLACK, 0, x0))
     atol = FLOOR * job.rtol * scale + 1e-300
     outcome, open_rows = solve(job.but(atol=atol, relative=True)), True
     for _ in range(PASSES):
@@ -57,7 +60,7 @@ def with_own_scales(job: Job, solve: Callable[[Job], Outcome]) -> Outcome:
             break
         # Following round-off would never end, so a state that may be no more than that gets a limited try.
         doubtful = (loose & (peaks < ROUND_OFF * peaks.max(-1, keepdims=True))).any(-1)
-        doubtful |= hybrid_of(job.field, None).holds  # The forces on a state that is held cancel only to round-off.
+        doubtful |= hybrid_of(job.field, None).holds
         tighter, steps = np.where(loose, peaks, scale), 0 if outcome.steps is None else outcome.steps[again].max()
         limit = min(job.max_steps, int(10 * steps + 1000)) if doubtful[again].all() else job.max_steps
         better = solve(job.but(atol=FLOOR * job.rtol * tighter + 1e-300, relative=True, max_steps=limit).rows(again))

@@ -285,3 +285,12 @@ def test_an_acceleration_has_the_force_that_holds_a_body_at_rest():
 def test_the_torch_engine_finds_a_brief_pulse_that_has_no_jump(rate):
     path = krl.rollout(krl.Model(krl.System(rates={"x": rate})), [0.0], [0, 10], engine="torch", dt=10.0)
     assert path.x[-1].item() == pytest.approx(1, rel=1e-6)
+
+
+@pytest.mark.parametrize("start", [-7e-15, 3e-13, 1e-20])
+def test_a_start_that_is_held_to_within_round_off_stays_held(start):
+    """The forces on a held state cancel only to round-off, which a tolerance as small as this start would follow."""
+    rates = {"w": "14*u - 1.5*w - 7.9*sign(w) + 0.3*sin(1e3*z)", "z": "(w - z)/0.03"}
+    model, t = krl.Model(krl.System(rates=rates, inputs=["u"])), np.linspace(0, 0.1, 6)
+    path = krl.rollout(model, [start, -2e-3], t, np.full((6, 1), -0.07), max_steps=10_000)
+    np.testing.assert_allclose(path.x, np.c_[0 * t, -2e-3 * np.exp(-t / 0.03)], atol=1e-9)
