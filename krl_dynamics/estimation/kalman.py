@@ -79,12 +79,3 @@ def update(x: np.ndarray, P: np.ndarray, h: np.ndarray, innovation: float, r: fl
     for i in range(n):
         gain[i] = gain[i] / variance
     return variance
-
-
-@inner
-def student_variance(r: float, innovation: float, variance: float, dof: float) -> float:
-    """The variance to give a reading whose noise is Student's t with scale² `r`, before `update` takes it in.
-
-    It is r/w with the weight w = (ν + 1)/(ν + e²/S), where S is the innovation's `variance` under `r`.
-    """
-    return r * (dof + innovation * innovation / variance) / (dof + 1)

@@ -13,13 +13,14 @@ from krl_dynamics.base.errors import FitError
 from krl_dynamics.estimation.noise import Noise
 from krl_dynamics.fitting.data.smoothing import LocalPolynomials
 from krl_dynamics.fitting.data.windows import Windows, cut, excerpt
-from krl_dynamics.fitting.shooting import initial_states
+from krl_dynamics.fitting.shooting import dead_times, initial_states
 from krl_dynamics.fitting.shooting.filtering import Track, filled, innovation_sizes
 from krl_dynamics.fitting.shooting.gradient_matching import matched
 from krl_dynamics.fitting.shooting.iterate import Iterate, Pass, Weighting
 from krl_dynamics.fitting.shooting.objective import EXACT, Objective
 from krl_dynamics.fitting.shooting.predictability import converged_step, predictable
 from krl_dynamics.residual.least_squares import Solution, levenberg_marquardt
+from krl_dynamics.residual.selection import WORTHWHILE
 
 SHORTEST = 1.5  # The first windows, in timescales: a quarter of a period.
 GROWTH = 3.0
@@ -166,7 +167,7 @@ class Estimator:
             raise failure
         covered = [len(result.fitted) for result in results]
         results = [result for result, count in zip(results, covered, strict=True) if count >= 0.9 * max(covered)]
-        return results[-1] if results[-1].misfit < 1.02 * results[0].misfit else results[0]
+        return results[-1] if results[-1].misfit < WORTHWHILE * results[0].misfit else results[0]
 
     def fit(
         self, iterate: Iterate, first: float | None = None, iterations: int = ITERATIONS, tolerance: float = TOLERANCE
@@ -248,15 +249,18 @@ def solved(
 ) -> tuple[Iterate, Pass, Solution]:
     """Levenberg–Marquardt from the objective's iterate: the new one, its simulation, and how the search ended."""
     learning = bool(objective.iterate.model.features and objective.layout.groups)
+    start = objective.start
+    if len(objective.weighting.gains):
+        start = dead_times.searched(objective.iterate, objective.layout, objective.cost, start)
     solution = levenberg_marquardt(
         objective,
-        objective.start,
+        start,
         objective.lower,
         objective.upper,
         max_iterations=iterations,
         tolerance=tolerance,
         damping=damping or (1e-3 if learning else 1e-5),
-        metric=objective.layout.metric,
+        metric=objective.metric,
     )
     iterate, result = objective.split(solution.unknowns)[0], objective.simulated(solution.unknowns)
     return updated(objective.reweighted(iterate) if learning else iterate, result), result, solution

@@ -92,6 +92,8 @@ class Track:
     def weighting(self, noise: Noise) -> tuple[Weighting, np.ndarray]:
         """What turns a sweep over these windows into the filter, and the typical size of each channel's innovations."""
         forward, record = self.filtered(noise), self.iterate.record
+        if not np.isfinite(forward.variances[np.isfinite(self.runs.residuals)]).all():
+            raise FitError("The Kalman filter has diverged. Check the columns and their units.")
         sizes = innovation_sizes(forward)
         parts = simultaneous(self.runs, forward)
         gains, whitening = (np.zeros((len(record.t), *part.shape[1:])) for part in parts)

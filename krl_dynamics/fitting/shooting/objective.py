@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.fft
 
-from krl_dynamics.base import graph
+from krl_dynamics.fitting.shooting import dead_times
 from krl_dynamics.fitting.shooting.initial_states import start_prior
 from krl_dynamics.fitting.shooting.iterate import Iterate, Pass, Weighting
 from krl_dynamics.fitting.shooting.orthogonality import Orthogonality
@@ -16,7 +16,6 @@ from krl_dynamics.residual.least_squares import Normal
 EXACT = 1e-9  # An error below this share of a channel's spread counts as none.
 PARAMETER_PRIOR = 30.0  # In e-folds from the user's value. It only holds still what the data leave free.
 WHITE = 0.85  # Errors are white if they are worth this share of as many independent ones.
-NUDGE = 1e-4  # Of the time between samples: the difference that gives the derivative for a dead time.
 
 
 def correlation_lengths(errors: np.ndarray, measured: np.ndarray) -> np.ndarray:
@@ -125,12 +124,23 @@ class Objective:
             normal.coupling,
         ):
             array *= factor
-        self._latest = normal, factor
+        self._latest = normal, factor, unknowns
         return normal
+
+    def metric(self, diagonal: np.ndarray) -> np.ndarray:
+        """The damping of each unknown. A positive parameter's is at least as if doubling it would double the cost.
+
+        A time or a length has little effect while its gain is small. It would leap to a bound, and the damping that
+        stops that would stop all the others too.
+        """
+        result, positive = self.layout.metric(diagonal), np.flatnonzero(self.lower[: self.layout.physical] > 0)
+        normal, _, unknowns = self._latest
+        result[positive] = np.maximum(result[positive], normal.cost / unknowns[positive] ** 2)
+        return result
 
     def reweighted(self, iterate: Iterate) -> Iterate:
         """A fitted iterate with its weights' prior set by the curvature at the latest step."""
-        normal, factor = self._latest
+        normal, factor, _ = self._latest
         own = normal.diagonal()[self.layout.size :]
         curvature = normal.reduced(np.where(own > 1e-200, 1e-12 * own, 1.0))[1] / factor
         if not np.isfinite(curvature).all():
@@ -147,7 +157,7 @@ class Objective:
         """The log likelihood's gradient and curvature."""
         (iterate, starts), layout, n, windows = self.split(unknowns), self.layout, self.iterate.states, self.windows
         scale = np.sqrt(self.independent / self.numbers / self.variances(unknowns))
-        delayed = _nudged_delays(iterate, layout)
+        delayed = dead_times.nudged(iterate, layout)
 
         def reduce(part: Pass) -> tuple[np.ndarray, ...]:
             for column, nudge, other in delayed:
@@ -209,19 +219,3 @@ class Objective:
         slopes[physical] /= PARAMETER_PRIOR * np.hypot(1, terms[physical])
         terms[physical] = np.arcsinh(terms[physical]) / PARAMETER_PRIOR
         return terms, slopes
-
-
-def _nudged_delays(iterate: Iterate, layout: Layout) -> list[tuple[int, float, Iterate]]:
-    """For each parameter that sets a dead time: its column, a small change in it, and the iterate with that change.
-
-    A dead time moves the pieces of the grid, which the sensitivities along it cannot show.
-    """
-    equations, nudged = iterate.model.equations, []
-    durations = [delay.duration for delay in equations.delays]
-    for column, i in enumerate(layout.unknowns[0] if durations else ()):
-        slopes = graph.Program(equations.theta, [graph.gradient(node, [equations.theta[i]])[0] for node in durations])
-        if slope := float(np.abs(slopes(*iterate.theta[0])).max()):
-            nudge, theta = NUDGE * iterate.record.interval / slope, iterate.theta.copy()
-            theta[:, i] += nudge
-            nudged.append((column, nudge, iterate.but(theta=theta)))
-    return nudged
