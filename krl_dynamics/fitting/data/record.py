@@ -25,7 +25,8 @@ class Record:
     """All samples of all runs."""
 
     channels: tuple[str, ...]  # What was measured.
-    periodic: np.ndarray  # (channel,) whether it is an angle that the log may have wrapped
+    angular: np.ndarray  # (channel,) whether it is an angle
+    periodic: np.ndarray  # (channel,) whether it is one that the log may have wrapped
     edges: np.ndarray  # (runs + 1,) where each run starts
     t: np.ndarray  # (sample,) [s]
     y: np.ndarray  # (sample, channel); NaN where not measured or set aside. Periodic ones are unwrapped.
@@ -176,6 +177,7 @@ def make_record(system: System, runs: Sequence[Run], hold: str, channels: Sequen
     t = np.concatenate([run.t for run in runs])
     return Record(
         channels=tuple(channels),
+        angular=np.array([_is_angle(system, name) for name in channels]),
         periodic=np.array([periodic(name) for name in channels]),
         edges=np.cumsum([0, *map(len, runs)]),
         t=t,

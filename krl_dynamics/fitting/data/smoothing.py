@@ -54,7 +54,7 @@ class LocalPolynomials:
                 continue
             variance = np.var(y - (np.bincount(run, y) / np.maximum(np.bincount(run), 1))[run])
             # An angle that keeps turning changes by its own size in a radian.
-            variance = min(variance, 1.0) if record.periodic[channel] else variance
+            variance = min(variance, 1.0) if record.angular[channel] else variance
             changes, lags = [], []
             for lag in np.unique(np.geomspace(1, len(rows) // 2, 60).astype(int)):
                 pairs = np.arange(0, len(rows) - lag, 1 + len(rows) // 20_000)
