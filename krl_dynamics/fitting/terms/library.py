@@ -22,6 +22,10 @@ SENSOR = (
     "sensor of "  # Begins the place of a term that is added to a reading. With its space, it is no variable's name.
 )
 MAX_TERMS = 150  # A large system keeps the most common ones.
+ACTUATOR = (
+    ("saturation", "excess", "limit", "({clipped} - {u})", (0.55, 0.8), (0.3, 0.98)),
+    ("dead zone", "dead", "width", "-{clipped}", (0.15, 0.4), (0, 0.6)),
+)
 ORDINALS = {1: "first", 2: "second", 3: "third"}
 
 
@@ -118,11 +122,15 @@ def _on_one(
     yield Term("viscous friction", "c_viscous", {q: f"-{v}"}, resists=True)
     if (speed := float(np.sqrt(np.nanmean(values[v] ** 2)))) > 0 and not _has_dry_friction(system, q):
         yield Term("dry friction", "c_dry", {q: f"-sign({v})"}, resists=True, family=(q, "dry"))
-        start, low, high = (float(f"{share * speed:.2g}") for share in (0.05, 0.01, 0.4))
-        shape = {width: Parameter(start, low, high)}
+        shape = {width: _rounded(speed * np.array([0.05, 0.01, 0.4]))}
         yield Term(
             "dry friction", "c_coulomb", {q: f"-tanh({v}/{width})"}, RARE, shape=shape, resists=True, family=(q, "dry")
         )
+    for share in (0.15, 0.4) if speed > 0 else ():
+        size = fresh(f"v_stribeck_{q}" if len(system.coordinates) > 1 else "v_stribeck", taken)
+        shape = {size: _rounded(speed * np.array([share, 0.05, 0.8]))}
+        parts = {q: f"-sign({v})*exp(-({v}/{size})**2)"}
+        yield Term("Stribeck friction", "c_stribeck", parts, RARE, "", shape, True, (q, "Stribeck"), (q, "dry"))
     yield Term("quadratic drag", "c_drag", {q: f"-{v}*abs({v})"}, resists=True)
     yield Term("cubic drag", "c_cubic", {q: f"-{v}**3"}, RARE)
     yield Term("constant bias", "bias", {q: "1"})
@@ -150,9 +158,7 @@ def _on_one(
         yield Term(f"gain of {u}", f"b_{u}", {q: u})
         yield Term(f"square of {u}", f"b_{u}2", {q: f"{u}**2"}, RARE)
         yield Term(f"cube of {u}", f"b_{u}3", {q: f"{u}**3"}, UNUSUAL)
-        yield Term(f"dead zone of {u}", f"b_{u}_dead", {q: f"-sign({u})"}, RARE)
-        for text, shape in _saturation(u, values[u], taken):
-            yield Term(f"saturation of {u}", f"b_{u}_excess", {q: text}, UNUSUAL, shape=shape)
+        yield from _actuator(q, u, values[u], f"b_{u}", taken)
         place = f"cos({bare})" if q in system.angles else x
         yield Term(f"gain of {u} that depends on position", f"b_{u}_position", {q: f"{u}*{place}"}, RARE)
 
@@ -167,16 +173,29 @@ def _stops(q: str, values: np.ndarray, taken: set[str]) -> Iterator[Term]:
             yield Term(f"{side} stop", symbol, {q: f"-{depth}"}, RARE, f"{depth}**2/2", shape, True, (q, side))
 
 
-def _saturation(u: str, values: np.ndarray, taken: set[str]) -> Iterator[tuple[str, dict[str, Parameter]]]:
-    """What an input has beyond a limit either way, which an actuator may not pass on. Few levels cannot place it."""
-    if len(np.unique(sizes := np.abs(values))) > 4:
-        limit = fresh(f"{u}_limit", taken)
-        start, low, high = (float(f"{share * sizes.max():.3g}") for share in (0.65, 0.2, 0.95))
-        yield f"(max(-{limit}, min({u}, {limit})) - {u})", {limit: Parameter(start, low, high)}
+def _actuator(place: str, u: str, values: np.ndarray, symbol: str, taken: set[str]) -> Iterator[Term]:
+    """What an actuator may not pass on: an input's part beyond a limit, or within a width.
+
+    As for a stop, two sizes of each are tried, at quantiles of the input's levels. Few levels cannot place either.
+    """
+    levels = np.unique(np.abs(values))
+    for name, tag, word, text, starts, bounds in ACTUATOR if len(levels) > 4 else ():
+        for start in starts:
+            size = fresh(f"{u}_{word}", taken)
+            shape = {size: _rounded(np.quantile(levels, [start, *bounds]))}
+            parts = {place: text.format(u=u, clipped=f"max(-{size}, min({u}, {size}))")}
+            yield Term(f"{name} of {u}", f"{symbol}_{tag}", parts, UNUSUAL, shape=shape, family=(place, u, name))
+
+
+def _rounded(sizes: np.ndarray) -> Parameter:
+    """From a start and two bounds. A fit may end on one, which is then written out."""
+    start, low, high = (float(f"{size:.3g}") for size in sizes)
+    return Parameter(start, low, high)
 
 
 def _rates(system: System, values: Mapping[str, np.ndarray], inputs: list[str]) -> Iterator[Term]:
     own_states = system.state[: system.essential] or system.state
+    taken = taken_names(system)
     plain = [name for name in own_states if name not in system.angles]
     for x in own_states:
         shapes = [("constant bias", "1", "", COMMON)]
@@ -203,10 +222,8 @@ def _rates(system: System, values: Mapping[str, np.ndarray], inputs: list[str]) 
         for name, text, tag, rarity in shapes:
             yield Term(f"{name} in the rate of {x}", f"a_{x}_{tag}" if tag else f"bias_{x}", {x: text}, rarity)
         for u in inputs:
-            for text, shape in _saturation(u, values[u], taken_names(system)):
-                yield Term(
-                    f"saturation of {u} in the rate of {x}", f"a_{x}_{u}_excess", {x: text}, UNUSUAL, shape=shape
-                )
+            for term in _actuator(x, u, values[u], f"a_{x}_{u}", taken):
+                yield replace(term, name=f"{term.name} in the rate of {x}")
 
 
 def _has_coefficient(system: System, x: str, name: str) -> bool:

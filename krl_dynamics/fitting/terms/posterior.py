@@ -14,6 +14,7 @@ from krl_dynamics.fitting.shooting.estimator import Estimator
 from krl_dynamics.fitting.shooting.iterate import Iterate
 from krl_dynamics.fitting.shooting.unknowns import Layout
 from krl_dynamics.fitting.terms.survey import USUAL_COLLINEARITY, TermSurvey, on_sensor
+from krl_dynamics.residual.subsets import Subset
 
 PRICE = 7.0  # In χ²: before the data are seen, a common term is missing about one time in 30.
 LEFTOVER_SHAPES = 8.0  # A force that no few terms describe is as uncertain as this many independent numbers.
@@ -48,7 +49,7 @@ def averaged_over_subsets(
     if not misfits.min() - found.floor - overfit <= max(subsets[0][0].misfit - misfits.min(), PRICE):
         return none
     noise = 1 + max(misfits.min() - found.survey.count - overfit, 0) / LEFTOVER_SHAPES
-    scores = misfits / noise + [subset.price for subset, _, _ in subsets]
+    scores = misfits / noise + [_price(subset, terms) for subset, _, _ in subsets]
     if not np.isfinite(scores.min()):
         return none
     chances = np.exp((scores.min() - scores) / 2)
@@ -57,3 +58,10 @@ def averaged_over_subsets(
     # An unlikely formula in which a parameter is all but free would swamp the mean, and leave a 95% interval alone.
     most = np.quantile(squares, 0.95, axis=0, weights=chances, method="inverted_cdf")
     return mean, np.average(np.minimum(squares, most), axis=0, weights=chances)
+
+
+def _price(subset: Subset, terms: Sequence[Term]) -> float:
+    """A named force is an idealisation, so beside it a finer detail of it is as likely as not."""
+    chosen = [terms[i] for i in subset.chosen]
+    families = {term.family for term in chosen} - {None}
+    return subset.price - sum(PRICE + term.rarity for term in chosen if term.refines in families)

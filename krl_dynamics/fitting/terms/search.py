@@ -16,7 +16,7 @@ from krl_dynamics.fitting.terms.survey import TermSurvey, coefficients_of, surch
 from krl_dynamics.physics.system import System
 from krl_dynamics.residual.subsets import PRICE, Subset
 
-RIVALS = 2  # Subsets that are fitted in full at each step, beside larger ones that explain much more.
+RIVALS = 2  # Subsets that are fitted in full at each step.
 STEADY = 2.0  # How many jackknife errors a coefficient must be from zero.
 
 
@@ -35,7 +35,7 @@ class Written:
         """Minus twice the log of its chance, given `count` independent errors."""
         fit = 2 * count * float(np.mean(np.log(self.iterate.sigma + 1e-7 * self.iterate.record.spread)))
         prices = sum(PRICE + term.rarity for term in self.terms)
-        return fit + prices + surcharge(self.terms, list(self.coefficients.values()))
+        return fit + prices + float(surcharge(self.terms, list(self.coefficients.values())))
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,11 +103,6 @@ class TermSearch:
         promise = found.survey.promise
         ranked = sorted(found.subsets(PRICE, self.most_collinear), key=lambda item: promise(item[0]))
         near = [item for item in ranked[:RIVALS] if promise(item[0]) < promise(ranked[0][0]) + PRICE / 2]
-        # The present errors may be few and smooth only because a term is missing, so the best of each size is tried
-        # if it explains most of them, even where so few errors could not justify it.
-        for size in range(len(ranked[0][0].chosen) + 1, len(ranked[0][0].chosen) + 3) if ranked else ():
-            larger = [item for item in ranked if len(item[0].chosen) == size][:1]
-            near += [item for item in larger if item[0].misfit < 0.7 * min(other[0].misfit for other in near)]
         rivals = [present]
         for subset, step, _ in near:
             if {self.candidates[i] for i in subset.chosen} != set(present.terms):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from krl_dynamics.base.terms import RARE, Term, added
 from krl_dynamics.dynamics.model import Model
 from krl_dynamics.dynamics.residuals.terms import POTENTIAL
 from krl_dynamics.fitting.shooting.directions import rate_directions
-from krl_dynamics.fitting.shooting.estimator import Estimator
+from krl_dynamics.fitting.shooting.estimator import GROWTH, SHORTEST, Estimator
 from krl_dynamics.fitting.shooting.iterate import Iterate
 from krl_dynamics.fitting.shooting.unknowns import Layout
 from krl_dynamics.fitting.terms.functions import in_function, with_function_terms
@@ -129,41 +129,46 @@ class TermSurvey:
         gross, net = _as_forces(objective.iterate, layout, step, own, places)
         singly = [i for i in np.flatnonzero(step).tolist() if i in places or i in coefficients]
         idle = np.zeros(layout.size, bool)
-        idle[places] = _rescales(curvature, own, singly, step, places) | (np.sum(net**2, axis=0) < REDUNDANT * gross)
+        free = curvature
+        if estimator.filtering and any(map(on_sensor, terms)):  # A sensor's gain would retune the filter's held gains.
+            free = estimator.objective(wide, GROWTH * SHORTEST * estimator.timescale, False, False).information()[1]
+            free = np.nan_to_num(free, posinf=0, neginf=0)
+        idle[places] = _rescales(free, own, singly, step, places) | (np.sum(net**2, axis=0) < REDUNDANT * gross)
         slope[idle] = curvature[idle] = curvature[:, idle] = 0
         survey = Survey.about(terms, count, slope[order], curvature[np.ix_(order, order)], len(own), step[order])
         noise = iterate.noise
         shares = 1.0 if objective.white or noise is None else np.minimum(noise.sensor / objective.iterate.sigma**2, 1)
         return cls(survey, gross, net, float(np.sum(objective.independent * shares)))
 
-    def collinearity(self, chosen: Sequence[int], coefficients: np.ndarray) -> float:
-        """How many times larger some terms are than the part of them that the parameters cannot supply.
+    def collinearity(self, coefficients: np.ndarray) -> np.ndarray:
+        """How many times larger each row of coefficients makes the terms than what the parameters cannot supply.
 
         For common missing forces it is two to five. Terms that are far larger all but cancel against a parameter or
         each other: they are a way to draw a curve, and would leave the parameter with no meaning.
         """
-        rows, survey = np.array(chosen, dtype=int), self.survey
-        forces = coefficients**2 @ self.gross[rows] / (np.sum((self.net[:, rows] @ coefficients) ** 2) + 1e-300)
+        survey = self.survey
+        forces = coefficients**2 @ self.gross / (np.sum((coefficients @ self.net.T) ** 2, axis=1) + 1e-300)
         # A sensor's term is no force, so it is measured by its effect on the readings.
-        sizes = coefficients * self.on_sensors[rows]
-        net = sizes @ survey.curvature_beside_parameters[rows][:, rows] @ sizes
-        sensors = sizes**2 @ survey.curvature.diagonal()[survey.kept + rows] / (abs(net) + 1e-300)
-        return max(float(forces) ** 0.5, float(sensors) ** 0.5 / READINGS)
-
-    @cached_property
-    def on_sensors(self) -> np.ndarray:
-        return np.array([on_sensor(term) for term in self.survey.terms], dtype=bool)
+        sizes = coefficients * [on_sensor(term) for term in survey.terms]
+        net = np.sum(sizes @ survey.curvature_beside_parameters * sizes, axis=1)
+        sensors = sizes**2 @ survey.curvature.diagonal()[survey.kept :] / (np.abs(net) + 1e-300)
+        return np.maximum(forces**0.5, sensors**0.5 / READINGS)
 
     def subsets(self, price: float, most: float) -> list[tuple[Subset, np.ndarray, np.ndarray]]:
         """The best subsets of each size with a collinearity up to `most`, each with its steps and their variances."""
-        survey, found = self.survey, []
-        for subset in survey.subsets(price):
-            step, variance = survey.solve(subset.chosen)
-            if (collinearity := self.collinearity(subset.chosen, step[survey.kept :])) <= most:
-                extra = surcharge([survey.terms[i] for i in subset.chosen], step[survey.kept :])
-                extra += (collinearity / USUAL_COLLINEARITY) ** 2
-                found.append((replace(subset, price=subset.price + extra), step, variance))
-        return found
+        survey = self.survey
+        subsets, solved = survey.subsets(price), list[tuple[np.ndarray, np.ndarray]]()
+        for _, alike in groupby((subset.chosen for subset in subsets), len):
+            solved += zip(*survey.solve([*alike]), strict=True)
+        coefficients = np.zeros((len(subsets), len(survey.terms)))
+        for row, subset, (step, _) in zip(coefficients, subsets, solved, strict=True):
+            row[list(subset.chosen)] = step[survey.kept :]
+        collinearity = self.collinearity(coefficients)
+        extras = surcharge(survey.terms, coefficients) + (collinearity / USUAL_COLLINEARITY) ** 2
+        return [
+            (replace(subsets[i], price=subsets[i].price + extras[i]), *solved[i])
+            for i in np.flatnonzero(collinearity <= most)
+        ]
 
 
 def _as_forces(
@@ -194,6 +199,6 @@ def _rescales(
     return (left < REDUNDANT * size[places]) & ~same.any(axis=1)
 
 
-def surcharge(terms: Sequence[Term], coefficients: Sequence[float] | np.ndarray) -> float:
+def surcharge(terms: Sequence[Term], coefficients: Sequence[float] | np.ndarray) -> np.ndarray:
     """A friction that pushes is rare in a rig, but common as a way to bend the other terms into some other curve."""
-    return RARE * sum(term.resists and value < 0 for term, value in zip(terms, coefficients, strict=True))
+    return RARE * np.sum(np.less(coefficients, 0) * [term.resists for term in terms], axis=-1)
