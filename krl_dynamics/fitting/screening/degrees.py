@@ -9,7 +9,7 @@ import numpy as np
 from krl_dynamics.base.errors import DataError, FitError
 from krl_dynamics.base.graph import depends_on
 from krl_dynamics.data.run import Run
-from krl_dynamics.fitting.data.record import Record, make_record
+from krl_dynamics.fitting.data.record import make_record
 from krl_dynamics.fitting.data.windows import thinned
 from krl_dynamics.fitting.problem import Problem
 from krl_dynamics.fitting.screening.pace import at_own_pace
@@ -21,7 +21,6 @@ from krl_dynamics.physics.system import System
 
 TURN = 2 * np.pi + 0.5  # With room for noise.
 SMALLEST = 1.5  # Over a smaller range a sine is too straight to tell the units apart.
-FINE = 1e-3  # An error [rad] that needs no other explanation. A formula with no sine fits as well in any unit.
 LENGTH = 6.0  # Of the windows, in timescales.
 
 
@@ -135,31 +134,11 @@ class _Reading:
         return float(errors[order][np.searchsorted(np.cumsum(motion[order]), motion.sum() / 2)]) + 1e-9
 
 
-def _repeats(record: Record, channel: int) -> bool:
-    """Whether the angle passes anywhere twice in a run: by swinging well back, or in several turns."""
-    for angle in np.split(record.y[:, channel], record.edges[1:-1]):
-        if len(angle := angle[np.isfinite(angle)]):
-            back = min((np.maximum.accumulate(way) - way).max() for way in (angle, -angle))
-            if back > 0.3 * np.ptp(angle) or np.ptp(angle) > 3 * math.tau:
-                return True
-    return False
-
-
 def _error_ratio(degrees: _Reading, radians: _Reading) -> float:
     """The error as degrees over that as radians, both in the log's own numbers."""
     timescale = max(degrees.timescale, radians.timescale)
-    if timescale > 2 * radians.timescale:
-        # Real turns show the formula's forces once in each, even where it cannot follow many turns in a row.
-        near = radians.error(radians.timescale)
-        # Read as degrees, a rotor that slows down is part of one swing, and some swing fits almost any such curve.
-        margin = 0.5 if _repeats(degrees.iterate.record, degrees.channel) else 1.2
-        if near < 0.3 and near < margin * np.degrees(degrees.error(radians.timescale)):
-            return np.inf
     as_degrees, as_radians = degrees.error(timescale), radians.error(timescale)
-    if as_radians < FINE:
-        return np.inf
     # Errors on the circle cannot grow past a radian or two, however wrong the fit.
     # Near π/√3 it is a blind guess, which even a fit as degrees that a hand has spoiled will beat.
-    share = as_degrees / degrees.iterate.record.spread[degrees.channel]
-    lost = (as_radians > 1 and share < 1 / 3) or (as_radians > 1.4 and share < 0.75)
+    lost = as_radians > 1.4 and as_degrees < 0.75 * degrees.iterate.record.spread[degrees.channel]
     return 0.0 if lost else float(np.degrees(as_degrees) / as_radians)

@@ -1,7 +1,7 @@
 """Stretches in which something that the log does not record, such as a hand, moves or holds the system.
 
-A poor fit alone is no evidence, since the formula is only roughly right. The motion must also show what a hand does:
-it holds the system back, or gives it energy.
+A poor fit alone is no evidence, since the formula is only roughly right. The motion must also be held back. A push
+in the middle of a run is left to the process noise.
 """
 
 from dataclasses import replace
@@ -53,7 +53,7 @@ def _episodes(survey: Survey, iterate: Iterate) -> list[tuple[int, int]]:
     mechanical, speed = survey.problem.given.model.system.mechanical, survey.speed
     # The formula may fail for no other reason than that the samples are too far apart to show the motion.
     coarse = survey.problem.estimator.timescale < 2.5 * np.median(survey.record.gaps)
-    fitful = _revivals(survey, excess) > 1  # Then to be slow, or to speed up, is no sign of a hand by itself.
+    fitful = _revivals(survey, excess) > 1  # Then to be slow is no sign of a hand by itself.
     ends, middles = [], []
     for run, (low, high) in survey.runs.items():
         for first, last in Windows.of([(low, high)]).within(~free).pairs():
@@ -65,17 +65,16 @@ def _episodes(survey: Survey, iterate: Iterate) -> list[tuple[int, int]]:
             extreme = excess[blamed].max() > EXTREME
             quiet = QUIET / 2 if coarse else 0.85 if extreme and first == low else QUIET
             held = speed[blamed if fitful else slice(first, last)].min() < quiet * max([*before, *after])
-            pushed = not fitful and len(before) and len(after) and before.max() < 0.8 * after.min()
             final = blamed[plain[blamed]].max(initial=blamed[-1] - 1)  # A jolt is only placed to within a window.
             if first == low and held:
-                ends.append((survey.record.edges[run], _release(survey, iterate, final, high, extreme)))
-            elif mechanical and extreme and (held or pushed):
+                ends.append((survey.record.edges[run], _release(survey, iterate, final, high)))
+            elif mechanical and extreme and held:
                 # The touch may have begun late in the window before.
                 touch = max(survey.windows.first[begin] - survey.windows.sizes[begin] // 3, survey.record.edges[run])
                 if last == high:
                     ends.append((touch, survey.record.edges[run + 1]))
                 else:
-                    middles.append((touch, _release(survey, iterate, final, high, extreme)))
+                    middles.append((touch, _release(survey, iterate, final, high)))
     # What keeps happening is the system's own doing, and is left for the residual.
     recurs = len(middles) > free.sum() / 8 or (survey.driven.all() and len(middles) > 1)
     return ends + ([] if recurs or coarse else middles)
@@ -110,10 +109,7 @@ def _verdicts(survey: Survey, error: np.ndarray) -> tuple[np.ndarray, np.ndarray
     explained = (error < np.maximum(POOR * proportional, 0.1 * survey.speed)) & (
         survey.speed > 3 * STILL * survey.motion
     )
-    free = (explained & (excess < DOUBTFUL)) | ~survey.open_to_blame
-    # One window can fit by chance, as a hand passes through the point of rest.
-    free[1:-1] &= free[:-2] | free[2:]
-    return excess, free
+    return excess, (explained & (excess < DOUBTFUL)) | ~survey.open_to_blame
 
 
 def _jolts(survey: Survey, iterate: Iterate) -> np.ndarray:
@@ -125,10 +121,10 @@ def _jolts(survey: Survey, iterate: Iterate) -> np.ndarray:
     return at[errors > 1.5 * ALIEN * np.maximum(survey.speed[at - 1], survey.speed[at + 1])]
 
 
-def _release(survey: Survey, iterate: Iterate, window: int, stop: int, clear: bool) -> int:
-    """The sample from which the motion is free, given the last poor window; inside that only if the case is `clear`."""
+def _release(survey: Survey, iterate: Iterate, window: int, stop: int) -> int:
+    """The sample from which the motion is free, given the last poor window."""
     size, last = survey.windows.sizes[window], survey.windows.last[min(window + 4, stop - 1)]
-    first = survey.windows.first[window] + (size // 3 if clear else size - 1)
+    first = survey.windows.first[window] + size // 3
     firsts = np.unique(np.linspace(first, max(last - size, first), 23).astype(int))
     errors = survey.errors(iterate, Windows(firsts, np.minimum(firsts + size, last)))
     early, late = np.array_split(errors, 2) if len(errors) > 1 else (errors, errors)

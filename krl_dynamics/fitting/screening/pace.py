@@ -26,5 +26,7 @@ def at_own_pace(estimator: Estimator) -> Estimator:
             motions = np.array([column[block].std() for block in blocks])
             rows = rows[np.repeat(motions >= STILL * usual_motion(motions), [len(block) for block in blocks])]
         known.append(rows)
+    if sum(map(len, known)) == sum(map(len, estimator.curves.known)):
+        return estimator
     timescale = replace(estimator.curves, known=tuple(known)).timescale()
     return replace(estimator, timescale=timescale) if timescale < 0.7 * estimator.timescale else estimator

@@ -72,13 +72,12 @@ def judged(problem: Problem, opening: Iterate, whole: Record) -> tuple[np.ndarra
         noise, excess, errors = reweighted(runs, noise, excess)
     for channel, column in enumerate((errors + raw - residuals).T):
         rows = np.flatnonzero(np.isfinite(residuals[:, channel]))
-        beside = scipy.ndimage.median_filter(np.abs(column[rows]), 2 * MEDIAN + 1, mode="mirror")
         least = max(
             WILD * max(noise.sensor[channel] ** 0.5, usual[channel]),
             VISIBLE * spread[channel],
             2 * whole.resolution[channel],
         )
-        wild = np.abs(column[rows]) > np.maximum(least, 1.48 * WILD * beside)
+        wild = np.abs(column[rows]) > least
         abrupt = _abrupt(whole, track.samples[rows], channel, np.where(wild, column[rows], 0))
         # Where most large errors are not abrupt, the formula fails at sharp motion, and only the wildest are sure.
         wild = abrupt & ((2 * abrupt.sum() > wild.sum()) | (np.abs(column[rows]) > WILD * spread[channel]))
