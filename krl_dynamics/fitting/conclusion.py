@@ -71,7 +71,7 @@ class Conclusion:
         folds, record, returned = judge.folds, search.problem.record, final["hybrid"]
         taught = None
         if self.student is not None and returned.model.features and not interrupted:
-            search.progress(f"Teaching the residual to {self.student}, and polishing it")
+            search.progress(f"Distilling the residual into {self.student}")
             taught = self.student.distilled(faded(best.iterate), judge)
             returned = returned.but(model=taught.model, weights=taught.weights, theta=taught.theta, prior=taught.prior)
         if self.others is not None:
@@ -100,9 +100,9 @@ class Conclusion:
             scores = _as_taught(scores, taught, scored["hybrid"] if self.others else [faded(best.iterate)] * len(folds))
             if worse := [name for name, error in scores.rmse("hybrid").items() if error > WORSE * small[name]]:
                 notes.append(
-                    f"The small built-in network that taught {self.student} predicts {worse[0]} better, with a "
-                    f"held-out RMSE of {small[worse[0]]:.3g}. Use the default, or scale a module's inputs and outputs "
-                    "to about one."
+                    f"The small built-in network that was distilled into {self.student} predicts {worse[0]} better, "
+                    f"with a held-out RMSE of {small[worse[0]]:.3g}. Use the default, or scale a module's inputs and "
+                    "outputs to about one."
                 )
         candidates = {name: typical_error(judge.losses(own)) for name, own in self.contest.compared.items()}
         choice = next(
@@ -192,7 +192,8 @@ def final_fit(problem: Problem, iterate: Iterate, choose_hold: bool) -> Iterate:
         for hold in HOLDS[1:] if decimated and choose_hold and best.record.varied.any() else ():
             other = estimator.fit(best.but(record=replace(best.record, hold=hold)), None, 4, tolerance)
             best = other if WORTHWHILE * other.misfit < best.misfit else best
-        return best if iterate.filtered else estimator.with_noise(best)
+        unchanged = seen and iterate.misfit < WORTHWHILE * best.misfit
+        return best if iterate.filtered or unchanged else estimator.with_noise(best)
     except KRLError:
         return problem.carried(iterate)
 

@@ -51,8 +51,8 @@ def fit(
         residual: A structure as in `Model`, or "auto": lags, dead times, terms and networks are added for as long as
             they clearly lower the cross-validated error.
         hold: What an input does between samples: "zero", "linear", "cubic", or "auto" to choose likewise.
-        hidden, sees, network: As in `Model`. A copy of your own module, or a network of over 600 weights, is taught
-            by a small one that is fitted first, and is then polished on free-run error.
+        hidden, sees, network: As in `Model`. A copy of your own module, or a network of over 600 weights, is
+            distilled from a small one that is fitted first, and is then trained on free-run error.
             By default the network is the mean of one with 8 units from each start.
         validation: Runs to score on, which are never fitted. By default the scores are cross-validated.
         horizon: How far ahead the model must predict [s]. By default, as far as the data and chaos allow.

@@ -1,11 +1,15 @@
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import krl_dynamics as krl
 from experiments.datasets import rigs
-from tests.fitting.rigs import NOISE, C, K, drag, fit, frictionless, pendulum, rms, swing
+from krl_dynamics.fitting.data.record import make_record
+from krl_dynamics.fitting.data.smoothing import LocalPolynomials
+from tests.fitting.rigs import NOISE, C, K, drag, fit, frictionless, noisy, pendulum, rms, swing
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -132,3 +136,26 @@ def test_a_coordinate_that_never_moves_does_not_spoil_the_others():
     result = fit(system, krl.Run(run.t, {"q": run["q"], "x": np.full(len(run), 0.3)}))
     assert [own.identifiable for own in result.parameters.values()] == [True, True, False, False]
     assert result.model.values == pytest.approx({"k": K, "c": C, "m": 1, "d": 0.5}, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("actuator", "size"), [(lambda u: np.clip(u, -0.8, 0.8), 0.8), (lambda u: u - np.clip(u, -0.3, 0.3), 0.3)]
+)
+def test_an_actuators_limit_or_dead_zone_holds_for_larger_inputs(actuator, size):
+    def logged(seed, amplitude):
+        u = amplitude * np.random.default_rng(seed).uniform(-1, 1, 60).repeat(8)
+        y = lfilter([0, 2 * (1 - np.exp(-0.2))], [1, -np.exp(-0.2)], actuator(u))
+        return krl.Run(np.arange(len(u)), {"u": u, "y": noisy(y, seed=seed + 10)})
+
+    system = krl.System(inputs=["u"], rates={"y": "(K*u - y)/tau"}, parameters={"K": 1.0, "tau": 3.0})
+    result, larger = fit(system, logged(0, 1), "auto"), logged(1, 1.4)
+    (term,) = result.model.terms
+    assert float(re.search(r"min\(u, ([\d.]+)\)", term["y"])[1]) == pytest.approx(size, rel=0.02)
+    assert rms(krl.predict(result, larger)["y"] - larger["y"]) < 2 * NOISE
+
+
+def test_a_pendulum_that_goes_round_has_the_same_timescale_wrapped_or_not():
+    run = swing(lambda t, q, v: -K * np.sin(q), (0.0, 7.0), np.arange(600) / 20)
+    wrapped = krl.Run(run.t, {"q": np.angle(np.exp(1j * run["q"]))})
+    counted, folded = (LocalPolynomials.of(make_record(pendulum(), [own], "zero")) for own in (run, wrapped))
+    assert counted.timescale() == pytest.approx(folded.timescale()) and counted.timescale() < 2 * np.pi / K**0.5

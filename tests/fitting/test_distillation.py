@@ -100,7 +100,7 @@ def test_a_module_that_cannot_learn_the_force_is_reported():
     result = fit(
         frictionless(), RUN, "force", network=nn.utils.skip_init(nn.Linear, 1, 1).apply(zeroed), sees=["q_dot"]
     )
-    assert "network that taught your module predicts q better" in result.notes[-1]
+    assert "network that was distilled into your module predicts q better" in result.notes[-1]
 
 
 def zeroed(module):
@@ -110,7 +110,7 @@ def zeroed(module):
 
 def test_ctrl_c_during_the_lessons_keeps_the_teacher():
     def progress(text):
-        if text.startswith("Teaching"):
+        if text.startswith("Distilling"):
             raise KeyboardInterrupt
 
     result = fit(frictionless(), RUN, "force", network=layers(1, 1), sees=["q_dot"], progress=progress)

@@ -1,5 +1,7 @@
 """What the one statistical model is for: random forces, feedback, known starts, replicates, stiffness and events."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
@@ -7,7 +9,8 @@ from scipy.optimize import curve_fit
 
 import krl_dynamics as krl
 from experiments.datasets import memory_rigs, rigs
-from tests.fitting.rigs import fit, noisy, rms
+from experiments.datasets.random_rigs import RandomRig
+from tests.fitting.rigs import fit, noisy, pendulum, rms, swing
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -137,3 +140,16 @@ def test_an_angle_that_counts_its_turns_is_not_rewritten():
     t = np.arange(200) * 0.1
     run = krl.Run(t, {"q": noisy(300 * (1 - np.exp(-0.3 * t)), 0.01)}, units={"q": "rad"})
     assert krl.predict(fit(rotor, run), run)["q_dot"][0] == pytest.approx(90, rel=0.01)
+
+
+def test_a_filter_that_diverges_has_no_likelihood():
+    evidence = fit(pendulum(), swing()).evidence
+    noise = replace(evidence.iterate.noise, process=np.array([0, np.inf]))
+    with np.errstate(all="ignore"), pytest.raises(krl.KRLError, match="filter has diverged"):
+        evidence.problem.estimator.likelihood(evidence.iterate.but(noise=noise), refresh=False)
+
+
+def test_under_feedback_no_sensors_gain_takes_the_place_of_a_linear_formulas_own():
+    rig = RandomRig("servo", ("dead zone",), "band", True, 0.03, 0.03, 600, 1 / 3, (1, 1, 1), 0.6, 1, 1, (1.5, 1.5, 1))
+    result = fit(rig.system, rig.record(0, 600)[0], "auto")
+    assert result.feedback and result.model.terms and "q_gain" not in result.parameters

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import krl_dynamics as krl
 from experiments.datasets import memory_rigs, plants, rigs
-from tests.fitting.rigs import rms
+from tests.fitting.rigs import fit, noisy, rms
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -111,3 +112,14 @@ def test_a_second_mode_is_found_with_its_frequency_and_damping():
     values = krl.fit(beam.system, beam.record(0), baseline=False).model.values
     mode = {"y_mode_gain": 0.8 / 45, "y_mode_frequency": 45**0.5, "y_mode_damping": 0.25 / 45**0.5}
     assert values == pytest.approx({"m": 1, "k": 4, "c": 0.3, **mode}, rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_dead_time_of_several_samples_is_found_under_a_random_load(seed):
+    """Each step shows the dead time in a few innovations of several standard deviations, so half a sample is ample."""
+    generator, decay = np.random.default_rng(seed), np.exp(-1 / 50)
+    u, load = generator.uniform(0, 2, 20).repeat(30), generator.normal(0, 0.006, 600)
+    y = lfilter([0, 1], [1, -decay], 2 * (1 - decay) * np.r_[[u[0]] * 3, u[:-3]] + load)
+    system = krl.System(inputs=["u"], rates={"y": "(K*u - y)/tau"}, parameters={"K": 1.0, "tau": 30.0})
+    result = fit(system, krl.Run(np.arange(600.0), {"u": u, "y": noisy(y, seed=seed + 10)}), "auto")
+    assert result.parameters["u_delay"].value == pytest.approx(3, abs=0.5)

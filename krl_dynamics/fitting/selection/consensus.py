@@ -11,6 +11,7 @@ import numpy as np
 from krl_dynamics.fitting.data.record import Record
 from krl_dynamics.fitting.data.windows import Windows
 from krl_dynamics.fitting.shooting.estimator import ROUND, Estimator
+from krl_dynamics.fitting.shooting.filtering import filled
 from krl_dynamics.fitting.shooting.iterate import Iterate
 
 SAMPLES = 5_000  # Made up, or as many as the log has if that is more.
@@ -23,7 +24,7 @@ def consensus(student: Iterate, members: Sequence[Iterate], estimator: Estimator
     """The student, fitted by output error to the estimator's samples and to the members' response to surrogates."""
     record, size, generator = student.record, len(student.record.t), np.random.default_rng(0)
     windows = estimator.windows(student, student.length)
-    windows = windows[np.isfinite(student.points[windows.first]).all(axis=1)]
+    windows = windows[np.isfinite(filled(student)[windows.first]).all(axis=1)]
     copies = 1 + int(np.clip(SAMPLES // windows.sizes.sum(), 1, 6))
     records = [record, *(_imagined(record, windows, members, generator) for _ in range(copies - 1))]
     joined = replace(
@@ -37,7 +38,7 @@ def consensus(student: Iterate, members: Sequence[Iterate], estimator: Estimator
     )
     ranges = Windows.of((a + i * size, b + i * size) for i in range(copies) for a, b in windows.pairs())
     lessons = replace(estimator, curves=replace(estimator.curves, record=joined), ranges=ranges)
-    theta, points = (np.tile(own, (copies, 1)) for own in (student.theta, student.points))
+    theta, points = (np.tile(own, (copies, 1)) for own in (student.theta, filled(student)))
     taught = lessons.stage(student.but(record=joined, theta=theta, points=points), np.inf, 3 * ROUND, 1e-3)
     taught = taught.but(record=record, theta=taught.theta[: len(student.theta)], points=taught.points[:size])
     return estimator.objective(taught, student.length).iterate.but(length=student.length)
@@ -48,7 +49,7 @@ def _imagined(record: Record, windows: Windows, members: Sequence[Iterate], gene
     samples, u, y = windows.samples(), record.inputs[:, 0].copy(), np.full(record.y.shape, np.nan)
     u[samples] = _surrogate(u[samples], generator)
     other = replace(record, u=u)
-    runs = [member.but(record=other).simulate(windows, member.points[windows.first]).seen for member in members]
+    runs = [member.but(record=other).simulate(windows, filled(member)[windows.first]).seen for member in members]
     seen = np.sort(np.array(runs)[..., : len(record.channels)], axis=0)
     seen = seen[1:-1] if len(seen) > 3 else seen  # One that runs away is outvoted.
     together = (seen.std(axis=0) < APART * record.spread).all(axis=1)

@@ -14,7 +14,7 @@ from krl_dynamics.fitting.selection.judge import VETO, Judge, Judged
 from krl_dynamics.fitting.shooting.unknowns import Layout
 from krl_dynamics.residual.selection import clearly_better, steadily_better, typical_error
 
-DECISIVE = 1.5  # A ratio of errors, both held out and over the whole log, that need not hold in every fold.
+DECISIVE = 1.5  # A ratio of errors, both held out and over the whole log, that leaves no doubt.
 
 
 @dataclass(eq=False)
@@ -44,9 +44,9 @@ class Contest:
         judged = self.entered(candidate)
         return judged if judged and self.admissible(judged) else None
 
-    def with_terms(self, kind: str = "terms") -> Judged | None:
-        """The best candidate with the fewer of the terms that are found, unless all of them predict better."""
-        options = self.extensions.terms(self.best.by(self.judge.feedback).candidate, kind)
+    def with_terms(self, base: Judged, kind: str = "terms") -> Judged | None:
+        """The base with the fewer of the terms that are found, unless all of them predict better."""
+        options = self.extensions.terms(base.by(self.judge.feedback).candidate, kind)
         found = [*filter(None, map(self.admitted, options))]
         return self.judge.least(found) if found else None
 
@@ -56,20 +56,15 @@ class Contest:
         return held_out and judged.whole <= VETO * self.formula.whole
 
     def improves(self, new: Judged, old: Judged, rule: Callable[..., bool] = steadily_better) -> bool:
-        """Whether one is better by a rule of `residual.selection`.
+        """Whether one is better by a rule of `residual.selection`, or decisively.
 
-        A delay or lag of an input acts over moments, so it may show that in the innovations instead. Nothing else may:
-        any other state would gain there by colouring the noise, which does nothing for a prediction.
+        The folds of a decay or a sweep are different regimes, and a poor model is right by chance in one of them.
         """
-        losses = self.judge.losses(new), self.judge.losses(old)
-        # The folds of a decay or a sweep are different regimes, and a poor model is right by chance in one of them.
-        if rule(*losses) or min(typical_error(losses[1]) / typical_error(losses[0]), old.whole / new.whole) > DECISIVE:
-            return True
-        added = [own for own in new.candidate.memories if own.kind not in old.candidate.kinds]
-        if not added or not all(own.inputs for own in added):
-            return False
-        level = typical_error(new.free_runs) <= typical_error(old.free_runs)
-        return level and rule(new.by(True).innovations, old.by(True).innovations)
+        return rule(self.judge.losses(new), self.judge.losses(old)) or self.gain(new, old) > DECISIVE
+
+    def gain(self, new: Judged, old: Judged) -> float:
+        """The old error over the new: held out or over the whole log, whichever is less."""
+        return min(typical_error(self.judge.losses(old)) / typical_error(self.judge.losses(new)), old.whole / new.whole)
 
     def corroborated(self, new: Judged, old: Judged) -> bool:
         """Whether its held-out innovations are smaller too, by however little, with either estimator.
@@ -79,13 +74,13 @@ class Contest:
         if new.exact:
             return True
         if new.iterate.model.features and old.by(True).white and old.disturbed:  # They leave a network little to do.
-            return self.beyond_chance(new.by(True), old.by(True))
+            return self._beyond_chance(new.by(True), old.by(True))
         pairs = [(new.by(filtering), old.by(filtering)) for filtering in (False, True)]
         return not new.disturbed or any(
             typical_error(one.innovations) < typical_error(other.innovations) for one, other in pairs
         )
 
-    def beyond_chance(self, new: Judged, old: Judged) -> bool:
+    def _beyond_chance(self, new: Judged, old: Judged) -> bool:
         """Whether its innovations are clearly smaller than its further unknowns could make them by following the noise.
 
         That is Akaike's allowance, which is needed because each refit remembers its fold.

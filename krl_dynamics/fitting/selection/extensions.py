@@ -16,7 +16,6 @@ from krl_dynamics.fitting.selection.memory import Memory, acting_inputs, propose
 from krl_dynamics.fitting.shooting.estimator import GROWTH, ROUND, SHORTEST, TOLERANCE, Estimator, solved
 from krl_dynamics.fitting.shooting.iterate import Iterate, groups_of
 from krl_dynamics.fitting.shooting.relevance import WeightPrior
-from krl_dynamics.fitting.shooting.restarts import POOR
 from krl_dynamics.fitting.shooting.unknowns import Layout
 from krl_dynamics.fitting.terms.library import SENSOR, library, written_in, written_out_of
 from krl_dynamics.fitting.terms.search import TermSearch, Written
@@ -220,14 +219,10 @@ class Extensions:
         old, estimator = base.iterate.model, self.estimator
         try:
             model = Model(old.system, structure, self.hidden, seed, sees=sees, terms=old.terms)
-            near, first = base.iterate, GROWTH * SHORTEST * estimator.timescale
-            if near.misfit > POOR and not estimator.filtering:  # Its states, from long runs, are far from the data.
-                first /= GROWTH
-                near = estimator.stage(near.but(points=np.full(near.points.shape, np.nan)), first)
-            start = scaled(near, model).but(length=0.0, frozen=self.frozen)
+            start = scaled(base.iterate, model).but(length=0.0, frozen=self.frozen)
             if estimator.filtering:
                 return replace(base, iterate=estimator.fit(start))
-            start = estimator.stage(start, first, 2 * ROUND)
+            start = estimator.stage(start, first := GROWTH * SHORTEST * estimator.timescale, 2 * ROUND)
             return replace(base, iterate=estimator.fit(start, GROWTH * first, 3 * ROUND))
         except KRLError:
             return None

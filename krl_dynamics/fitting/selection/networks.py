@@ -8,17 +8,13 @@ import numpy as np
 from krl_dynamics.base.errors import FitError
 from krl_dynamics.fitting.selection.averaging import blended, merged
 from krl_dynamics.fitting.selection.candidates import Candidate, Network
-from krl_dynamics.fitting.selection.contest import Contest, each
+from krl_dynamics.fitting.selection.contest import DECISIVE, Contest, each
 from krl_dynamics.fitting.selection.extensions import Extensions
 from krl_dynamics.fitting.selection.judge import VETO, Judged
 from krl_dynamics.fitting.shooting.estimator import ROUND
 from krl_dynamics.fitting.shooting.initial_states import is_hidden
 from krl_dynamics.fitting.shooting.iterate import Iterate
-from krl_dynamics.fitting.shooting.unknowns import Layout
 from krl_dynamics.residual.selection import WORTHWHILE, averaging_weights, simplest_adequate, typical_error
-
-FLATTERY = 1.1  # Each refit remembers its fold, so a network that has learned nothing gains up to about this ratio.
-NEARLY_ALL = 0.75  # A network with a larger share is kept whole.
 
 
 @dataclass(eq=False)
@@ -84,7 +80,6 @@ class Learner:
         wholes = np.minimum.accumulate([min(contest.formula.whole, best.whole), *(own.whole for _, own in found)])
         found = [item for item, least in zip(found, wholes, strict=False) if item[1].whole <= VETO * least] or found
         found = [item for item in found if self._odds(item[1])] or found
-        found = [item for item in found if contest.improves(item[1], self.base)] or found
         return found[simplest_adequate([judge.losses(judged) for _, judged in found])] if found else None
 
     def _judged(self, network: Network) -> Judged | None:
@@ -108,40 +103,33 @@ class Learner:
     def _fades_badly(self, hybrid: Judged) -> bool:
         """Whether a network has drawn the parameters to values that predict badly where it fades.
 
-        A parameter or a term that has changed its sign will, as a friction does that the network cancels. Otherwise,
-        values that leave only the sensors' noise are taken for the true ones, however they do alone.
+        A parameter that has changed its sign will, as a friction does that the network cancels. Otherwise, values that
+        leave only the sensors' noise are taken for the true ones, however they do alone.
         """
         if not hybrid.iterate.model.features:
             return False
-        old, layout = self.base.iterate, Layout(self.base.iterate)
+        old = self.base.iterate
         bare = hybrid.iterate.moved_to(old.model)
-        signed = np.r_[layout.initial != 0, np.ones(layout.size - layout.physical, bool)]
-        if (layout.vector(bare) * layout.vector(old) < 0)[signed].any():
+        signed = [own.value != 0 for own in old.model.system.parameters.values()]
+        if (bare.theta * old.theta < 0)[:, signed].any():
             return True
         return not hybrid.exact and self.contest.judge.whole(bare) > VETO * self.contest.formula.whole
 
     def _odds(self, hybrid: Judged) -> float:
-        """The chance that its gain is real. A small one counts where the innovations bear it out."""
-        vouched = self.contest.beyond_chance(hybrid, self.base.by(True))
-        losses = [self.contest.judge.losses(own) for own in (self.base, hybrid)]
-        return float(averaging_weights(losses, 1.0 if vouched else FLATTERY)[1])
+        """The chance that its gain is real."""
+        return float(averaging_weights([self.contest.judge.losses(own) for own in (self.base, hybrid)])[1])
 
     def _share(self, hybrid: Judged) -> float:
         """How far to go from the base to the hybrid. A gain that is in doubt gets no more than its odds.
 
-        The two are weighed as forecasts are, by their inverse squared errors, in the less favourable of the held-out
-        ratio and that over the whole log.
+        The two are weighed as forecasts are, by their inverse squared errors, unless the gain is decisive.
         """
-        losses = [self.contest.judge.losses(own) for own in (self.base, hybrid)]
-        odds = self._odds(hybrid)
+        odds, gain = self._odds(hybrid), self.contest.gain(hybrid, self.base)
         if self.base.iterate.model.features:  # Two networks cannot be mixed.
             return float(odds == 1)
-        ratio = max(typical_error(losses[1]) / typical_error(losses[0]), hybrid.whole / self.base.whole)
-        share = min(odds, 1 / (1 + ratio**2))
+        share = min(odds, 1.0 if gain > DECISIVE else 1 / (1 + gain**-2))
         # Fits that give an unmeasured state different meanings cannot be averaged, and an exact one need not be.
-        if self.varies or hybrid.exact:
-            return float(share > 0.5)
-        return 1.0 if share > NEARLY_ALL else share
+        return float(share > 0.5) if self.varies or hybrid.exact else share
 
     def _final(self, chosen: Judged, network: Network, share: float) -> Judged | None:
         """That share of the mean over further starts, or else of the first; None if both are vetoed."""
@@ -158,8 +146,7 @@ class Learner:
         chosen = self._share_of(chosen, share) if share < 1 else chosen
         allowed = VETO if share == 1 else WORTHWHILE  # A mean of two that is worse than both is no mean of like things.
         for iterate in options if contest.admissible(chosen) else ():
-            iterate = blended(self.origin.iterate, iterate, share) if share < 1 else iterate
-            final = _with(chosen, iterate)
+            final = _with(chosen, blended(self.origin.iterate, iterate, share) if share < 1 else iterate)
             if contest.judge.whole(final.iterate) <= min(VETO * contest.formula.whole, allowed * self.base.whole):
                 return final
         return None

@@ -85,7 +85,7 @@ class Search:
                 learner().optional(networks_for(contest.best.candidate, "auto", settings.sees))
         elif settings.residual == "terms" and fresh:
             self.progress("Fitting a residual: terms")
-            if judged := contest.with_terms():
+            if judged := contest.with_terms(contest.best):
                 contest.choose(judged)
         elif settings.residual not in ("auto", "none", "terms"):
             networks = networks_for(contest.best.candidate, settings.residual, settings.sees)

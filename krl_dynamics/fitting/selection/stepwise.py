@@ -5,6 +5,7 @@ The likelihood ranks the moves, since it is cheap and sharp. Cross-validation de
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from krl_dynamics.fitting.selection import memory
 from krl_dynamics.fitting.selection.candidates import Candidate, measures_velocity
@@ -16,12 +17,16 @@ from krl_dynamics.residual.selection import clearly_better, typical_error
 from krl_dynamics.residual.subsets import PRICE
 from krl_dynamics.simulation.holds import HOLDS
 
-ALIKE = 0.05  # Two moves whose evidence differs by less than this share explain the same thing.
 Move = tuple[float, str, Candidate | None]  # Its evidence, its kind, and its fit unless it is one of `TERMS`.
 
 
 def select(contest: Contest, choose_hold: bool) -> None:
     """Improve the best candidate until no move does."""
+    # A slow state can stand in for a sensor's offset, and would mislead every later step.
+    if typical_error(contest.best.free_runs) > POOR:
+        evidence, found = contest.extensions.screened(_likeliest(contest, contest.best), "offsets")
+        if evidence > 0 and _passes(judged := contest.admitted(found), contest, False):
+            contest.choose(judged)
     kinds = [*memory.KINDS, *["timing"] * measures_velocity(contest.best.iterate)]
     shown = _forward(contest, kinds, choose_hold)
     visited: list[list[str]] = []
@@ -36,29 +41,29 @@ def other_holds(candidate: Candidate) -> list[str]:
 
 
 def _forward(contest: Contest, kinds: list[str], choose_hold: bool) -> list[str]:
-    """Add one kind at a time. Terms are sought again after each memory. Returns the kinds that showed any evidence."""
-    terms, shown = list(TERMS), set[str]()
+    """Add one kind at a time. Returns the kinds that showed any evidence.
+
+    One that fails is tried again after the next addition, since a larger fault may have hidden its gain.
+    """
+    terms, shown, start = list(TERMS), set[str](), contest.best
     while not (best := contest.best).negligible:
         contest.progress("Fitting a residual: dead times, lags, hidden states and usual terms")
-        first, moves = best is contest.formula, list[Move]()
+        first, moves = best is start, list[Move]()
         if not best.exact:
-            base, lost = _likeliest(contest, best), first and typical_error(best.free_runs) > POOR
+            base = _likeliest(contest, best)
             holds = other_holds(base) if choose_hold and not first and not contest.judge.feedback else []
             sought = terms[-1:] if best.candidate.terms else terms
-            tried = [*["offsets"] * lost, *(kind for kind in kinds if kind not in base.kinds), *holds, *sought]
+            tried = [*(kind for kind in kinds if kind not in base.kinds), *holds, *sought]
             # A term can bias a free run and yet hardly show from one sample to the next.
             moves += [move for move in _screened(contest, base, tried) if move[0] > 0 or move[1] == "terms"]
-            moves = _sensors_first(moves)
             shown |= {kind for _, kind, _ in moves}
             kinds = [kind for kind in kinds if first or kind in [move[1] for move in moves]]
         else:
             moves += [(0.0, kind, None) for kind in terms[-1:]]
         for _, kind, found in _in_order(moves):
-            kinds, terms = ([other for other in own if other != kind] for own in (kinds, terms))
-            judged = contest.admitted(found) if found else contest.with_terms(kind)
-            if judged and contest.improves(judged, best) and (found or contest.corroborated(judged, best)):
-                if kind in memory.FORCES and "terms" in terms and (plain := _as_terms(contest, judged)):
-                    judged, kinds, kind = plain, [*kinds, kind], "terms"
+            terms = [other for other in terms if other != kind]
+            judged = contest.admitted(found) if found else contest.with_terms(best, kind)
+            if _passes(judged, contest, kind in TERMS):
                 contest.choose(judged)
                 terms = list(TERMS[TERMS.index(kind) + 1 :] if kind in TERMS else TERMS)
                 break
@@ -67,11 +72,9 @@ def _forward(contest: Contest, kinds: list[str], choose_hold: bool) -> list[str]
     return [kind for kind in memory.KINDS if kind in shown]
 
 
-def _as_terms(contest: Contest, judged: Judged) -> Judged | None:
-    """Terms that do as well as a state which adds a force. A quick state is a friction or a gain in disguise."""
-    plain = contest.with_terms()
-    fit = plain and contest.improves(plain, contest.best) and contest.corroborated(plain, contest.best)
-    return plain if plain and fit and not contest.improves(judged, plain, clearly_better) else None
+def _passes(judged: Judged | None, contest: Contest, terms: bool) -> TypeGuard[Judged]:
+    best = contest.best
+    return judged is not None and contest.improves(judged, best) and (not terms or contest.corroborated(judged, best))
 
 
 def _revised(contest: Contest, shown: list[str], visited: list[list[str]]) -> bool:
@@ -131,15 +134,8 @@ def _screened(contest: Contest, base: Candidate, kinds: Sequence[str]) -> list[M
     return [(evidence, kind, found) for kind, (evidence, found) in zip(kinds, results, strict=True)]
 
 
-def _sensors_first(moves: list[Move]) -> list[Move]:
-    """The terms include the sensors', and so always have more evidence. But those alone would be the simpler cause."""
-    most = max((evidence for evidence, kind, _ in moves if kind in TERMS), default=0.0)
-    return [(most if kind in TERMS else evidence, kind, found) for evidence, kind, found in moves]
-
-
 def _in_order(moves: list[Move]) -> Iterator[Move]:
     """By falling evidence, but for the first in the list where several have nearly as much."""
     while moves:
         most = max(move[0] for move in moves)
-        near = [move[0] == most or move[0] >= most - max(PRICE, ALIKE * abs(most)) for move in moves]
-        yield moves.pop(near.index(True))
+        yield moves.pop(next(i for i, move in enumerate(moves) if move[0] >= most - PRICE))
