@@ -12,6 +12,7 @@ EXPERIMENTS: list[str] = [
     "measured_rigs",
     "memory",
     "plants",
+    "random_rigs",
     "learned_functions",
     "robots",
     "table1",

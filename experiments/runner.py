@@ -94,7 +94,7 @@ def _hardware() -> str:
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     processor = next(names, platform.processor() or platform.machine())
     processor += f" with {torch.backends.cpu.get_cpu_capability()}"
-    return f"{processor}, {joblib.cpu_count()} cores, Python {platform.python_version()}, torch {version('torch')}"
+    return f"{processor}, {os.cpu_count()} cores, Python {platform.python_version()}, torch {version('torch')}"
 
 
 def _compact(summary: Row, rows: list[Row]) -> str:

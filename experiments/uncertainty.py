@@ -79,8 +79,9 @@ Over {len(rows)} simulated logs, each with a seed of its own, 95% intervals for 
 
 Each log has {SAMPLES} noisy samples, and is fitted with `starts=1`. In {AUTOMATIC} seeds of each case the fit chooses
 its residual; the others are given a free force, or none if the formula is complete. A fit then predicts two
-new logs from a warm-up of {WARMUP} samples. Errors and widths of parameters are shares of the true value. Stribeck
-friction is not among the terms that the fitter knows. The gusts are a random force that is not recorded.
+new logs from a warm-up of {WARMUP} samples. Errors and widths of parameters are shares of the true value. Each
+missing force is among the terms that the fitter knows, though Stribeck's is too small here to be named.
+The gusts are a random force that is not recorded.
 """
 
 
