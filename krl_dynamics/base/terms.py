@@ -22,7 +22,7 @@ class Term:
     shape: Mapping[str, Parameter] = field(default_factory=dict)  # Its further parameters.
     resists: bool = False  # A positive coefficient takes energy away, so it is not expected to change sign.
     family: Hashable = None  # Terms of one family are alternatives to each other.
-    refines: Hashable = None  # The family of which it is a finer detail.
+    refines: Hashable = None  # The family of which it is a finer detail, and without which it is not taken.
 
     def written(self, equation: str) -> str:
         """Its part in one equation with the coefficient, such as "-c_dry*sign(q_dot)"."""

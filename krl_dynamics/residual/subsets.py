@@ -106,7 +106,8 @@ class Survey:
         (misfit, slope, curvature), whole = self._eliminated[2:], np.diag(self.curvature)[self.kept :]
         least = 1e-9 * abs(self.misfit)  # Below this, the differences are round-off.
         found = [Subset((), max(misfit, least), 0.0)]
-        beam = [(found[0], slope, curvature, np.ones(len(labels), bool))]
+        details = np.array([[term.refines == family for term in self.terms] for family in families], bool)
+        beam = [(found[0], slope, curvature, np.array([term.refines is None for term in self.terms], bool))]
         while beam and len(beam[0][0].chosen) < MOST_TERMS:
             own, slopes = np.array([item[2].diagonal() for item in beam]), np.array([item[1] for item in beam])
             allowed = (own > REDUNDANT * whole) & [item[3] for item in beam]
@@ -121,7 +122,7 @@ class Survey:
                 if (key := tuple(sorted((*parent.chosen, i)))) not in longer:
                     subset, share = Subset(key, misfits[row, i], parent.price + prices[i]), curvature[i] / own[row, i]
                     reduced = slope - share * slope[i], curvature - share[:, None] * curvature[i]
-                    longer[key] = subset, *reduced, unused & (labels != labels[i])
+                    longer[key] = subset, *reduced, unused & (labels != labels[i]) | details[i]
             beam = list(longer.values())
             found += [item[0] for item in beam]
         return found

@@ -159,3 +159,11 @@ def test_a_pendulum_that_goes_round_has_the_same_timescale_wrapped_or_not():
     wrapped = krl.Run(run.t, {"q": np.angle(np.exp(1j * run["q"]))})
     counted, folded = (LocalPolynomials.of(make_record(pendulum(), [own], "zero")) for own in (run, wrapped))
     assert counted.timescale() == pytest.approx(folded.timescale()) and counted.timescale() < 2 * np.pi / K**0.5
+
+
+def test_terms_do_not_turn_a_real_pendulums_friction_into_a_push(data):
+    """On one short trajectory under feedback, a drag and the actuator's terms could cancel a negative friction."""
+    t, q, _, u = np.loadtxt(data / "dfki_pendulum/sysid_measured.csv", delimiter=",", skiprows=1)[:750].T
+    system = pendulum().replace(inputs=["u"], forces={"q": "b*u - c*q_dot"}, parameters={"k": 15, "b": 15, "c": 0.5})
+    result = fit(system, krl.Run(t, {"q": q, "u": u}), "auto")
+    assert result.model.values["c"] > -result.physics.values["c"]

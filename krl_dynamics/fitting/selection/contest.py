@@ -42,7 +42,16 @@ class Contest:
     def admitted(self, candidate: Candidate | None) -> Judged | None:
         """Likewise, but None if it is vetoed."""
         judged = self.entered(candidate)
-        return judged if judged and self.admissible(judged) else None
+        return judged if judged and self.admissible(judged) and (judged.exact or not self.reverses(judged)) else None
+
+    def reverses(self, judged: Judged) -> bool:
+        """Whether a parameter has gone to the far side of zero, on whose sign the user and the formula's fit agree.
+
+        What was added then cancels it, as a drag does a friction that pushes, and does so only within the data.
+        """
+        given, old = self.formula.iterate.model.values, self.formula.iterate.theta
+        new = judged.iterate.theta[:, [list(judged.iterate.model.values).index(name) for name in given]]
+        return bool(((old * list(given.values()) > 0) & (new / old < -1)).any())
 
     def with_terms(self, base: Judged, kind: str = "terms") -> Judged | None:
         """The base with the fewer of the terms that are found, unless all of them predict better."""

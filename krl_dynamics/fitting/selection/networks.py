@@ -16,6 +16,8 @@ from krl_dynamics.fitting.shooting.initial_states import is_hidden
 from krl_dynamics.fitting.shooting.iterate import Iterate
 from krl_dynamics.residual.selection import WORTHWHILE, averaging_weights, simplest_adequate, typical_error
 
+VARIED = 4  # Times as many restarts where they differ much, which halves the error of their mean.
+
 
 @dataclass(eq=False)
 class Learner:
@@ -103,17 +105,15 @@ class Learner:
     def _fades_badly(self, hybrid: Judged) -> bool:
         """Whether a network has drawn the parameters to values that predict badly where it fades.
 
-        A parameter that has changed its sign will, as a friction does that the network cancels. Otherwise, values that
-        leave only the sensors' noise are taken for the true ones, however they do alone.
+        Values that leave only the sensors' noise are taken for the true ones, unless a sign has been reversed.
         """
+        contest = self.contest
         if not hybrid.iterate.model.features:
             return False
-        old = self.base.iterate
-        bare = hybrid.iterate.moved_to(old.model)
-        signed = [own.value != 0 for own in old.model.system.parameters.values()]
-        if (bare.theta * old.theta < 0)[:, signed].any():
+        bare = hybrid.iterate.moved_to(self.base.iterate.model)
+        if (bare.theta * self.base.iterate.theta < 0)[:, np.array([*bare.model.values.values()]) != 0].any():
             return True
-        return not hybrid.exact and self.contest.judge.whole(bare) > VETO * self.contest.formula.whole
+        return not hybrid.exact and contest.judge.whole(bare) > VETO * contest.formula.whole
 
     def _odds(self, hybrid: Judged) -> float:
         """The chance that its gain is real."""
@@ -134,7 +134,7 @@ class Learner:
     def _final(self, chosen: Judged, network: Network, share: float) -> Judged | None:
         """That share of the mean over further starts, or else of the first; None if both are vetoed."""
         contest, first = self.contest, chosen.iterate
-        starts, options = self.starts * (1 + self.varies), [first]
+        starts, options = self.starts * (VARIED if self.varies else 1), [first]
         if starts > 1 and first.model.features:
             contest.progress("Fitting the chosen network from further starts")
             jobs = [

@@ -120,17 +120,16 @@ def _on_one(
     bare = f"{q} - {rest}" if rest else q
     x = f"({bare})" if rest else q
     yield Term("viscous friction", "c_viscous", {q: f"-{v}"}, resists=True)
-    if (speed := float(np.sqrt(np.nanmean(values[v] ** 2)))) > 0 and not _has_dry_friction(system, q):
-        yield Term("dry friction", "c_dry", {q: f"-sign({v})"}, resists=True, family=(q, "dry"))
+    speed, dry = float(np.sqrt(np.nanmean(values[v] ** 2))), None if _has_dry_friction(system, q) else (q, "dry")
+    if speed > 0 and dry:
+        yield Term("dry friction", "c_dry", {q: f"-sign({v})"}, resists=True, family=dry)
         shape = {width: _rounded(speed * np.array([0.05, 0.01, 0.4]))}
-        yield Term(
-            "dry friction", "c_coulomb", {q: f"-tanh({v}/{width})"}, RARE, shape=shape, resists=True, family=(q, "dry")
-        )
+        yield Term("dry friction", "c_coulomb", {q: f"-tanh({v}/{width})"}, RARE, shape=shape, resists=True, family=dry)
     for share in (0.15, 0.4) if speed > 0 else ():
         size = fresh(f"v_stribeck_{q}" if len(system.coordinates) > 1 else "v_stribeck", taken)
         shape = {size: _rounded(speed * np.array([share, 0.05, 0.8]))}
         parts = {q: f"-sign({v})*exp(-({v}/{size})**2)"}
-        yield Term("Stribeck friction", "c_stribeck", parts, RARE, "", shape, True, (q, "Stribeck"), (q, "dry"))
+        yield Term("Stribeck friction", "c_stribeck", parts, RARE, "", shape, True, (q, "Stribeck"), dry)
     yield Term("quadratic drag", "c_drag", {q: f"-{v}*abs({v})"}, resists=True)
     yield Term("cubic drag", "c_cubic", {q: f"-{v}**3"}, RARE)
     yield Term("constant bias", "bias", {q: "1"})

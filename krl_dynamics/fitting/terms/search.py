@@ -122,6 +122,8 @@ class TermSearch:
         others = refitted(self.estimator.local(present.iterate), folds)
         errors = jackknife(np.array([list(coefficients_of(other, present.terms).values()) for other in others])) ** 0.5
         sureness = np.abs(list(present.coefficients.values())) / (errors + 1e-300)
+        refined = {term.refines for term in present.terms} - {None}
+        sureness[[term.family in refined for term in present.terms]] = np.inf  # Its finer detail goes first.
         if sureness.min() > STEADY:
             return present
         rest = [term for i, term in enumerate(present.terms) if i != sureness.argmin()]
