@@ -167,3 +167,10 @@ def test_terms_do_not_turn_a_real_pendulums_friction_into_a_push(data):
     system = pendulum().replace(inputs=["u"], forces={"q": "b*u - c*q_dot"}, parameters={"k": 15, "b": 15, "c": 0.5})
     result = fit(system, krl.Run(t, {"q": q, "u": u}), "auto")
     assert result.model.values["c"] > -result.physics.values["c"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_viscous_friction_is_named_and_not_taken_for_a_quick_hidden_state(seed):
+    rig = rigs.spring({"viscous": 0.25, "quadratic": 0.2}, viscous=0, noise=0.01)
+    result = fit(rig.system, rig.record(seed, 500), "auto")
+    assert not result.added and {"q": "-q_dot"} in result.model.terms

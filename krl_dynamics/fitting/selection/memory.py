@@ -171,6 +171,7 @@ KINDS: dict[str, Callable[[Setting], Iterator[Memory]]] = {
     "hysteresis": _hystereses,
     "resonance": _resonances,
 }
+FORCES = ("hidden state", "hysteresis")  # The kinds that add a force, as terms do.
 SIZES = dict(zip(KINDS, (1, 1, 1, 2, 2, 3, 3), strict=True))  # The parameters of each.
 
 

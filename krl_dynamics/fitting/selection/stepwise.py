@@ -64,6 +64,8 @@ def _forward(contest: Contest, kinds: list[str], choose_hold: bool) -> list[str]
             terms = [other for other in terms if other != kind]
             judged = contest.admitted(found) if found else contest.with_terms(best, kind)
             if _passes(judged, contest, kind in TERMS):
+                if kind in memory.FORCES and "terms" in terms and (plain := _as_terms(contest, judged)):
+                    judged, kind = plain, "terms"
                 contest.choose(judged)
                 terms = list(TERMS[TERMS.index(kind) + 1 :] if kind in TERMS else TERMS)
                 break
@@ -75,6 +77,12 @@ def _forward(contest: Contest, kinds: list[str], choose_hold: bool) -> list[str]
 def _passes(judged: Judged | None, contest: Contest, terms: bool) -> TypeGuard[Judged]:
     best = contest.best
     return judged is not None and contest.improves(judged, best) and (not terms or contest.corroborated(judged, best))
+
+
+def _as_terms(contest: Contest, judged: Judged) -> Judged | None:
+    """Terms that do as well as a state which adds a force. A quick state is a friction or a gain in disguise."""
+    plain = contest.with_terms(contest.best)
+    return plain if _passes(plain, contest, True) and not contest.improves(judged, plain, clearly_better) else None
 
 
 def _revised(contest: Contest, shown: list[str], visited: list[list[str]]) -> bool:
