@@ -180,7 +180,10 @@ class Estimator:
         best = objective = self.likelihood(iterate)
         for _ in range(-(-iterations // ROUND)):
             fitted = solved(objective, min(ROUND, iterations), tolerance)[0]
-            before, objective = best.iterate.misfit, self.likelihood(fitted.but(length=self.longest))
+            try:
+                before, objective = best.iterate.misfit, self.likelihood(fitted.but(length=self.longest))
+            except FitError:  # With its gains held, the filter has been led to values at which it diverges.
+                break
             best = objective if objective.iterate.misfit < before * (1 + tolerance) else best
             if not objective.iterate.misfit < before * (1 - tolerance):
                 break
