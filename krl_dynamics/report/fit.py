@@ -1,5 +1,7 @@
 """The report of a fit."""
 
+import re
+
 import numpy as np
 
 from krl_dynamics.analysis.audit import energy_audit
@@ -26,12 +28,10 @@ def fit_page(fit: Fit, source: str = "", plotted: bool = True) -> Page:
     extent = f"{samples:,} samples of {listing(fit.evidence.iterate.record.channels, 4)} over {duration:,.4g} s"
     extent += f" in {len(fit.runs):,} runs" * (len(fit.runs) > 1)
     page = Page(f"Fit of {system.name}", f"{source}: {extent}" if source else extent, verdict, tone)
-    errors = {f"RMSE, {model}": fit_words.error_text(fit, model) for model in fit.shown}
-    page.facts(
-        {**errors, "Residual": fit.choice, "Horizon": f"{fit.horizon:.3g} s"}
-        if fit.scores
-        else {"Residual": fit.choice}
-    )
+    measure = "Normalised RMSE" if len(fit.scores.get("hybrid", ())) > 1 else "RMSE"
+    errors = {f"{measure}, {model}": fit_words.error_text(fit, model) for model in fit.shown}
+    horizon = {"Horizon": f"{fit.horizon:.3g} s"} if fit.scores else {}
+    page.facts({**errors, "Residual": re.sub(r"\(.*\)", "", fit.choice), **horizon})
     if notes := fit_words.notes(fit):
         page.section("Notes")
         page.notes(notes)

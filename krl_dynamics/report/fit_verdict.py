@@ -28,6 +28,7 @@ def verdict(fit: Fit) -> Verdict:
         return Verdict(text, "warning")
     text, tone = _ranking(fit)
     own = shares(fit, "hybrid")
+    text += " The percentages are normalised RMSEs." * (len(own) > 1)
     if tone != "warning" and (weak := [name for name, share in own.items() if share > POOR]):
         text, tone = f"{text} It predicts {listing(weak, 4)} poorly, though.", "warning"
     by_run = any(item.groups for item in fit.parameters.values())

@@ -79,7 +79,7 @@ def error_text(fit: Fit, model: str) -> str:
     if math.isinf(typical_share(fit, model)):
         return "diverged"
     if others:
-        return f"{percent(typical_share(fit, model))} (normalised RMSE)"
+        return percent(typical_share(fit, model))
     return f"{error:.3g} {unit_of(name, fit.model.system, fit.runs)}".strip()
 
 
