@@ -129,7 +129,8 @@ class Learner:
             return float(odds == 1)
         share = min(odds, 1.0 if gain > DECISIVE else 1 / (1 + gain**-2))
         # Fits that give an unmeasured state different meanings cannot be averaged, and an exact one need not be.
-        return float(share > 0.5) if self.varies or hybrid.exact else share
+        # Refits remember their folds, so a small gain is no ground for taking all.
+        return float(share > 0.5 and gain > VETO) if self.varies or hybrid.exact else share
 
     def _final(self, chosen: Judged, network: Network, share: float) -> Judged | None:
         """That share of the mean over further starts, or else of the first; None if both are vetoed."""
