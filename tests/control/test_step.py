@@ -308,3 +308,12 @@ def test_a_model_with_dry_friction_still_catches_the_pendulum():
     controller = krl.MPC(rough, task, effort=1)
     for episode in krl.play(controller, plant, range(3)):
         assert balanced(episode.x[:, 0] - np.pi, task.dt)
+
+
+def test_a_dry_friction_of_zero_leaves_the_plans_regulator_as_it_is():
+    plain, task = krl.Model("cartpole"), krl.load_task("cartpole")
+    forces = plain.system.to_dict()["forces"]
+    forces = {name: f"{force} - idle*sign({name}_dot)" for name, force in forces.items()}
+    idle = krl.Model(plain.system.replace(forces=forces, parameters={**plain.system.parameters, "idle": 0.0}))
+    first, second = (krl.MPC(model, task, effort=1)._planner._guide.anchor for model in (plain, idle))
+    assert second == pytest.approx(first, rel=1e-4)

@@ -78,16 +78,19 @@ class Planner:
     def anchor_at(self, x: np.ndarray, u: np.ndarray, given: np.ndarray) -> None:
         """Let plans hand over to a regulator for a state of rest: the first row of the plan that stays there.
 
-        A body that dry friction holds does not answer a small input, so such a model is linearised in motion.
+        A body that dry friction holds does not answer a small input, and gets no gain. It is then linearised in motion.
         """
         plans, schedule, moving = self._steady(x, u), self._usual.copy(), x.copy()
-        if any(node.op == "sign" for node in ordered(self.problem.field.rates)):
-            count = len(self.problem.model.system.coordinates)
-            moving[count : 2 * count] += self._spread[count : 2 * count] / 4
+        count = len(self.problem.model.system.coordinates)
+        moving[count : 2 * count] += self._spread[count : 2 * count] / 4
         schedule[:, 6 : 6 + len(given)] = given
-        self._refiner.settings[0] = DAMPING
-        linearise(self._refiner, self._steady(moving, u), 0, schedule)
-        plans[0, -self.m * self.n :, 0] = np.nan_to_num(regulator(self._refiner.program).ravel(), posinf=0, neginf=0)
+        for point in [x, moving] if any(node.op == "sign" for node in ordered(self.problem.field.rates)) else [x]:
+            self._refiner.settings[0] = DAMPING
+            linearise(self._refiner, self._steady(point, u), 0, schedule)
+            gain = np.nan_to_num(regulator(self._refiner.program), posinf=0, neginf=0).reshape(self.m, self.n)
+            if gain[:, : 2 * count].any(axis=0).all():
+                break
+        plans[0, -self.m * self.n :, 0] = gain.ravel()
         self._guide = self._guide._replace(anchor=plans[0, :, 0].copy())
 
     def plan(
