@@ -75,7 +75,12 @@ class Fold:
         """The predicted channels at `runs.samples()`; NaN where a run has diverged."""
         windows = Windows(self.runs.first - 1, self.runs.last)
         starts = self.starts(iterate) if starts is None else starts
-        seen = iterate.simulate(windows, starts).seen
+        for _ in range(3):  # The step was chosen without this fold, which may be stiffer.
+            result = iterate.simulate(windows, starts)
+            if (result.squares < DIVERGED**2 * windows.sizes[:, None] * iterate.record.spread**2).all():
+                break
+            iterate = iterate.but(step=iterate.step.halved().halved())
+        seen = result.seen
         return np.delete(seen[:, : len(iterate.record.channels)], windows.offsets[:-1], axis=0)
 
     def free_run_loss(self, iterate: Iterate) -> np.ndarray:
@@ -116,7 +121,11 @@ def _blocks(record: Record, ranges: Windows, each_run: bool) -> list[Windows]:
         return [ranges.within(record.run_of == i) for i in range(len(shares))]
     labels = np.full(len(record.t), -1)
     for group in filter(len, np.split(rows, np.searchsorted(rows, record.edges[1:-1])) if each_run else [rows]):
-        for i, (low, high) in enumerate(pairwise(np.linspace(0, len(group), FOLDS + 1).round().astype(int))):
+        edges, breaks = np.linspace(0, len(group), FOLDS + 1).round().astype(int), np.searchsorted(group, ranges.first)
+        for i in range(1, FOLDS):  # A fold's edge moves to a nearby break in the log, rather than leave a sliver.
+            nearest = breaks[np.abs(breaks - edges[i]).argmin()]
+            edges[i] = nearest if abs(nearest - edges[i]) < 0.25 * len(group) / FOLDS else edges[i]
+        for i, (low, high) in enumerate(pairwise(edges)):
             if high > low:
                 labels[group[low] : group[high - 1] + 1] = i
     return [ranges.within(labels == i) for i in range(FOLDS)]
