@@ -14,8 +14,9 @@ Every measured figure of the project stands here. `python -m experiments page` w
 `experiments/results/`; [Running the experiments](experiments.md) tells how to get the data and repeat them.
 
 - **Fits.** On the measured rigs the hybrid usually has a fraction of its formula's error, or else the formula is kept.
-  It is behind the best published models on Silverbox's multisine, the tanks and EMPS.
-- **Uncertainty.** Intervals cover about as often as they should. They are too narrow for a friction beside Stribeck's.
+  It is behind the best published models on Silverbox's multisine, the tanks and EMPS. After a short log it is now and
+  then far worse than its formula, once a prediction leaves the data.
+- **Uncertainty.** 95% intervals cover at least 90% in every case.
 - **Robots.** Their dynamics agree with MuJoCo's. A six-joint arm is fitted to a few per cent, which is less close
   than MuJoCo's own tools come.
 - **Tables.** The default is ahead of the best peer on average, though not in every case.

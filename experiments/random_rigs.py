@@ -8,7 +8,7 @@ from experiments.datasets.random_rigs import WARMUP, RandomRig
 from experiments.registry import Row
 
 TITLE = "Rigs drawn at random"
-SEEDS, LARGER, WORSE = range(100), 1.3, 1.15
+SEEDS, LARGER, WORSE = range(100, 200), 1.3, 1.15
 
 
 def jobs(quick: bool) -> list[Row]:
