@@ -92,9 +92,9 @@ class Track:
     def weighting(self, noise: Noise) -> tuple[Weighting, np.ndarray]:
         """What turns a sweep over these windows into the filter, and the typical size of each channel's innovations."""
         forward, record = self.filtered(noise), self.iterate.record
-        if not np.isfinite(forward.variances[np.isfinite(self.runs.residuals)]).all():
-            raise FitError("The Kalman filter has diverged. Check the columns and their units.")
-        sizes = innovation_sizes(forward)
+        # A filter that has diverged leaves few innovations, which must not pass for a good fit.
+        sound = np.isfinite(forward.variances[np.isfinite(self.runs.residuals)]).all()
+        sizes = innovation_sizes(forward) if sound else record.spread / FINEST
         parts = simultaneous(self.runs, forward)
         gains, whitening = (np.zeros((len(record.t), *part.shape[1:])) for part in parts)
         gains[self.samples], whitening[self.samples] = map(np.nan_to_num, parts)
